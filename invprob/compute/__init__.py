@@ -1,0 +1,1 @@
+"""Array primitives, threads and compiled loops."""
