@@ -1,0 +1,1 @@
+"""Each module is run as `python -m benchmarks.NAME [GROUP ...]`."""

@@ -1,0 +1,67 @@
+"""Timing, peak memory and tables for the benchmarks."""
+
+import multiprocessing
+import os
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+
+def timed(job, repeats=3, budget=2.0):
+    """(best seconds, result) over `repeats` runs, or fewer once `budget` seconds are spent."""
+    times = []
+    while len(times) < repeats and sum(times) < budget:
+        start = time.perf_counter()
+        result = job()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def isolated(job, *arguments):
+    """(result, peak resident memory in GB) of a module-level function run in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_with_peak, job, *arguments).result()
+
+
+def _with_peak(job, *arguments):
+    result = job(*arguments)
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e9
+
+
+def table(title, rows):
+    """Print rows (dicts with the same keys) as a Markdown table, each as soon as it is ready."""
+    print(f"\n### {title}\n")
+    for number, row in enumerate(rows):
+        if number == 0:
+            print("| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
+        cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row.values())
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+class MissingData(Exception):
+    pass
+
+
+def data_folder(name):
+    """A folder of real data, under the one that INVPROB_DATA names."""
+    folder = Path(os.environ.get("INVPROB_DATA", "")) / name
+    if "INVPROB_DATA" not in os.environ or not folder.is_dir():
+        raise MissingData(f"needs the folder {name}/ under INVPROB_DATA")
+    return folder
+
+
+def main(*groups):
+    """Run the groups named on the command line, or all. A group yields rows; its docstring
+    is the table's title."""
+    known = {group.__name__: group for group in groups}
+    unknown = set(sys.argv[1:]) - set(known)
+    if unknown:
+        sys.exit(f"No group {sorted(unknown)}. Choose from {list(known)}.")
+    for name in sys.argv[1:] or known:
+        try:
+            table(known[name].__doc__, known[name]())
+        except MissingData as missing:
+            print(f"Skipped: {missing}.")

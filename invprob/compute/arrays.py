@@ -1,0 +1,91 @@
+"""Precision, reductions and input checks shared by all array code."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+def floating(dtype: DTypeLike) -> np.dtype[Any]:
+    """The dtype computed in: single precision stays single, and integers become float64."""
+    dtype = np.dtype(dtype)
+    single = dtype.kind in "fc" and np.finfo(dtype).bits <= 32
+    return dtype_of(np.float32 if single else np.float64, dtype.kind == "c")
+
+
+def dtype_of(precision: DTypeLike, is_complex: bool) -> np.dtype[Any]:
+    """The real or complex dtype with the precision of `precision`."""
+    real = np.finfo(np.dtype(precision)).dtype
+    return np.result_type(real, np.complex64) if is_complex else real
+
+
+def in_precision(x: Array, precision: DTypeLike) -> Array:
+    """x, still real or complex, with the precision of `precision`; not copied if it has it."""
+    return x.astype(dtype_of(precision, x.dtype.kind == "c"), copy=False)
+
+
+def as_floating(x: Any, name: str) -> Array:
+    """x as a floating-point array in native byte order, not copied if it is one."""
+    if np.ma.is_masked(x):
+        raise ValueError(
+            f"{name} has masked entries, whose hidden values would be used. "
+            "Fill them, and give them zero weight if they are data."
+        )
+    array = np.asarray(x)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(
+            f"{name} must be an array of numbers, but is a {type(x).__name__} "
+            f"of dtype {array.dtype}. Convert it to float."
+        )
+    return array.astype(floating(array.dtype), copy=False)
+
+
+def require_finite(x: Array, name: str, remedy: str = "Remove or replace them.") -> Array:
+    """Return x, or say where it holds NaN or infinity."""
+    finite = np.isfinite(x)
+    if not finite.all():
+        first = tuple(int(i) for i in np.unravel_index(np.argmin(finite), x.shape))
+        raise ValueError(
+            f"{name} has NaN or infinity in {x.size - np.count_nonzero(finite)} of its "
+            f"{x.size} entries, first at index {first}. {remedy}"
+        )
+    return x
+
+
+def finite_array(x: Any, name: str) -> Array:
+    """x as a floating-point array with no NaN or infinity."""
+    return require_finite(as_floating(x, name), name)
+
+
+def flatten(x: Array, ndim: int) -> Array:
+    """Merge the last `ndim` axes into one."""
+    split = x.ndim - ndim
+    return x.reshape(*x.shape[:split], math.prod(x.shape[split:]))
+
+
+def real_dot(x: Array, y: Array, ndim: int) -> Array:
+    """Re Σ conj(x)·y over the last `ndim` axes, summed in float64."""
+    x, y = flatten(x, ndim), flatten(y, ndim)
+    if x.dtype.kind == y.dtype.kind == "c":
+        x, y = (np.ascontiguousarray(z).view(z.real.dtype) for z in (x, y))
+    # Not BLAS: its threads go on spinning after a call and slow the FFTs that follow.
+    return np.asarray(np.einsum("...i,...i->...", x.real, y.real, dtype=np.float64))
+
+
+def squared_modulus(x: Array) -> Array:
+    """|x|², without the square root that `abs` takes."""
+    square: Array = x.real**2
+    if x.dtype.kind == "c":
+        square += x.imag**2
+    return square
+
+
+def ratio(numerator: Array | float, denominator: Array | float) -> Array:
+    """numerator / denominator, and 0 where the denominator is not positive."""
+    return np.asarray(numerator / np.where(denominator > 0, denominator, np.inf))

@@ -1,0 +1,201 @@
+"""Operators from functions, matrices, SciPy and PyLops, and back."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from invprob.compute.arrays import (
+    Array,
+    as_floating,
+    dtype_of,
+    flatten,
+    floating,
+    in_precision,
+    ratio,
+    require_finite,
+)
+from invprob.core.operator import LinearOperator, Map
+from invprob.core.space import ArraySpace, Space, SpaceLike, Vector, as_space
+
+
+class FunctionOperator(LinearOperator):
+    """The operator given by two functions: f ↦ Af and its conjugate transpose g ↦ Aᴴg.
+
+    `domain` and `codomain` are spaces or shapes. Given a shape, the functions are tried once
+    (on an array of `dtype`) to learn whether they are complex and how precise they are.
+
+    >>> shift = FunctionOperator(lambda f: np.roll(f, 1), lambda g: np.roll(g, -1), 3, 3)
+    >>> shift @ np.array([1.0, 2.0, 3.0])
+    array([3., 1., 2.])
+    """
+
+    def __init__(
+        self,
+        forward: Map,
+        adjoint: Map,
+        domain: SpaceLike,
+        codomain: SpaceLike,
+        *,
+        dtype: DTypeLike = float,
+    ) -> None:
+        super().__init__(domain, codomain)
+        self._functions = forward, adjoint
+        if isinstance(domain, Space):
+            dtype = getattr(domain, "dtype", dtype)
+        if not isinstance(codomain, Space) and isinstance(self.domain, ArraySpace):
+            image = as_floating(forward(np.ones(self.domain.shape, dtype)), "The result of forward")
+            dtype = min(np.finfo(floating(dtype)).dtype, np.finfo(image.dtype).dtype)
+            self.codomain = self.codomain.with_dtype(dtype, image.dtype.kind == "c")
+        if not isinstance(domain, Space) and isinstance(self.codomain, ArraySpace):
+            is_complex = self.codomain.is_complex and np.iscomplexobj(
+                adjoint(np.full(self.codomain.shape, 1 + 1j, self.codomain.dtype))
+            )
+            self.domain = self.domain.with_dtype(self.codomain.dtype, is_complex)
+
+    def _forward(self, f: Vector) -> Vector:
+        return self._functions[0](f)
+
+    def _adjoint(self, g: Vector) -> Vector:
+        return self._functions[1](g)
+
+
+class Matrix(LinearOperator):
+    """Multiplication of vectors by a dense or sparse matrix, which is not copied."""
+
+    trusted = batched = True
+
+    def __init__(self, matrix: Any) -> None:
+        if _is_sparse(matrix):
+            from scipy import sparse
+
+            matrix = sparse.csr_array(matrix, dtype=floating(matrix.dtype))
+            if not np.isfinite(matrix.data).all():
+                entries = matrix.tocoo()
+                first = np.argmin(np.isfinite(entries.data))
+                where = int(entries.row[first]), int(entries.col[first])
+                raise ValueError(f"The matrix has NaN or infinity at index {where}. Replace it.")
+        else:
+            matrix = require_finite(as_floating(matrix, "An operator"), "The matrix")
+        if matrix.ndim != 2:
+            raise ValueError(
+                f"An array used as an operator must be a matrix, but has shape {matrix.shape}. "
+                "Use Diagonal for weights, or Convolution for a point spread function."
+            )
+        rows, columns = matrix.shape
+        super().__init__(ArraySpace(columns, matrix.dtype), ArraySpace(rows, matrix.dtype))
+        self._matrix = matrix
+
+    @cached_property
+    def _double(self) -> Any:
+        return in_precision(self._matrix, float)
+
+    def _as_precise_as(self, x: Array) -> Any:
+        return self._double if np.finfo(x.dtype).bits == 64 else self._matrix
+
+    def _forward(self, f: Array) -> Array:
+        return _multiply(self._as_precise_as(f), f)
+
+    def _adjoint(self, g: Array) -> Array:
+        return _multiply(self._as_precise_as(g).T, g.conj()).conj()
+
+    def matrix(self) -> Any:
+        return self._matrix
+
+    def primal_preconditioner(self, weights: Array, lam: float) -> Map | None:
+        """Jacobi's, when the columns' scales differ enough for it to matter."""
+        squares = abs(self._double) ** 2
+        diagonal = np.broadcast_to(weights, self.codomain.shape) @ squares + lam
+        if diagonal.max() < 100 * diagonal.min() or self.domain.size > self.codomain.size:
+            return None
+        gains = ratio(1, diagonal)
+        return lambda r: r * in_precision(gains, r.dtype)
+
+
+def _multiply(matrix: Any, x: Array) -> Array:
+    columns = x if x.ndim == 1 else x.reshape(-1, x.shape[-1]).T
+    return np.reshape((matrix @ columns).T, (*x.shape[:-1], matrix.shape[0]))
+
+
+def _is_sparse(thing: Any) -> bool:
+    return hasattr(thing, "tocsr")
+
+
+def is_operator(thing: Any) -> bool:
+    """Whether `thing` can only be an operator; a dense array may also be a vector."""
+    return isinstance(thing, LinearOperator) or _is_sparse(thing) or hasattr(thing, "rmatvec")
+
+
+def asoperator(thing: Any) -> LinearOperator:
+    """An operator from a dense or sparse matrix, or a SciPy or PyLops operator.
+
+    A PyLops operator keeps its `dims` and `dimsd` as the shapes of its domain and codomain.
+
+    >>> asoperator([[1, 2], [3, 4]]).H @ np.array([1, 0])
+    array([1., 2.])
+    """
+    if isinstance(thing, LinearOperator):
+        return thing
+    if callable(thing) and not hasattr(thing, "rmatvec"):
+        raise TypeError(
+            "A function alone is not an operator, since its adjoint is needed too. "
+            "Use FunctionOperator(forward, adjoint, domain, codomain)."
+        )
+    if not hasattr(thing, "rmatvec"):
+        return Matrix(thing)
+    domain = getattr(thing, "dims", thing.shape[1])
+    codomain = getattr(thing, "dimsd", thing.shape[0])
+    dtype = floating(thing.dtype)
+    if dtype.kind == "c" and getattr(thing, "clinear", True):
+        domain, codomain = ArraySpace(domain, dtype), ArraySpace(codomain, dtype)
+    # Neither library enforces a real dtype, and a real FFT declares a complex one: try them.
+    return FunctionOperator(
+        _on_shape(thing.matvec, as_space(codomain)),
+        _on_shape(thing.rmatvec, as_space(domain)),
+        domain,
+        codomain,
+        dtype=dtype_of(dtype, False),
+    )
+
+
+def _on_shape(product: Map, target: Any) -> Map:
+    return lambda x: np.reshape(product(x.ravel()), target.shape)
+
+
+def to_scipy(A: LinearOperator) -> Any:
+    from scipy.sparse.linalg import LinearOperator as SciPyOperator
+
+    if not (isinstance(A.domain, ArraySpace) and isinstance(A.codomain, ArraySpace)):
+        raise TypeError(f"Only an operator between arrays can be exported, not {A}.")
+
+    def on_columns(action: Map, source: ArraySpace, target: ArraySpace) -> Callable[[Array], Array]:
+        def product(x: Array) -> Array:
+            x = as_floating(x, "The operand")
+            if target.is_complex and not source.is_complex:
+                x = x.real
+            return flatten(action(x.T.reshape(x.shape[1:] + source.shape)), target.ndim).T
+
+        return product
+
+    forward = on_columns(A.apply, A.domain, A.codomain)
+    adjoint = on_columns(A.apply_transpose, A.codomain, A.domain)
+    return SciPyOperator(
+        (A.codomain.size, A.domain.size),
+        matvec=forward,
+        matmat=forward,
+        rmatvec=adjoint,
+        rmatmat=adjoint,
+        dtype=np.result_type(A.domain.dtype, A.codomain.dtype),
+    )
+
+
+def to_pylops(A: LinearOperator) -> Any:
+    import pylops
+
+    flat = to_scipy(A)
+    exported = pylops.FunctionOperator(flat.matvec, flat.rmatvec, *flat.shape, dtype=flat.dtype)
+    exported.dims, exported.dimsd = A.domain.shape, A.codomain.shape
+    exported.clinear = A.domain.is_complex == A.codomain.is_complex
+    return exported

@@ -1,0 +1,153 @@
+"""Orthonormal bases with a fast transform, in which an operator's AᴴA may be diagonal."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from invprob.compute import fft
+from invprob.compute.arrays import Array, Shape, flatten, real_dot
+
+
+@dataclass(frozen=True)
+class Basis(ABC):
+    """A unitary transform U of arrays of this shape. Equal bases have equal transforms."""
+
+    shape: Shape
+    name: ClassVar[str] = "spectral"
+
+    @abstractmethod
+    def analyse(self, x: Array) -> Array:
+        """Ux as a new array, for each member of a batch."""
+
+    @abstractmethod
+    def synthesise(self, coefficients: Array) -> Array:
+        """Uᴴc. It may overwrite c."""
+
+    @property
+    def coefficient_shape(self) -> Shape:
+        return self.shape
+
+    @property
+    def multiplicity(self) -> Array:
+        """How many basis vectors each stored coefficient stands for."""
+        return np.ones(())
+
+    def dot(self, a: Array, b: Array) -> Array:
+        """Re ⟨Uᴴa, Uᴴb⟩."""
+        return real_dot(a, b, len(self.shape))
+
+    def filter(self, gains: Array, x: Array) -> Array:
+        """Uᴴ·diag(gains)·Ux."""
+        coefficients = self.analyse(x)
+        coefficients *= gains
+        return self.synthesise(coefficients)
+
+
+@dataclass(frozen=True)
+class Standard(Basis):
+    """The entries themselves."""
+
+    name = "diagonal"
+
+    def analyse(self, x: Array) -> Array:
+        return x.copy()
+
+    def synthesise(self, coefficients: Array) -> Array:
+        return coefficients
+
+
+@dataclass(frozen=True)
+class Fourier(Basis):
+    """The DFT, ordered as by `numpy.fft.fftn`, or as by `rfftn` if `half` (for real arrays)."""
+
+    half: bool = False
+    name = "fft"
+
+    def analyse(self, x: Array) -> Array:
+        return fft.fourier(x, self.shape, self.half)
+
+    def synthesise(self, coefficients: Array) -> Array:
+        return fft.inverse_fourier(coefficients, self.shape, self.half)
+
+    @property
+    def coefficient_shape(self) -> Shape:
+        return (*self.shape[:-1], self.shape[-1] // 2 + 1) if self.half else self.shape
+
+    @property
+    def multiplicity(self) -> Array:
+        counts = np.full(self.coefficient_shape[-1], 1.0 + self.half)
+        counts[self._unpaired] = 1
+        return counts
+
+    @property
+    def _unpaired(self) -> list[int]:
+        return [0] if self.shape[-1] % 2 else [0, -1]
+
+    def dot(self, a: Array, b: Array) -> Array:
+        total = super().dot(a, b)
+        if not self.half:
+            return total
+        return 2 * total - super().dot(a[..., self._unpaired], b[..., self._unpaired])
+
+    def unfold(self, values: Array) -> Array:
+        """All the coefficients of a real array, from this basis's half of them."""
+        values = np.broadcast_to(values, self.coefficient_shape)
+        *leading, n = self.shape
+        opposite = np.ix_(*(-np.arange(m) % m for m in leading), np.arange((n - 1) // 2, 0, -1))
+        return np.concatenate([values, values[opposite].conj()], axis=-1)
+
+
+@dataclass(frozen=True)
+class Cosine(Basis):
+    """The DCT-II, which diagonalises symmetric convolutions with a reflecting boundary."""
+
+    name = "dct"
+
+    def analyse(self, x: Array) -> Array:
+        return fft.cosine(x, len(self.shape))
+
+    def synthesise(self, coefficients: Array) -> Array:
+        return fft.cosine(coefficients, len(self.shape), inverse=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Explicit(Basis):
+    """The columns of a unitary matrix."""
+
+    vectors: Array
+    name = "svd"
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def analyse(self, x: Array) -> Array:
+        return np.reshape(flatten(x, len(self.shape)) @ self.vectors.conj(), x.shape)
+
+    def synthesise(self, coefficients: Array) -> Array:
+        x = flatten(coefficients, len(self.shape)) @ self.vectors.T
+        return np.reshape(x, coefficients.shape)
+
+
+@dataclass(frozen=True)
+class Tensor(Basis):
+    """One basis along the leading axes and another along the trailing ones."""
+
+    first: Basis
+    second: Basis
+    name = "kronecker"
+
+    def analyse(self, x: Array) -> Array:
+        return self._along_first(self.first.analyse, self.second.analyse(x))
+
+    def synthesise(self, coefficients: Array) -> Array:
+        return self._along_first(self.first.synthesise, self.second.synthesise(coefficients))
+
+    def _along_first(self, transform: Callable[[Array], Array], x: Array) -> Array:
+        return skipping_last(len(self.second.shape), transform, x)
+
+
+def skipping_last(count: int, action: Callable[[Array], Array], x: Array) -> Array:
+    """Apply `action` with the last `count` axes of x taken as batch axes."""
+    last, first = range(-count, 0), range(count)
+    return np.moveaxis(action(np.moveaxis(x, last, first)), first, last)

@@ -1,0 +1,200 @@
+"""The base class of linear operators, and the structure that one may offer to the solver."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from invprob.compute.arrays import Array, dtype_of, in_precision
+from invprob.core.space import ArraySpace, Space, SpaceLike, Vector, as_space
+
+if TYPE_CHECKING:
+    from invprob.core.spectrum import Spectrum
+
+Map: TypeAlias = Callable[[Vector], Vector]
+Index: TypeAlias = tuple[slice | Array, ...]
+
+
+class LinearOperator:
+    """A linear map A between two spaces, with its adjoint: ⟨Af, g⟩ = ⟨f, A*g⟩.
+
+    A subclass passes its spaces (or their shapes) to `__init__`, and defines `_forward` and
+    `_adjoint`, the plain conjugate transpose Aᴴ. Each gets one array of the declared shape and
+    dtype. Batches, complex data on a real operator and the weights of the spaces
+    (A* = W_domain⁻¹ Aᴴ W_codomain) are handled here. A real domain with a complex codomain
+    means that the unknown is real.
+
+    The methods from `matrix` on are offers: each returns None unless the operator has that
+    structure, and `tikhonov` uses the best one. They describe Aᴴ, without the spaces' weights.
+
+    >>> class Integral(LinearOperator):
+    ...     def __init__(self, n):
+    ...         super().__init__(n, n)
+    ...
+    ...     def _forward(self, f):
+    ...         return np.cumsum(f)
+    ...
+    ...     def _adjoint(self, g):
+    ...         return np.cumsum(g[::-1])[::-1]
+    >>> Integral(3) @ np.ones(3)
+    array([1., 2., 3.])
+    """
+
+    __array_ufunc__ = None
+
+    batched = False
+    """Whether `_forward` and `_adjoint` take leading batch axes themselves."""
+
+    stationary = False
+    """Whether AᴴA is close to a convolution, so that its impulse response preconditions it."""
+
+    trusted = False
+    """Set by the library's own classes, and never inherited. Such an operator takes either
+    precision, leaves its input alone, returns new memory, and is not probed before a solve."""
+
+    def __init_subclass__(cls) -> None:
+        cls.trusted = vars(cls).get("trusted", False)
+
+    def __init__(self, domain: SpaceLike, codomain: SpaceLike) -> None:
+        # Any, since most callers know which kind of space they hold.
+        self.domain: Any = as_space(domain)
+        self.codomain: Any = as_space(codomain)
+
+    def _forward(self, f: Vector) -> Vector:
+        raise NotImplementedError(f"{type(self).__name__} must define _forward(f).")
+
+    def _adjoint(self, g: Vector) -> Vector:
+        raise NotImplementedError(f"{type(self).__name__} must define _adjoint(g).")
+
+    def apply(self, f: Vector) -> Vector:
+        """Af as a new vector in f's precision. Unlike `A @ f`, it does not check f."""
+        return self._run(self._forward, f, self.domain, self.codomain, "forward map")
+
+    def apply_transpose(self, g: Vector) -> Vector:
+        """Aᴴg, the adjoint without the spaces' weights, as a new vector in g's precision."""
+        return self._run(self._adjoint, g, self.codomain, self.domain, "adjoint")
+
+    def _run(self, action: Map, x: Vector, source: Space, target: Space, name: str) -> Vector:
+        if not (isinstance(source, ArraySpace) and isinstance(target, ArraySpace)):
+            return action(x)
+        if x.dtype.kind == "c" and not source.is_complex:
+            if target.is_complex:
+                raise ValueError(
+                    f"The {name} of {self} takes real arrays only, but got a complex one."
+                )
+            real, imaginary = (self._run(action, z, source, target, name) for z in (x.real, x.imag))
+            return real + 1j * imaginary
+        batch = source.batch_shape(x)
+        if batch and not self.batched:
+            members = x.reshape(-1, *source.shape)
+            images = [self._run(action, member, source, target, name) for member in members]
+            return np.reshape(images, batch + target.shape)
+        y = np.asarray(action(x if self.trusted else x.astype(source.dtype)))
+        if y.shape != batch + target.shape:
+            raise ValueError(
+                f"The {name} of {self} returned shape {y.shape}, not {batch + target.shape}. "
+                "Correct the function, or the shapes given as domain and codomain."
+            )
+        if y.dtype.kind == "c" and not target.is_complex:
+            if not source.is_complex:
+                raise ValueError(
+                    f"The {name} of {self} returned complex values, but its spaces are real. "
+                    "Take the real part, or declare them as ArraySpace(shape, dtype=complex)."
+                )
+            y = y.real
+        return y.astype(dtype_of(x.dtype, target.is_complex), copy=not self.trusted)
+
+    @property
+    def is_real(self) -> bool:
+        """Whether neither space is complex."""
+        return not any(getattr(s, "is_complex", False) for s in (self.domain, self.codomain))
+
+    @property
+    def H(self) -> "LinearOperator":
+        """The adjoint A*."""
+        return algebra.Adjoint(self)
+
+    def __matmul__(self, other: Any) -> Any:
+        if adapters.is_operator(other):
+            return algebra.Product(self, adapters.asoperator(other))
+        return self.apply(self.domain.element(other, "The operand of @"))
+
+    def __rmatmul__(self, other: Any) -> "LinearOperator":
+        return algebra.Product(adapters.asoperator(other), self)
+
+    def __add__(self, other: Any) -> "LinearOperator":
+        return algebra.Sum(self, adapters.asoperator(other))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> "LinearOperator":
+        return self + -adapters.asoperator(other)
+
+    def __rsub__(self, other: Any) -> "LinearOperator":
+        return -self + other
+
+    def __mul__(self, factor: complex) -> "LinearOperator":
+        if adapters.is_operator(factor) or np.ndim(factor):
+            raise TypeError("* scales an operator by a number. Use @ to apply or compose it.")
+        return algebra.Scaled(self, factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: complex) -> "LinearOperator":
+        return self * (1 / divisor)
+
+    def __neg__(self) -> "LinearOperator":
+        return self * -1
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.domain} -> {self.codomain})"
+
+    def to_scipy(self) -> Any:
+        """A `scipy.sparse.linalg.LinearOperator` on flat arrays, whose `rmatvec` is Aᴴ."""
+        return adapters.to_scipy(self)
+
+    def to_pylops(self) -> Any:
+        """A `pylops.LinearOperator` with this operator's shapes, whose `rmatvec` is Aᴴ."""
+        return adapters.to_pylops(self)
+
+    def matrix(self) -> Any:
+        """The dense or SciPy sparse matrix that acts on flattened arrays, if one is at hand."""
+        return None
+
+    def spectrum(self) -> "Spectrum | None":
+        """An exact diagonalisation of AᴴA."""
+        return None
+
+    def completion(self) -> "tuple[LinearOperator, Index] | None":
+        """(B, index) such that Af = (Bf)[index]: A observes part of a more regular operator."""
+        return None
+
+    def primal_product(self, f: Vector, weights: Array) -> Vector:
+        """AᴴWAf with W = diag(weights). Override it when one pass is cheaper than two."""
+        image = self.apply(f)
+        if weights.ndim or weights != 1:
+            image *= in_precision(weights, image.dtype)
+        return self.apply_transpose(image)
+
+    def primal_preconditioner(self, weights: Array, lam: float) -> Map | None:
+        """A positive definite approximation of (AᴴWA + λI)⁻¹, acting on batches.
+
+        `weights` is a float64 array that broadcasts to the codomain, 0-d if they are all equal.
+        """
+        return None
+
+    def dual_preconditioner(self, weights: Array, lam: float) -> Map | None:
+        """A positive definite approximation of (D·AAᴴ·D + λI)⁻¹, where D = diag(√weights)."""
+        return None
+
+    def dual_matrix(self) -> Array | None:
+        """AAᴴ as a dense float64 matrix, if factoring it beats iterating. It is only read."""
+        return None
+
+    def dual_coefficients(self, f: Vector) -> Array | None:
+        """c with Aᴴc = f, if f shows it, so that a dual method can start from f."""
+        return None
+
+
+# These modules subclass LinearOperator, so they load after it.
+from invprob.core import adapters, algebra  # noqa: E402

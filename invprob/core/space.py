@@ -1,0 +1,186 @@
+"""Hilbert spaces: what a vector is, and how two are compared."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from invprob.compute.arrays import (
+    Array,
+    Shape,
+    as_floating,
+    dtype_of,
+    finite_array,
+    flatten,
+    floating,
+    in_precision,
+    real_dot,
+)
+
+# An array, or anything else with +, − and multiplication by a number. It may hold a batch.
+Vector: TypeAlias = Any
+ShapeLike: TypeAlias = int | Sequence[int]
+SpaceLike: TypeAlias = "Space | ShapeLike"
+
+
+class Space(ABC):
+    """A Hilbert space. Every method takes batches, and scalars come with the batch's shape."""
+
+    @abstractmethod
+    def element(self, x: Any, name: str) -> Vector:
+        """x as a vector of this space, or an error about the argument called `name`."""
+
+    @abstractmethod
+    def inner(self, x: Vector, y: Vector) -> Array:
+        """⟨x, y⟩ in double precision, conjugate-linear in x."""
+
+    @abstractmethod
+    def scale(self, factors: Array, x: Vector) -> Vector:
+        """A new vector: each member of the batch x times its own factor, in x's precision."""
+
+    def dot(self, x: Vector, y: Vector) -> Array:
+        """Re ⟨x, y⟩, the inner product that the solvers use."""
+        return np.real(self.inner(x, y))
+
+    def norm(self, x: Vector) -> Array:
+        """√⟨x, x⟩."""
+        return np.sqrt(np.maximum(self.dot(x, x), 0))
+
+    def weigh(self, x: Vector) -> Vector:
+        """W·x, where ⟨x, y⟩ is the unweighted inner product of x with W·y."""
+        return x
+
+    def unweigh(self, x: Vector) -> Vector:
+        """The inverse of `weigh`."""
+        return x
+
+    def unweighted(self) -> "Space":
+        """The same vectors under the unweighted inner product."""
+        return self
+
+    def matches(self, other: "Space") -> bool:
+        """Whether the two spaces hold the same vectors, whatever their weights and precision."""
+        return self == other
+
+
+class ArraySpace(Space):
+    """Arrays of one shape with ⟨x, y⟩ = Σ wᵢ·conj(xᵢ)·yᵢ.
+
+    `dtype` says whether an operator's numbers are real or complex and how precise they are.
+    `weights` is a number or an array that broadcasts to `shape`.
+
+    >>> float(ArraySpace(4, weights=1 / 4).norm(np.full(4, 3.0)))
+    3.0
+    """
+
+    def __init__(
+        self, shape: ShapeLike, dtype: DTypeLike = float, weights: ArrayLike | None = None
+    ) -> None:
+        self.shape = as_shape(shape)
+        self.dtype = floating(dtype)
+        self.weights = None if weights is None else as_weights(weights, self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    def element(self, x: Any, name: str) -> Array:
+        array = as_floating(x, name)
+        if array.shape[-self.ndim :] != self.shape:
+            hint = "Batch axes go first, and nothing is flattened."
+            if array.size == self.size:
+                hint = f"Reshape it to {self.shape}."
+            elif array.shape[: self.ndim] == self.shape:
+                hint = "Batch axes go first: move them there, with .T for columns of a matrix."
+            raise ValueError(
+                f"{name} has shape {array.shape}, but the operator needs {self.shape}. {hint}"
+            )
+        return array
+
+    def batch_shape(self, x: Array) -> Shape:
+        return x.shape[: x.ndim - self.ndim]
+
+    def inner(self, x: Array, y: Array) -> Array:
+        x, y = (in_precision(flatten(np.asarray(z) * 1.0, self.ndim), float) for z in (x, y))
+        weights = 1 if self.weights is None else np.broadcast_to(self.weights, self.shape).ravel()
+        return np.vecdot(x, weights * y)  # type: ignore[no-any-return]
+
+    def dot(self, x: Array, y: Array) -> Array:
+        return real_dot(x, self.weigh(y), self.ndim)
+
+    def scale(self, factors: Array, x: Array) -> Array:
+        factors = in_precision(np.asarray(factors), x.dtype)
+        return np.asarray(x * factors.reshape(factors.shape + (1,) * self.ndim))
+
+    def weigh(self, x: Array) -> Array:
+        return x if self.weights is None else x * in_precision(self.weights, floating(x.dtype))
+
+    def unweigh(self, x: Array) -> Array:
+        if self.weights is None:
+            return x
+        return x / in_precision(np.where(self.weights > 0, self.weights, np.inf), x.dtype)
+
+    def unweighted(self) -> "ArraySpace":
+        return ArraySpace(self.shape, self.dtype)
+
+    def with_dtype(self, precision: DTypeLike, is_complex: bool) -> "ArraySpace":
+        return ArraySpace(self.shape, dtype_of(precision, is_complex), self.weights)
+
+    def matches(self, other: Space) -> bool:
+        return isinstance(other, ArraySpace) and self.shape == other.shape
+
+    def random(self, rng: np.random.Generator, batch: Shape = ()) -> Array:
+        """Standard normal entries, with independent real and imaginary parts."""
+        x = rng.standard_normal(batch + self.shape)
+        return (x + 1j * rng.standard_normal(x.shape) if self.is_complex else x).astype(self.dtype)
+
+    def __repr__(self) -> str:
+        return f"{'weighted ' if self.weights is not None else ''}{self.dtype}{list(self.shape)}"
+
+
+def as_space(space: SpaceLike) -> Space:
+    """A shape stands for the real arrays of that shape."""
+    return space if isinstance(space, Space) else ArraySpace(space)
+
+
+def as_shape(shape: ShapeLike) -> Shape:
+    try:
+        lengths = tuple(operator.index(n) for n in np.atleast_1d(np.asarray(shape)))
+    except TypeError:
+        raise TypeError(f"A shape is a tuple of integers such as (64, 64), not {shape!r}.") from None
+    if not lengths or min(lengths) < 1:
+        raise ValueError(
+            f"Shape {lengths} has no entries. An operator needs at least one unknown and one datum."
+        )
+    return lengths
+
+
+def as_weights(weights: ArrayLike, shape: Shape) -> Array:
+    """Checked float64 weights that broadcast to `shape`; a single number if they are all equal."""
+    array = finite_array(weights, "weights")
+    if array.dtype.kind == "c" or np.any(array < 0) or not np.any(array):
+        raise ValueError(
+            "weights must be real, non-negative and not all zero. "
+            "Give weight 0 only to the entries that are to be ignored."
+        )
+    try:
+        np.broadcast_to(array, shape)
+    except ValueError:
+        raise ValueError(
+            f"weights has shape {array.shape}, which does not broadcast to {shape}. "
+            "Give one weight per datum; a batch shares them."
+        ) from None
+    first = array.flat[0]
+    return np.array(first if np.all(array == first) else array, dtype=float)
