@@ -1,7 +1,7 @@
 """Spread work that releases the GIL over the cores this process may use."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -16,11 +16,25 @@ def thread_count() -> int:
     return max(1, min(cores or 1, int(limit))) if limit.isdigit() else cores or 1
 
 
-def parallel_map(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`task` on each item, in order. No thread outlives the call, so forking stays safe."""
+def parallel_stream(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`task` on each item, yielded in order. An error or Ctrl-C drops the tasks not yet begun."""
     items = list(items)
     workers = min(thread_count(), len(items))
     if workers <= 1:
-        return [task(item) for item in items]
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(task, items))
+        yield from map(task, items)
+        return
+    pool = ThreadPoolExecutor(workers)
+    try:
+        yield from pool.map(task, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def parallel_map(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`task` on each item, in order. No thread outlives the call, so forking stays safe."""
+    return list(parallel_stream(task, items))
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Consecutive slices of at most `step` that cover range(length)."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]

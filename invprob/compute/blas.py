@@ -1,0 +1,58 @@
+"""Many small matrix operations at once, each on one core.
+
+That is faster than one at a time on all cores, and leaves no BLAS thread spinning beside the
+compiled loops that follow.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from invprob.compute.threads import Item, Result, parallel_map
+
+
+class _Limit:
+    """BLAS has one thread count per process: the first caller lowers it and the last restores it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.callers = 0
+        self.limiter: Any = None
+
+
+_limit = _Limit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_limit, "lock", threading.Lock()))
+
+
+@cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which must be seen)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Within this block BLAS and LAPACK use the calling thread alone."""
+    with _limit.lock:
+        if _limit.callers == 0:
+            _limit.limiter = _libraries().limit(limits=1, user_api="blas")
+        _limit.callers += 1
+    try:
+        yield
+    finally:
+        with _limit.lock:
+            _limit.callers -= 1
+            if _limit.callers == 0:
+                _limit.limiter.restore_original_limits()
+
+
+def blas_map(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`parallel_map` for tasks that call BLAS."""
+    with serial_blas():
+        return parallel_map(task, items)

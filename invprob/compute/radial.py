@@ -1,0 +1,143 @@
+"""Matrices and products of radial kernels: plain NumPy on small inputs, compiled loops on large.
+
+Points are float64 arrays of shape (n, d), and `scale` multiplies each of their d features.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array
+from invprob.compute.threads import parallel_map, parallel_stream, spans
+
+LINE = 64  # bytes of one feature in a panel of points
+WIDE = 128  # bytes whose exponentials are computed side by side, to hide their latency
+STRIP = 512  # columns evaluated at a time
+
+_PLAIN_ENTRIES = 2**17  # up to here, loading the compiler costs more than hundreds of plain calls
+_TASK_WORK = 2**29  # multiply-adds in a task: tens of milliseconds, so that Ctrl-C is heard
+_FLOAT32_REACH = 64.0  # float32 coordinates beyond this would cost kernel values their 5th digit
+_FAR = 1e15  # far enough for every kernel to vanish, near enough for float32 to hold its square
+
+
+class Profile(NamedTuple):
+    """k = exp(−s), or with `root`, k = (1 + linear·r + quadratic·r²)·exp(−r) at r = √s.
+
+    s is Σₖ(xₖ − zₖ)², or Σₖ|xₖ − zₖ| with `manhattan`.
+    """
+
+    manhattan: bool = False
+    root: bool = False
+    linear: float = 0.0
+    quadratic: float = 0.0
+
+
+def plain_matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+    """The kernel matrix without the compiler."""
+    from scipy.spatial.distance import cdist
+
+    metric, power = ("cityblock", 1) if profile.manhattan else ("sqeuclidean", 2)
+    r = cdist(X, Z, metric, w=scale**power)
+    if profile.root:
+        np.sqrt(r, out=r)
+    limit = -math.log(np.finfo(dtype).tiny) / 2
+    in_range = r < limit
+    np.minimum(r, limit, out=r)
+    values: Array = np.exp(-r)
+    values *= in_range
+    if profile.linear:
+        values *= 1 + r * (profile.linear + r * profile.quadratic)
+    return values.astype(dtype, copy=False)
+
+
+def matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+    """The kernel matrix, of shape (len(X), len(Z))."""
+    if len(X) * len(Z) <= _PLAIN_ENTRIES:
+        return plain_matrix(profile, scale, X, Z, dtype)
+    from invprob.compute.radial_loops import fill_rows
+
+    x, z = _panels(scale, X, Z, dtype)
+    out = np.empty((len(X), len(Z)), z.dtype)
+
+    def fill(band: slice) -> None:
+        fill_rows(out, _aligned((4, STRIP), z.dtype), x, band.start, band.stop, z, tuple(profile))
+
+    parallel_map(fill, _bands(len(X), len(Z), X.shape[1]))
+    return out.astype(dtype, copy=False)
+
+
+def product(profile: Profile, scale: Array, X: Array, Z: Array, v: Array) -> Array:
+    """v·K(X, Z)ᵀ for real v of shape (b, len(Z)), in v's precision. Half the work if X is Z."""
+    if len(X) * len(Z) <= _PLAIN_ENTRIES:
+        return v @ plain_matrix(profile, scale, X, Z, v.dtype).T
+    from invprob.compute.radial_loops import multiply_rows
+
+    x, z = _panels(scale, X, Z, v.dtype)
+    # In units of the largest coefficient, products with kernel values are not subnormal.
+    _, exponent = np.frexp(np.abs(v).max(axis=1, keepdims=True))
+    padded = _aligned((len(v), z.shape[0] * z.shape[2]), z.dtype)
+    np.ldexp(v, -exponent, out=padded[:, : len(Z)])
+
+    def multiply(band: slice) -> tuple[Array, Array]:
+        rows = np.zeros((len(v), _round_up(band.stop - band.start, 4)))
+        mirrored = _aligned((len(v), padded.shape[1] - band.start) if X is Z else (0, 0), z.dtype)
+        strip = _aligned((4, STRIP), z.dtype)
+        multiply_rows(rows, mirrored, strip, x, band.start, z, padded, tuple(profile))
+        return rows[:, : band.stop - band.start], mirrored
+
+    out = np.zeros((len(v), len(X)))
+    bands = _bands(len(X), len(Z), X.shape[1] + len(v))
+    for band, (rows, mirrored) in zip(bands, parallel_stream(multiply, bands), strict=True):
+        out[:, band] += rows
+        if X is Z:
+            out[:, band.stop :] += mirrored[:, band.stop - band.start : len(X) - band.start]
+    result: Array = np.ldexp(out, exponent).astype(v.dtype, copy=False)
+    return result
+
+
+def _bands(rows: int, columns: int, work_per_entry: int) -> list[slice]:
+    """Rows for each task. They do not depend on the number of threads, so neither do results."""
+    row_work = columns * (work_per_entry + 16)
+    height = min(_TASK_WORK // row_work, max(rows // 16, _TASK_WORK // 32 // row_work))
+    return spans(rows, _round_up(max(height, 1), LINE // 4))
+
+
+def _panels(scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """Both sets of points, centred and scaled, in float32 only if that resolves them."""
+    centre = np.median(Z[:: len(Z) // 32 + 1], axis=0)
+
+    def normalised(points: Array) -> Array:
+        shifted: Array = np.subtract(points.T, centre[:, None], order="C")
+        shifted *= scale[:, None]
+        return shifted
+
+    z = normalised(Z)
+    x = z if X is Z else normalised(X)
+    # A pair with a kernel value worth resolving is no farther out than the nearer of the two sets.
+    reach = min(max(points.max(), -points.min()) for points in (x, z))
+    working = dtype if reach <= _FLOAT32_REACH else np.dtype(float)
+    packed = _pack(z, working)
+    return packed if X is Z else _pack(x, working), packed
+
+
+def _pack(features: Array, dtype: np.dtype[Any]) -> Array:
+    d, n = features.shape
+    lanes = LINE // dtype.itemsize
+    far = _FAR if dtype == np.float32 else _FAR**10
+    padded = np.zeros((d, _round_up(n, lanes)), dtype)
+    np.clip(features, -far, far, out=padded[:, :n])
+    panels = _aligned((padded.shape[1] // lanes, d, lanes), dtype)
+    panels[...] = padded.reshape(d, -1, lanes).transpose(1, 0, 2)
+    return panels
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.zeros(size + LINE, np.uint8)
+    return raw[-raw.ctypes.data % LINE :][:size].view(dtype).reshape(shape)
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

@@ -1,0 +1,167 @@
+"""Short vectors of floats for Numba loops, which LLVM maps to the registers of any processor.
+
+Numba's own vectoriser cannot keep a block of sums in registers, and gives up at a call to `exp`.
+A number that meets a vector takes the vector's precision, so literals never promote float32.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FUSABLE = ("contract",)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    if kind == vector:
+        return value
+    blank = context.get_value_type(vector)(ir.Undefined)
+    number = context.cast(builder, value, kind, vector.dtype)
+    first = builder.insert_element(blank, number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, blank, ir.VectorType(ir.IntType(32), vector.lanes)(None))
+
+
+def _lanewise(name: Any, arity: int, emit: Callable[..., Any]) -> None:
+    """Teach Numba the operator or function `name` on vectors, or on a vector and a number."""
+
+    def result(*kinds: Any) -> Vector | None:
+        return next((kind for kind in kinds if isinstance(kind, Vector)), None)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(
+            builder, *(_as_vector(context, builder, *p, signature.return_type) for p in pairs)
+        )
+
+    if arity == 1:
+        type_callable(name)(lambda _: lambda a: result(a))
+        lower_builtin(name, Vector)(lower)
+    else:
+        type_callable(name)(lambda _: lambda a, b: result(a, b))
+        for kinds in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+            lower_builtin(name, *kinds)(lower)
+
+
+def _bits(value: Any) -> int:
+    return 32 if value.type.element == ir.FloatType() else 64
+
+
+def _call(builder: Any, name: str, returns: Any, *values: Any, **options: Any) -> Any:
+    suffix = f"v{values[-1].type.count}f{_bits(values[-1])}"
+    signature = ir.FunctionType(returns, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, values, **options)
+
+
+def _exp2_coefficients(degree: int) -> list[float]:
+    """A near-minimax polynomial for 2^t on [−½, ½] that is exactly 1 at 0, highest power first."""
+    taylor = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
+    short = taylor.convert(domain=[-0.5, 0.5], kind=np.polynomial.Chebyshev).truncate(degree)
+    return [*short.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist(), 1.0]
+
+
+def _emit_decay(builder: Any, r: Any) -> Any:
+    bits = _bits(r)
+    precision = np.finfo(f"float{bits}")
+    integers = ir.VectorType(ir.IntType(bits), r.type.count)
+
+    def multiply_add(a: Any, b: Any, c: Any) -> Any:
+        return _call(builder, "fmuladd", r.type, a, b, c)
+
+    # Adding 1.5·2^mantissa rounds to a whole number and leaves it in the low bits.
+    shift, slope = r.type(1.5 * 2.0**precision.nmant), r.type(-1 / math.log(2))
+    whole = multiply_add(r, slope, shift)
+    fraction = multiply_add(r, slope, builder.fsub(shift, whole))
+    power, *rest = map(r.type, _exp2_coefficients(5 if bits == 32 else 10))
+    for coefficient in rest:
+        power = multiply_add(power, fraction, coefficient)
+    exponent = builder.shl(builder.bitcast(whole, integers), integers(int(precision.nmant)))
+    value = builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), r.type)
+    in_range = builder.fcmp_ordered("<", r, r.type(-math.log(precision.tiny) / 2))
+    return builder.select(in_range, value, r.type(0.0))
+
+
+def decay(r: Any) -> Any:
+    """exp(−r) for r ≥ 0, and 0 where its square would be subnormal: those are 100 times slower."""
+    raise TypeError("decay works on vectors, inside compiled code.")
+
+
+_lanewise(operator.add, 2, lambda builder, a, b: builder.fadd(a, b, flags=_FUSABLE))
+_lanewise(operator.sub, 2, lambda builder, a, b: builder.fsub(a, b, flags=_FUSABLE))
+_lanewise(operator.mul, 2, lambda builder, a, b: builder.fmul(a, b, flags=_FUSABLE))
+_lanewise(abs, 1, lambda builder, a: _call(builder, "fabs", a.type, a))
+_lanewise(math.sqrt, 1, lambda builder, a: _call(builder, "sqrt", a.type, a))
+_lanewise(decay, 1, _emit_decay)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, target: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), context.get_value_type(target).as_pointer())
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def item(_: Any, array: Any, index: Any) -> Any:
+    """`array.flat[index]`, without the test for a negative index."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values, array.dtype))
+
+    return array.dtype(array, types.intp), emit
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def load(_: Any, array: Any, index: Any, size: Any) -> Any:
+    """The `size` bytes (a constant) from `array.flat[index]` on. Bounds are not checked."""
+    vector = Vector(array.dtype, 8 * size.literal_value // array.dtype.bitwidth)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values[:2], vector), align=4)
+
+    return vector(array, types.intp, size), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector from `array.flat[index]` on."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, *values[:2], vector), align=4)
+
+    return types.void(array, types.intp, vector), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def zeros_like(_: Any, vector: Any) -> Any:
+    return vector(vector), lambda context, builder, _, values: values[0].type(None)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        number = values[0].type.element
+        return _call(
+            builder, "vector.reduce.fadd", number, number(-0.0), *values, fastmath=("reassoc",)
+        )
+
+    return vector.dtype(vector), emit

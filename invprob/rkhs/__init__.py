@@ -1,0 +1,1 @@
+"""Kernels, their spaces of functions, and sampling as a linear operator."""

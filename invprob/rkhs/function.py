@@ -1,0 +1,117 @@
+"""Functions in a reproducing kernel Hilbert space, as vectors."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import Array
+from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.points import same_points
+
+
+class Block(NamedTuple):
+    """Centres of shape (m, d), and their coefficients of shape (..., m). Neither is ever changed."""
+
+    points: Array
+    coefficients: Array
+
+
+class KernelFunction:
+    """f = Σⱼ cⱼ·k(·, zⱼ), held as blocks of centres and coefficients. Make one with `RKHS.function`.
+
+    Functions add, subtract and scale like vectors, and blocks with the same centres merge. Leading
+    axes of the coefficients make a batch of functions, of shape `f.shape`, which `f[i]` indexes
+    and against which an array of factors broadcasts.
+    """
+
+    __array_ufunc__ = None
+
+    def __init__(self, kernel: Kernel, blocks: Iterable[Block]) -> None:
+        self.kernel = kernel
+        self.blocks = _merged(blocks)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch axes: () for one function."""
+        return np.broadcast_shapes(*(block.coefficients.shape[:-1] for block in self.blocks))
+
+    @property
+    def centers(self) -> Array:
+        """All the points zⱼ, of shape (m, d)."""
+        return np.concatenate([block.points for block in self.blocks])
+
+    @property
+    def coefficients(self) -> Array:
+        """All the cⱼ, of shape (*f.shape, m)."""
+        parts = [np.broadcast_to(c, (*self.shape, len(z))) for z, c in self.blocks]
+        return np.concatenate(parts, axis=-1)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(*(block.coefficients for block in self.blocks))
+
+    def __call__(self, X: ArrayLike) -> Array:
+        """The values at the points X, of shape (*f.shape, len(X)), in the precision `f.dtype`."""
+        return reduce(
+            np.add, (self.kernel.matvec(X, z, c, dtype=self.dtype) for z, c in self.blocks)
+        )
+
+    def astype(self, dtype: Any) -> "KernelFunction":
+        return self._map(lambda c: c.astype(dtype))
+
+    def __getitem__(self, index: Any) -> "KernelFunction":
+        index = (*(index if isinstance(index, tuple) else (index,)), slice(None))
+        return self._map(lambda c: np.broadcast_to(c, (*self.shape, c.shape[-1]))[index].copy())
+
+    def __add__(self, other: "KernelFunction") -> "KernelFunction":
+        if not isinstance(other, KernelFunction):
+            return NotImplemented
+        if other.kernel != self.kernel:
+            raise ValueError(
+                f"These functions lie in different spaces, those of {self.kernel} and "
+                f"{other.kernel}. Combine their values instead."
+            )
+        return KernelFunction(self.kernel, self.blocks + other.blocks)
+
+    def __sub__(self, other: "KernelFunction") -> "KernelFunction":
+        return self + -other
+
+    def __neg__(self) -> "KernelFunction":
+        return self._map(np.negative)
+
+    def __mul__(self, factor: Any) -> "KernelFunction":
+        if not isinstance(factor, Number | np.ndarray):
+            return NotImplemented
+        return self._map(lambda c: c * _per_function(factor))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "KernelFunction":
+        return self._map(lambda c: c / _per_function(divisor))
+
+    def __repr__(self) -> str:
+        centres = sum(len(block.points) for block in self.blocks)
+        return f"<KernelFunction of {self.kernel}: {centres} centres, batch shape {self.shape}>"
+
+    def _map(self, change: Callable[[Array], Array]) -> "KernelFunction":
+        return KernelFunction(self.kernel, (Block(z, change(c)) for z, c in self.blocks))
+
+
+def _per_function(factor: Any) -> Any:
+    return factor[..., None] if isinstance(factor, np.ndarray) else factor
+
+
+def _merged(blocks: Iterable[Block]) -> tuple[Block, ...]:
+    merged: list[Block] = []
+    for block in blocks:
+        for i, (points, coefficients) in enumerate(merged):
+            if same_points(points, block.points):
+                merged[i] = Block(points, coefficients + block.coefficients)
+                break
+        else:
+            merged.append(block)
+    return tuple(merged)

@@ -1,0 +1,188 @@
+"""What every kernel can do, and their sums, products and multiples."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from invprob.compute.arrays import Array, as_floating
+from invprob.compute.threads import spans
+from invprob.rkhs.points import as_points, same_points
+
+_TILE = 768  # a few tiles of this side fit in the last-level cache
+
+
+class Kernel(ABC):
+    """A symmetric positive semi-definite function k(x, z) of two points.
+
+    Kernels can be added, multiplied, and scaled by positive numbers. A subclass writes `_matrix`,
+    and `_matvec` or `_diagonal` if it knows a faster way than evaluating tiles. Those methods get
+    checked float64 points of shape (n, d), and the same array twice when both sets are equal.
+    """
+
+    __array_ufunc__ = None
+
+    def __call__(
+        self, X: ArrayLike, Z: ArrayLike | None = None, *, dtype: DTypeLike | None = None
+    ) -> Array:
+        """The matrix k(xᵢ, zⱼ), by default with Z = X and in the precision of the points."""
+        X, Z, precision = _pair(X, X if Z is None else Z)
+        return self._matrix(X, Z, np.dtype(precision if dtype is None else dtype))
+
+    def matvec(
+        self, X: ArrayLike, Z: ArrayLike, v: ArrayLike, *, dtype: DTypeLike | None = None
+    ) -> Array:
+        """Σⱼ k(xᵢ, zⱼ)·v[..., j], of shape (..., len(X)), without storing the matrix.
+
+        By default the precision is the highest among X, Z and v.
+        """
+        X, Z, precision = _pair(X, Z)
+        v = as_floating(v, "v")
+        if v.shape[-1:] != (len(Z),):
+            raise ValueError(
+                f"v has shape {v.shape} but Z has {len(Z)} points. The last axis of v runs over "
+                "the points; several right-hand sides go on leading axes."
+            )
+        real = np.finfo(np.result_type(precision, v) if dtype is None else np.dtype(dtype)).dtype
+        if v.size == 0 or len(X) == 0:
+            return np.zeros((*v.shape[:-1], len(X)), real)
+        parts = np.stack([v.real, v.imag]) if np.iscomplexobj(v) else v
+        out = self._matvec(X, Z, parts.reshape(-1, len(Z)).astype(real, copy=False))
+        out = out.reshape(*parts.shape[:-1], len(X))
+        return out[0] + 1j * out[1] if np.iscomplexobj(v) else out
+
+    def diagonal(self, X: ArrayLike) -> Array:
+        """k(xᵢ, xᵢ) for every point."""
+        X = as_points(X)
+        return self._diagonal(X.astype(float, copy=False)).astype(X.dtype, copy=False)
+
+    @abstractmethod
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        """A new array of shape (len(X), len(Z))."""
+
+    def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
+        """v·K(X, Z)ᵀ for real v of shape (b, len(Z)), in the precision of v."""
+        out = np.zeros((len(v), len(X)), v.dtype)
+        width = _TILE * max(1, _TILE // len(X))
+        for rows in spans(len(X), _TILE * max(1, _TILE // len(Z))):
+            for columns in spans(len(Z), width):
+                if X is Z and columns.start < rows.start:
+                    continue
+                tile = self._matrix(X[rows], Z[columns], v.dtype)
+                out[:, rows] += v[:, columns] @ tile.T
+                if X is Z and columns.start > rows.start:
+                    out[:, columns] += v[:, rows] @ tile
+        return out
+
+    def _diagonal(self, X: Array) -> Array:
+        out = np.empty(len(X))
+        for rows in spans(len(X), 64):
+            out[rows] = self._matrix(X[rows], X[rows], out.dtype).diagonal()
+        return out
+
+    def _coordinates(self, X: Array) -> Array:
+        """Where the points lie, such that close ones are those that the kernel couples most."""
+        return X
+
+    def _is_costly(self, features: int) -> bool:
+        """Whether `_matvec` is slower than reading the matrix from memory."""
+        return True
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Kernel):
+            return Product(self, other)
+        return Scaled(float(other), self) if isinstance(other, Real) else NotImplemented
+
+    __rmul__ = __mul__
+
+
+def _pair(X: ArrayLike, Z: ArrayLike) -> tuple[Array, Array, np.dtype[Any]]:
+    """Both sets in float64, as one array if they are equal, and the precision they came in."""
+    x = as_points(X)
+    z = x if Z is X else as_points(Z, "Z")
+    if x.shape[1] != z.shape[1]:
+        raise ValueError(
+            f"Points with {x.shape[1]} features cannot be compared with points that have "
+            f"{z.shape[1]}. A 1-D array is read as many points on a line: pass one point as x[None]."
+        )
+    first = x.astype(float, copy=False)
+    return first, first if same_points(x, z) else z.astype(float, copy=False), np.result_type(x, z)
+
+
+@dataclass(frozen=True)
+class _Combination(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def _coordinates(self, X: Array) -> Array:
+        return np.hstack([self.left._coordinates(X), self.right._coordinates(X)])
+
+
+@dataclass(frozen=True)
+class Sum(_Combination):
+    """left(x, z) + right(x, z)."""
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        out = self.left._matrix(X, Z, dtype)
+        out += self.right._matrix(X, Z, dtype)
+        return out
+
+    def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
+        out: Array = self.left._matvec(X, Z, v) + self.right._matvec(X, Z, v)
+        return out
+
+    def _diagonal(self, X: Array) -> Array:
+        out: Array = self.left._diagonal(X) + self.right._diagonal(X)
+        return out
+
+
+@dataclass(frozen=True)
+class Product(_Combination):
+    """left(x, z)·right(x, z)."""
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        out = self.left._matrix(X, Z, dtype)
+        out *= self.right._matrix(X, Z, dtype)
+        return out
+
+    def _diagonal(self, X: Array) -> Array:
+        out: Array = self.left._diagonal(X) * self.right._diagonal(X)
+        return out
+
+
+@dataclass(frozen=True)
+class Scaled(Kernel):
+    """factor·kernel(x, z)."""
+
+    factor: float
+    kernel: Kernel
+
+    def __post_init__(self) -> None:
+        if not 0 < self.factor < math.inf:
+            raise ValueError(
+                f"{self.factor} times a kernel is not a kernel. Use a positive, finite factor."
+            )
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        out = self.kernel._matrix(X, Z, dtype)
+        out *= self.factor
+        return out
+
+    def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
+        return self.factor * self.kernel._matvec(X, Z, v)
+
+    def _diagonal(self, X: Array) -> Array:
+        return self.factor * self.kernel._diagonal(X)
+
+    def _coordinates(self, X: Array) -> Array:
+        return self.kernel._coordinates(X)
+
+    def _is_costly(self, features: int) -> bool:
+        return self.kernel._is_costly(features)

@@ -1,0 +1,224 @@
+"""The catalogue of kernels. A `bandwidth` h is one length, or one for each feature.
+
+>>> k = 2 * Gaussian(bandwidth=[1.0, 10.0]) + Linear()
+>>> k([[0.0, 0.0]], [[0.0, 0.0], [1.0, 10.0]]).round(3)
+array([[2.   , 0.736]])
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute import radial
+from invprob.compute.radial import Profile
+from invprob.rkhs.kernel import Kernel
+from invprob.compute.arrays import Array
+
+__all__ = [
+    "Custom",
+    "Gaussian",
+    "Kernel",
+    "Laplacian",
+    "Linear",
+    "Matern",
+    "PeriodicSobolev",
+    "Polynomial",
+]
+
+
+class _WithBandwidth(Kernel):
+    bandwidth: ArrayLike
+
+    def __post_init__(self) -> None:
+        lengths = np.asarray(self.bandwidth, dtype=float)
+        if lengths.ndim > 1 or not np.all((lengths > 0) & (lengths < np.inf)):
+            raise ValueError(
+                f"bandwidth is {self.bandwidth}. It divides distances, so pass a positive, finite "
+                "number, or one for each feature."
+            )
+        hashable = tuple(lengths.tolist()) if lengths.ndim else float(lengths)
+        object.__setattr__(self, "bandwidth", hashable)
+
+    def _lengths(self, X: Array) -> Array:
+        if isinstance(self.bandwidth, tuple) and len(self.bandwidth) != X.shape[1]:
+            raise ValueError(
+                f"The kernel has {len(self.bandwidth)} bandwidths but the points have "
+                f"{X.shape[1]} features. Pass one bandwidth, or one for each feature."
+            )
+        return np.full(X.shape[1], self.bandwidth)
+
+    def _coordinates(self, X: Array) -> Array:
+        out: Array = X / self._lengths(X)
+        return out
+
+
+class _Radial(_WithBandwidth):
+    @abstractmethod
+    def _profile(self) -> tuple[Profile, float]:
+        """The function of distance, and the factor on x/h in that distance."""
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        profile, rate = self._profile()
+        return radial.matrix(profile, rate / self._lengths(X), X, Z, dtype)
+
+    def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
+        profile, rate = self._profile()
+        return radial.product(profile, rate / self._lengths(X), X, Z, v)
+
+    def _diagonal(self, X: Array) -> Array:
+        return np.ones(len(X))
+
+    def _is_costly(self, features: int) -> bool:
+        return features > 16
+
+
+@dataclass(frozen=True)
+class Gaussian(_Radial):
+    """exp(−r²/2) with r = ‖(x − z)/h‖₂. scikit-learn's `gamma` is 1/(2h²)."""
+
+    bandwidth: ArrayLike = 1.0
+
+    def _profile(self) -> tuple[Profile, float]:
+        return Profile(), math.sqrt(0.5)
+
+
+@dataclass(frozen=True)
+class Laplacian(_Radial):
+    """exp(−‖(x − z)/h‖₁), with the L1 distance as in scikit-learn. For L2, use `Matern(0.5)`."""
+
+    bandwidth: ArrayLike = 1.0
+
+    def _profile(self) -> tuple[Profile, float]:
+        return Profile(manhattan=True), 1.0
+
+
+@dataclass(frozen=True)
+class Matern(_Radial):
+    """e⁻ʳ, (1 + r)e⁻ʳ or (1 + r + r²/3)e⁻ʳ for ν = 1/2, 3/2 or 5/2, with r = √(2ν)‖(x − z)/h‖₂."""
+
+    nu: float = 1.5
+    bandwidth: ArrayLike = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.nu not in (0.5, 1.5, 2.5):
+            raise ValueError(
+                f"nu is {self.nu}, but only 0.5, 1.5 and 2.5 are built in. Use Gaussian for "
+                "smoother functions, or write the kernel with Custom."
+            )
+
+    def _profile(self) -> tuple[Profile, float]:
+        profile = Profile(root=True, linear=float(self.nu > 1), quadratic=float(self.nu > 2) / 3)
+        return profile, math.sqrt(2 * self.nu)
+
+
+@dataclass(frozen=True)
+class Linear(_WithBandwidth):
+    """⟨x/h, z/h⟩, whose functions are linear: kernel ridge is then ridge regression."""
+
+    bandwidth: ArrayLike = 1.0
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        products: Array = X / self._lengths(X) ** 2 @ Z.T
+        return products.astype(dtype, copy=False)
+
+    def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
+        out: Array = v @ Z / self._lengths(X) ** 2 @ X.T
+        return out.astype(v.dtype, copy=False)
+
+    def _is_costly(self, features: int) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Polynomial(_WithBandwidth):
+    """(offset + ⟨x/h, z/h⟩)^degree."""
+
+    degree: int = 2
+    offset: float = 1.0
+    bandwidth: ArrayLike = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.degree >= 1 and self.degree % 1 == 0 and 0 <= self.offset < math.inf):
+            raise ValueError(
+                f"degree is {self.degree} and offset is {self.offset}. The kernel is positive "
+                "semi-definite only with a whole degree ≥ 1 and a finite offset ≥ 0."
+            )
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        base: Array = X / self._lengths(X) ** 2 @ Z.T
+        base += self.offset
+        power = base.copy()
+        for _ in range(1, int(self.degree)):  # several times faster than `**`
+            power *= base
+        return power.astype(dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class PeriodicSobolev(Kernel):
+    """cosh(t − ½)/(2 sinh ½) with t = (x − z) mod 1, and its product over several features.
+
+    Its norm is ∫₀¹ f² + f′², and under the uniform measure its eigenvalues are 1/(1 + 4π²j²) for
+    every integer j, so errors in learning have closed forms. On a line a product takes O(n log n).
+    """
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        out = np.ones((len(X), len(Z)))
+        for x, z in zip(X.T % 1, Z.T % 1, strict=True):
+            out *= np.cosh(np.abs(x[:, None] - z) - 0.5) / (2 * math.sinh(0.5))
+        return out.astype(dtype, copy=False)
+
+    def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
+        if X.shape[1] > 1:
+            return super()._matvec(X, Z, v)
+        # On either side of x the kernel is a sum of two products e^±x·e^∓z: running sums do it.
+        x, z = X[:, 0] % 1, Z[:, 0] % 1
+        order = np.argsort(z)
+        passed = np.searchsorted(z[order], x)
+        out = np.zeros((len(v), len(X)))
+        for sign in 1, -1:
+            sums = np.pad(np.cumsum((v * np.exp(-sign * z))[:, order], axis=1), ((0, 0), (1, 0)))
+            below, above = sums[:, passed], sums[:, -1:] - sums[:, passed]
+            out += np.exp(sign * (x - 0.5)) * below + np.exp(sign * (x + 0.5)) * above
+        return (out / (4 * math.sinh(0.5))).astype(v.dtype, copy=False)
+
+    def _coordinates(self, X: Array) -> Array:
+        return np.hstack([np.cos(2 * np.pi * X), np.sin(2 * np.pi * X)])
+
+    def _is_costly(self, features: int) -> bool:
+        return features > 1
+
+
+@dataclass(frozen=True)
+class Custom(Kernel):
+    """Your own kernel: `function(X, Z)` maps points of shapes (n, d) and (m, d) to n × m values.
+
+    It is called on tiles, from several threads, and must be symmetric and positive semi-definite.
+
+    >>> brownian = Custom(lambda X, Z: np.minimum(X, Z.T))
+    >>> brownian.matvec([1.0, 2.0], [1.0, 3.0], [1.0, 1.0])
+    array([2., 3.])
+    """
+
+    function: Callable[[Array, Array], ArrayLike]
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        values = np.asarray(self.function(X, Z)).astype(dtype, casting="same_kind")
+        if values.shape != (len(X), len(Z)):
+            raise ValueError(
+                f"The kernel function returned shape {values.shape} for {len(X)} and {len(Z)} "
+                "points. It must return the matrix of all pairs."
+            )
+        if not np.isfinite(values).all():
+            i, j = np.argwhere(~np.isfinite(values))[0]
+            raise ValueError(
+                f"The kernel function returned {values[i, j]} at the points {X[i]} and {Z[j]}. "
+                "It must be finite on every pair, equal points included."
+            )
+        return values

@@ -1,0 +1,32 @@
+"""What counts as a set of points."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import Array, as_floating, require_finite
+
+
+def as_points(X: ArrayLike, name: str = "X") -> Array:
+    """X as finite floats of shape (n, d), copied only if need be. 1-D is n points on a line."""
+    points = as_floating(X, name)
+    if points.dtype.kind == "c":
+        raise TypeError(f"{name} is complex. Pass its real and imaginary parts as two features.")
+    if points.ndim < 2:
+        points = points.reshape(-1, 1)
+    if points.ndim > 2 or points.shape[1] == 0:
+        raise ValueError(
+            f"{name} has shape {points.shape}. Pass one row for each point, with at least one "
+            f"feature: {name}.reshape(len({name}), -1) flattens images."
+        )
+    return require_finite(points, name, "Drop or impute the missing features.")
+
+
+def frozen_points(X: ArrayLike) -> Array:
+    """A read-only copy of the points, so that what is built on them outlives changes to X."""
+    points = np.array(as_points(X), order="C")
+    points.flags.writeable = False
+    return points
+
+
+def same_points(X: Array, Z: Array) -> bool:
+    return X is Z or (np.array_equal(X[:1], Z[:1]) and np.array_equal(X, Z))

@@ -1,0 +1,128 @@
+"""An approximate inverse of DKD + λI, for CG on a kernel matrix that is never stored.
+
+K = FFᵀ + R. The low-rank factor F takes the smooth, long-range part, which is all there is when
+the spectrum falls fast. Otherwise R is large but couples mostly points that are close, so
+N = DRD + λI has a nearly sparse inverse factor, N⁻¹ ≈ GᵀG (Vecchia's approximation, by groups).
+Woodbury's identity joins the two, with U = DF:
+
+    (N + UUᵀ)⁻¹ = N⁻¹ − N⁻¹U(I + UᵀN⁻¹U)⁻¹UᵀN⁻¹
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array, in_precision
+from invprob.compute.blas import blas_map, serial_blas
+from invprob.compute.threads import parallel_stream, spans
+from invprob.core.operator import Map
+from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.low_rank import ROUNDING, ROWS, PivotedCholesky, not_positive_definite
+from invprob.rkhs.neighbourhoods import neighbourhoods
+
+_FACTOR_BYTES = 2**29  # for F, and as much again for G
+_RANK_PER_ROOT = 5  # with rank ∝ √n, F costs a fixed number of kernel products
+_NEIGHBOURHOOD = 512
+_GROUP = 4
+_AIM, _TOLERATED = 30, 1000  # tr(DRD)/λ at which F stops growing, and up to which R is ignored
+
+
+class _Rows(NamedTuple):
+    """Some rows of G, which are zero outside the columns `index`."""
+
+    index: Array
+    values: Array
+
+
+class KernelPreconditioner:
+    """Keeps what does not depend on the weights or λ: the factor F and the neighbourhoods."""
+
+    def __init__(self, kernel: Kernel, points: Array, importance: Array) -> None:
+        n = len(points)
+        self.kernel, self.points = kernel, points
+        self._affordable = max(4, _FACTOR_BYTES // (8 * n))
+        max_rank = min(n, self._affordable, int(_RANK_PER_ROOT * math.sqrt(n)))
+        self._cholesky = PivotedCholesky(kernel, points, importance, max_rank)
+
+    def inverse(self, weights: Array, lam: float) -> Map:
+        """v ↦ about (DKD + λI)⁻¹v on the last axis, where D² = diag(weights)."""
+        from scipy.linalg import cho_factor, cho_solve
+
+        # Woodbury's difference cancels entirely once the condition number nears 1/ε.
+        shift = max(lam, ROUNDING * float(np.sum(weights * self._cholesky.diagonal))) or 1.0
+        F, left = self._cholesky.factor(weights, _AIM * shift)
+        root = np.sqrt(weights)
+        chunks = spans(len(F), ROWS)
+        with serial_blas():
+            if left <= _TOLERATED * shift:
+                solve_rest, gram = _constant_rest(F, root, shift + left / len(F))
+            else:
+                solve_rest, gram = self._sparse_rest(F, root, shift)
+            capacitance = cho_factor(gram + np.eye(len(gram)))
+
+        def solve(v: Array) -> Array:
+            if v.dtype.kind == "c":
+                return np.asarray(solve(v.real) + 1j * solve(v.imag))
+            with serial_blas():
+                first = solve_rest(in_precision(v, float).reshape(-1, len(F)))
+                scaled = first * root
+                inner = sum(blas_map(lambda rows: scaled[:, rows] @ F[rows], chunks))
+                inner = cho_solve(capacitance, np.transpose(inner), check_finite=False).T
+                outer = np.hstack(blas_map(lambda rows: inner @ F[rows].T, chunks))
+                return in_precision(first - solve_rest(outer * root), v.dtype).reshape(v.shape)
+
+        return solve
+
+    @cached_property
+    def _neighbourhoods(self) -> list[tuple[Array, Array]]:
+        width = min(_NEIGHBOURHOOD, self._affordable)
+        return neighbourhoods(self.kernel, self.points, width // _GROUP, width - width // _GROUP)
+
+    def _sparse_rest(self, F: Array, root: Array, shift: float) -> tuple[Map, Array]:
+        """N⁻¹ ≈ GᵀG as a map, and UᵀGᵀGU."""
+        from scipy.linalg import solve_triangular
+
+        def condition(neighbourhood: tuple[Array, Array]) -> tuple[_Rows, Array]:
+            index, size = np.concatenate(neighbourhood), len(neighbourhood[1])
+            known, scale = F[index], root[index]
+            N = self.kernel(self.points[index])
+            jitter = 10 * ROUNDING * N.diagonal() * scale**2
+            N -= known @ known.T
+            N *= scale
+            N *= scale[:, None]
+            N.flat[:: len(N) + 1] += shift + jitter
+            try:
+                lower = np.linalg.cholesky(N)
+            except np.linalg.LinAlgError:
+                raise not_positive_definite(self.kernel) from None
+            last = np.eye(len(N), size, size - len(N), order="F")
+            values = solve_triangular(lower.T, last, overwrite_b=True, check_finite=False).T
+            whitened = (values * scale) @ known
+            return _Rows(index, values), whitened.T @ whitened
+
+        G, gram = [], np.zeros((F.shape[1],) * 2)
+        for rows, term in parallel_stream(condition, self._neighbourhoods):
+            G.append(rows)
+            gram += term
+
+        def solve(v: Array) -> Array:
+            out = np.zeros_like(v)
+            for index, values in G:
+                out[:, index] += v[:, index] @ values.T @ values
+            return out
+
+        return solve, gram
+
+
+def _constant_rest(F: Array, root: Array, level: float) -> tuple[Map, Array]:
+    """N⁻¹ ≈ I/level as a map, and UᵀU/level."""
+
+    def term(rows: slice) -> Array:
+        U = F[rows] * root[rows, None]
+        return np.asarray(U.T @ U)
+
+    return (lambda v: v / level), np.asarray(
+        sum(parallel_stream(term, spans(len(F), ROWS)))
+    ) / level

@@ -1,0 +1,73 @@
+"""Evaluation at points: the operator that makes learning an inverse problem."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import Array, in_precision
+from invprob.core.operator import LinearOperator, Map
+from invprob.core.space import ArraySpace
+from invprob.rkhs.function import Block, KernelFunction
+from invprob.rkhs.points import frozen_points, same_points
+from invprob.rkhs.preconditioner import KernelPreconditioner
+from invprob.rkhs.space import RKHS
+
+_DIRECT_POINTS = 3000  # up to here a Cholesky factorisation beats preconditioned CG
+_STORED_BYTES = 2**29
+
+
+class Sampling(LinearOperator):
+    """f ↦ (f(x₁), …, f(xₙ)), from an RKHS to arrays with ⟨u, v⟩ = Σ wᵢuᵢvᵢ.
+
+    The weights are 1/n for a sample, or those of a quadrature rule for a population. The adjoint
+    is y ↦ Σ wᵢyᵢ·k(·, xᵢ), so `S.H @ S` is the covariance operator, and with w = 1/n
+    `tikhonov(S, y, lam)` is kernel ridge regression: f = Σ αᵢ·k(·, xᵢ) with (K + nλI)α = y.
+
+    >>> from invprob.rkhs.kernels import Linear
+    >>> S = Sampling(RKHS(Linear()), [1.0, 3.0])
+    >>> S @ (S.H @ np.array([2.0, 2.0]))
+    array([ 4., 12.])
+    """
+
+    trusted = batched = True
+
+    def __init__(self, H: RKHS, X: ArrayLike, weights: ArrayLike | None = None) -> None:
+        if not isinstance(H, RKHS):
+            raise TypeError(f"Sampling needs a space, such as RKHS(kernel), not {H!r}.")
+        self.points = frozen_points(X)
+        n = len(self.points)
+        if n == 0:
+            raise ValueError(
+                "X has no rows, so there is nothing to sample. Pass at least one point."
+            )
+        super().__init__(H, ArraySpace(n, self.points.dtype, 1 / n if weights is None else weights))
+        self.kernel = H.kernel
+        self.kernel(self.points[:1])  # a kernel that does not fit the points fails here, not later
+        self._stored: Array | None = None
+
+    def _forward(self, f: KernelFunction) -> Array:
+        if self._stored is not None and (c := self.dual_coefficients(f)) is not None:
+            return in_precision(c @ self._stored, f.dtype)
+        return f(self.points)
+
+    def _adjoint(self, g: Array) -> KernelFunction:
+        return KernelFunction(self.kernel, [Block(self.points, g.copy())])
+
+    def dual_matrix(self) -> Array | None:
+        return self.kernel(self.points, dtype=float) if len(self.points) <= _DIRECT_POINTS else None
+
+    def dual_preconditioner(self, weights: Array, lam: float) -> Map:
+        n, features = self.points.shape
+        if self._stored is None and self.kernel._is_costly(features) and 8 * n * n <= _STORED_BYTES:
+            self._stored = self.kernel(self.points, dtype=float)  # many products are to come
+        return self._preconditioner.inverse(np.broadcast_to(weights, n), lam)
+
+    def dual_coefficients(self, f: KernelFunction) -> Array | None:
+        (points, coefficients), *others = f.blocks
+        return coefficients if not others and same_points(points, self.points) else None
+
+    @cached_property
+    def _preconditioner(self) -> KernelPreconditioner:
+        weights = np.broadcast_to(self.codomain.weights, len(self.points))
+        return KernelPreconditioner(self.kernel, self.points.astype(float, copy=False), weights)
