@@ -15,7 +15,7 @@ from invprob.compute.threads import Item, Result, parallel_map
 
 
 class _Limit:
-    """BLAS has one thread count per process: the first caller lowers it and the last restores it."""
+    """BLAS has one thread count per process: the first caller lowers it, the last restores it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

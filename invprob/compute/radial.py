@@ -17,7 +17,7 @@ STRIP = 512  # columns evaluated at a time
 
 _PLAIN_ENTRIES = 2**17  # up to here, loading the compiler costs more than hundreds of plain calls
 _TASK_WORK = 2**29  # multiply-adds in a task: tens of milliseconds, so that Ctrl-C is heard
-_FLOAT32_REACH = 64.0  # float32 coordinates beyond this would cost kernel values their 5th digit
+_REACH = 64.0  # rounding scaled coordinates beyond this would cost kernel values two digits
 _FAR = 1e15  # far enough for every kernel to vanish, near enough for float32 to hold its square
 
 
@@ -57,11 +57,11 @@ def matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[A
         return plain_matrix(profile, scale, X, Z, dtype)
     from invprob.compute.radial_loops import fill_rows
 
-    x, z = _panels(scale, X, Z, dtype)
+    x, z, shape = _prepare(profile, scale, X, Z, dtype)
     out = np.empty((len(X), len(Z)), z.dtype)
 
     def fill(band: slice) -> None:
-        fill_rows(out, _aligned((4, STRIP), z.dtype), x, band.start, band.stop, z, tuple(profile))
+        fill_rows(out, _aligned((4, STRIP), z.dtype), x, band.start, band.stop, z, shape)
 
     parallel_map(fill, _bands(len(X), len(Z), X.shape[1]))
     return out.astype(dtype, copy=False)
@@ -73,7 +73,7 @@ def product(profile: Profile, scale: Array, X: Array, Z: Array, v: Array) -> Arr
         return v @ plain_matrix(profile, scale, X, Z, v.dtype).T
     from invprob.compute.radial_loops import multiply_rows
 
-    x, z = _panels(scale, X, Z, v.dtype)
+    x, z, shape = _prepare(profile, scale, X, Z, v.dtype)
     # In units of the largest coefficient, products with kernel values are not subnormal.
     _, exponent = np.frexp(np.abs(v).max(axis=1, keepdims=True))
     padded = _aligned((len(v), z.shape[0] * z.shape[2]), z.dtype)
@@ -83,7 +83,7 @@ def product(profile: Profile, scale: Array, X: Array, Z: Array, v: Array) -> Arr
         rows = np.zeros((len(v), _round_up(band.stop - band.start, 4)))
         mirrored = _aligned((len(v), padded.shape[1] - band.start) if X is Z else (0, 0), z.dtype)
         strip = _aligned((4, STRIP), z.dtype)
-        multiply_rows(rows, mirrored, strip, x, band.start, z, padded, tuple(profile))
+        multiply_rows(rows, mirrored, strip, x, band.start, z, padded, shape)
         return rows[:, : band.stop - band.start], mirrored
 
     out = np.zeros((len(v), len(X)))
@@ -103,8 +103,14 @@ def _bands(rows: int, columns: int, work_per_entry: int) -> list[slice]:
     return spans(rows, _round_up(max(height, 1), LINE // 4))
 
 
-def _panels(scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    """Both sets of points, centred and scaled, in float32 only if that resolves them."""
+def _prepare(
+    profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]
+) -> tuple[Array, Array, tuple[Any, ...]]:
+    """Panels of both sets of points, and the loops' description of the kernel.
+
+    Points within a few bandwidths of their centre are scaled once and rounded to `dtype`. Others,
+    such as timestamps, stay as they are in float64, and each difference is scaled instead.
+    """
     centre = np.median(Z[:: len(Z) // 32 + 1], axis=0)
 
     def normalised(points: Array) -> Array:
@@ -116,9 +122,14 @@ def _panels(scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> tuple[Arr
     x = z if X is Z else normalised(X)
     # A pair with a kernel value worth resolving is no farther out than the nearer of the two sets.
     reach = min(max(points.max(), -points.min()) for points in (x, z))
-    working = dtype if reach <= _FLOAT32_REACH else np.dtype(float)
-    packed = _pack(z, working)
-    return packed if X is Z else _pack(x, working), packed
+    if reach <= _REACH:
+        scale = np.ones_like(scale)
+    else:
+        x, z, dtype = X.T, Z.T, X.dtype
+    packed = _pack(z, dtype)
+    prescaled = bool(reach <= _REACH) and not profile.manhattan
+    shape = (_pack(scale[:, None], dtype), prescaled, *profile)
+    return packed if X is Z else _pack(x, dtype), packed, shape
 
 
 def _pack(features: Array, dtype: np.dtype[Any]) -> Array:

@@ -3,6 +3,7 @@
 Both loops work on strips of 4 rows by `STRIP` columns, which stay in the first-level cache.
 Distances come from differences, never from ‖x‖² + ‖z‖² − 2x·z, which cancels. Points are stored
 in panels: `panels[p, k, lane]` is feature k of point `p * lanes + lane`, one cache line a feature.
+`shape` is (a panel of factors on the differences, whether to skip them, *the `Profile`).
 """
 
 import math
@@ -19,22 +20,28 @@ _compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 @_compiled  # type: ignore[untyped-decorator]
 def _fill_strip(strip: Any, x: Any, row: int, z: Any, column: int, width: int, shape: Any) -> None:
     """strip[i, j] = k(x[row + i], z[column + j]) for i < 4 and j < width."""
-    manhattan, root, linear, quadratic = shape
+    scale, prescaled, manhattan, root, linear, quadratic = shape
     _, features, lanes = z.shape
     first = row // lanes * lanes * features + row % lanes
     for j in range(0, width, lanes):
         at, k = (column + j) * features, 0
         s0 = s1 = s2 = s3 = zeros_like(load(z, 0, LINE))
         # LLVM would unroll `for` loops here, and run out of registers.
-        while manhattan and k < features * lanes:
-            line, i = load(z, at + k, LINE), first + k
-            s0, s1 = s0 + abs(line - item(x, i)), s1 + abs(line - item(x, i + 1))
-            s2, s3 = s2 + abs(line - item(x, i + 2)), s3 + abs(line - item(x, i + 3))
-            k += lanes
-        while not manhattan and k < features * lanes:
+        while prescaled and k < features * lanes:
             line, i = load(z, at + k, LINE), first + k
             d0, d1 = line - item(x, i), line - item(x, i + 1)
             d2, d3 = line - item(x, i + 2), line - item(x, i + 3)
+            s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
+            k += lanes
+        while manhattan and k < features * lanes:
+            line, i, w = load(z, at + k, LINE), first + k, item(scale, k)
+            s0, s1 = s0 + abs(line - item(x, i)) * w, s1 + abs(line - item(x, i + 1)) * w
+            s2, s3 = s2 + abs(line - item(x, i + 2)) * w, s3 + abs(line - item(x, i + 3)) * w
+            k += lanes
+        while k < features * lanes:
+            line, i, w = load(z, at + k, LINE), first + k, item(scale, k)
+            d0, d1 = (line - item(x, i)) * w, (line - item(x, i + 1)) * w
+            d2, d3 = (line - item(x, i + 2)) * w, (line - item(x, i + 3)) * w
             s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
             k += lanes
         store(strip, j, s0)

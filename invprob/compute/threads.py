@@ -1,8 +1,9 @@
 """Spread work that releases the GIL over the cores this process may use."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -17,7 +18,10 @@ def thread_count() -> int:
 
 
 def parallel_stream(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`task` on each item, yielded in order. An error or Ctrl-C drops the tasks not yet begun."""
+    """`task` on each item, yielded in order, with few results held at a time.
+
+    An error or Ctrl-C drops the tasks not yet begun.
+    """
     items = list(items)
     workers = min(thread_count(), len(items))
     if workers <= 1:
@@ -25,7 +29,13 @@ def parallel_stream(task: Callable[[Item], Result], items: Iterable[Item]) -> It
         return
     pool = ThreadPoolExecutor(workers)
     try:
-        yield from pool.map(task, items)
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(task, item))
+            if len(pending) > 3 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 

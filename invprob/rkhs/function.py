@@ -14,14 +14,14 @@ from invprob.rkhs.points import same_points
 
 
 class Block(NamedTuple):
-    """Centres of shape (m, d), and their coefficients of shape (..., m). Neither is ever changed."""
+    """Centres of shape (m, d), and coefficients of shape (..., m). Neither is ever changed."""
 
     points: Array
     coefficients: Array
 
 
 class KernelFunction:
-    """f = Σⱼ cⱼ·k(·, zⱼ), held as blocks of centres and coefficients. Make one with `RKHS.function`.
+    """f = Σⱼ cⱼ·k(·, zⱼ), held as blocks of centres and coefficients. See `RKHS.function`.
 
     Functions add, subtract and scale like vectors, and blocks with the same centres merge. Leading
     axes of the coefficients make a batch of functions, of shape `f.shape`, which `f[i]` indexes

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from invprob.compute.arrays import Array, as_floating
+from invprob.compute.arrays import Array, as_floating, dtype_of
 from invprob.compute.threads import spans
 from invprob.rkhs.points import as_points, same_points
 
@@ -47,9 +47,9 @@ class Kernel(ABC):
                 f"v has shape {v.shape} but Z has {len(Z)} points. The last axis of v runs over "
                 "the points; several right-hand sides go on leading axes."
             )
-        real = np.finfo(np.result_type(precision, v) if dtype is None else np.dtype(dtype)).dtype
+        real = dtype_of(np.result_type(precision, v) if dtype is None else dtype, is_complex=False)
         if v.size == 0 or len(X) == 0:
-            return np.zeros((*v.shape[:-1], len(X)), real)
+            return np.zeros((*v.shape[:-1], len(X)), dtype_of(real, np.iscomplexobj(v)))
         parts = np.stack([v.real, v.imag]) if np.iscomplexobj(v) else v
         out = self._matvec(X, Z, parts.reshape(-1, len(Z)).astype(real, copy=False))
         out = out.reshape(*parts.shape[:-1], len(X))
@@ -98,7 +98,9 @@ class Kernel(ABC):
     def __mul__(self, other: "Kernel | float") -> "Kernel":
         if isinstance(other, Kernel):
             return Product(self, other)
-        return Scaled(float(other), self) if isinstance(other, Real) else NotImplemented
+        if isinstance(other, Real):
+            return Scaled(float(other), self)
+        return NotImplemented
 
     __rmul__ = __mul__
 
@@ -110,7 +112,7 @@ def _pair(X: ArrayLike, Z: ArrayLike) -> tuple[Array, Array, np.dtype[Any]]:
     if x.shape[1] != z.shape[1]:
         raise ValueError(
             f"Points with {x.shape[1]} features cannot be compared with points that have "
-            f"{z.shape[1]}. A 1-D array is read as many points on a line: pass one point as x[None]."
+            f"{z.shape[1]}. A 1-D array is read as many points on a line: one point is x[None]."
         )
     first = x.astype(float, copy=False)
     return first, first if same_points(x, z) else z.astype(float, copy=False), np.result_type(x, z)

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute import radial
+from invprob.compute.arrays import Array
 from invprob.compute.radial import Profile
 from invprob.rkhs.kernel import Kernel
-from invprob.compute.arrays import Array
 
 __all__ = [
     "Custom",

@@ -1,9 +1,11 @@
 """K ≈ FFᵀ by blocked, randomly pivoted Cholesky factorisation."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
-from invprob.compute.blas import blas_map, serial_blas
+from invprob.compute.blas import blas_map
 from invprob.compute.threads import spans
 from invprob.rkhs.kernel import Kernel
 
@@ -16,8 +18,8 @@ class PivotedCholesky:
     """A factor F of at most `max_rank` columns, grown on demand.
 
     Each round draws pivots with probabilities proportional to `importance` times the diagonal of
-    K − FFᵀ, and keeps those that the others do not explain. The draws do not depend on what was
-    asked before, so neither does the answer to a request.
+    K − FFᵀ, and keeps those that the others do not explain. Rounds are computed once, and each
+    has its own seed, so threads that race for one write the same numbers.
     """
 
     def __init__(self, kernel: Kernel, points: Array, importance: Array, max_rank: int) -> None:
@@ -26,35 +28,35 @@ class PivotedCholesky:
         if self.diagonal.min() < 0:
             raise not_positive_definite(kernel)
         self._columns = np.empty((len(points), max_rank))
-        self._rng = np.random.default_rng(0)
-        self._rounds = [(0, self.diagonal)]  # the rank and the diagonal of K − FFᵀ after each
+        self._rounds: dict[int, tuple[Array, Array] | None] = {}
 
-    def factor(self, weights: Array, trace: float) -> tuple[Array, float]:
-        """The shortest F with Σ wᵢ(K − FFᵀ)ᵢᵢ ≤ trace, or else the longest; and that sum."""
-        done = 0
-        with serial_blas():
-            while True:
-                rank, residual = self._rounds[done]
-                done += 1
-                left = float(weights @ residual)
-                if left <= trace or (done == len(self._rounds) and not self._grow()):
-                    return self._columns[:, :rank], left
+    def __iter__(self) -> Iterator[tuple[Array, Array]]:
+        """F and the diagonal of K − FFᵀ after each round, from no columns to the last."""
+        state: tuple[Array, Array] | None = self._columns[:, :0], self.diagonal
+        number = 0
+        while state is not None:
+            yield state
+            if number not in self._rounds:
+                self._rounds[number] = self._grow(*state, np.random.default_rng(number))
+            state = self._rounds[number]
+            number += 1
 
-    def _grow(self) -> bool:
+    def _grow(
+        self, F: Array, residual: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array] | None:
         from scipy.linalg.lapack import dpstrf, dtrtri
 
-        rank, residual = self._rounds[-1]
-        F, odds = self._columns[:, :rank], self.importance * residual
+        rank, odds = F.shape[1], self.importance * residual
         room = self._columns.shape[1] - rank
         if room == 0 or not odds.any():
-            return False
-        drawn = np.unique(self._rng.choice(len(odds), _PROPOSALS, p=odds / odds.sum()))
+            return None
+        drawn = np.unique(rng.choice(len(odds), _PROPOSALS, p=odds / odds.sum()))
         known, size = F[drawn], np.sqrt(self.diagonal[drawn])
         block = (self.kernel(self.points[drawn]) - known @ known.T) / size / size[:, None]
         lower, order, count, _ = dpstrf(block, tol=1e-3 * block.diagonal().max(), lower=True)
         count = min(count, room, np.count_nonzero(lower.diagonal()[:count] ** 2 > ROUNDING))
         if count == 0:
-            return False
+            return None
         kept = order[:count] - 1
         whiten = (dtrtri(np.tril(lower[:count, :count]), lower=True)[0] / size[kept]).T
         centres, known = self.points[drawn[kept]], known[kept]
@@ -62,15 +64,14 @@ class PivotedCholesky:
         def extend(rows: slice) -> Array:
             unexplained = self.kernel(self.points[rows], centres)
             unexplained -= F[rows] @ known.T
-            new = np.matmul(unexplained, whiten, out=self._columns[rows, rank : rank + count])
+            self._columns[rows, rank : rank + count] = new = unexplained @ whiten
             return np.asarray(np.vecdot(new, new))
 
         residual = residual - np.concatenate(blas_map(extend, spans(len(odds), ROWS)))
-        if ratio(residual, self.diagonal).min() < -1e-2:
+        if ratio(residual, self.diagonal).min() < -0.1:
             raise not_positive_definite(self.kernel)
         residual[residual <= ROUNDING * self.diagonal] = 0
-        self._rounds.append((rank + count, residual))
-        return True
+        return self._columns[:, : rank + count], residual
 
 
 def not_positive_definite(kernel: Kernel) -> ValueError:

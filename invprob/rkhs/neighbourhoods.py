@@ -8,7 +8,7 @@ from invprob.compute.arrays import Array, ratio
 from invprob.compute.blas import blas_map, serial_blas
 from invprob.rkhs.kernel import Kernel
 
-_CANDIDATES = 4
+_CANDIDATES = 4  # for each neighbour: distance makes a short list, from which the kernel chooses
 
 
 def neighbourhoods(
@@ -59,7 +59,7 @@ def _bisect(
     cloud = coordinates[index]
     sample = cloud[rng.integers(len(cloud), size=256)]
     sample -= sample.mean(axis=0)
-    direction = rng.standard_normal(cloud.shape[1])
+    direction: Array = rng.standard_normal(cloud.shape[1:])
     for _ in range(4):
         direction = sample @ direction @ sample
         direction = ratio(direction, np.abs(direction).max())

@@ -23,16 +23,15 @@ from invprob.rkhs.low_rank import ROUNDING, ROWS, PivotedCholesky, not_positive_
 from invprob.rkhs.neighbourhoods import neighbourhoods
 
 _FACTOR_BYTES = 2**29  # for F, and as much again for G
-_RANK_PER_ROOT = 5  # with rank ∝ √n, F costs a fixed number of kernel products
-_NEIGHBOURHOOD = 512
-_GROUP = 4
-_AIM, _TOLERATED = 30, 1000  # tr(DRD)/λ at which F stops growing, and up to which R is ignored
+_RANK_PER_ROOT = 9  # at rank 9√n, building F costs about 7 kernel products
+_NEIGHBOURHOOD = 512  # points in a row of G, a quarter of them the row's own group
+_WORTH_A_FACTOR = 20  # once eigenvalues of DRD exceed this times λ, G saves more than it costs
 
 
 class _Rows(NamedTuple):
-    """Some rows of G, which are zero outside the columns `index`."""
+    """Some rows of G, which are zero outside `columns`."""
 
-    index: Array
+    columns: Array
     values: Array
 
 
@@ -43,7 +42,8 @@ class KernelPreconditioner:
         n = len(points)
         self.kernel, self.points = kernel, points
         self._affordable = max(4, _FACTOR_BYTES // (8 * n))
-        max_rank = min(n, self._affordable, int(_RANK_PER_ROOT * math.sqrt(n)))
+        self._economical_rank = _RANK_PER_ROOT * math.sqrt(n)
+        max_rank = min(n, self._affordable, int(self._economical_rank))
         self._cholesky = PivotedCholesky(kernel, points, importance, max_rank)
 
     def inverse(self, weights: Array, lam: float) -> Map:
@@ -52,11 +52,11 @@ class KernelPreconditioner:
 
         # Woodbury's difference cancels entirely once the condition number nears 1/ε.
         shift = max(lam, ROUNDING * float(np.sum(weights * self._cholesky.diagonal))) or 1.0
-        F, left = self._cholesky.factor(weights, _AIM * shift)
         root = np.sqrt(weights)
-        chunks = spans(len(F), ROWS)
+        chunks = spans(len(root), ROWS)
         with serial_blas():
-            if left <= _TOLERATED * shift:
+            F, left, eigenvalue = self._low_rank(weights, shift)
+            if eigenvalue <= _WORTH_A_FACTOR * shift:
                 solve_rest, gram = _constant_rest(F, root, shift + left / len(F))
             else:
                 solve_rest, gram = self._sparse_rest(F, root, shift)
@@ -75,10 +75,26 @@ class KernelPreconditioner:
 
         return solve
 
+    def _low_rank(self, weights: Array, shift: float) -> tuple[Array, float, float]:
+        """F of the rank that suits λ, the trace of DRD, and the size of its leading eigenvalues.
+
+        On average a random pivot lowers the trace by tr(R²)/tr(R), which tells that size.
+        """
+        rank, before = 0, 0.0
+        for F, residual in self._cholesky:
+            left, now = float(weights @ residual), float(self._cholesky.importance @ residual)
+            drop = (before - now) / (F.shape[1] - rank) if F.size else now
+            eigenvalue = left * drop / now if drop < now else left
+            rank, before = F.shape[1], now
+            # CG takes about √(eigenvalue/λ) more steps, and the cost of F grows as rank².
+            if eigenvalue <= 4 * shift * max((rank / self._economical_rank) ** 4, 1e-3):
+                break
+        return F, left, eigenvalue
+
     @cached_property
     def _neighbourhoods(self) -> list[tuple[Array, Array]]:
         width = min(_NEIGHBOURHOOD, self._affordable)
-        return neighbourhoods(self.kernel, self.points, width // _GROUP, width - width // _GROUP)
+        return neighbourhoods(self.kernel, self.points, width // 4, width - width // 4)
 
     def _sparse_rest(self, F: Array, root: Array, shift: float) -> tuple[Map, Array]:
         """N⁻¹ ≈ GᵀG as a map, and UᵀGᵀGU."""

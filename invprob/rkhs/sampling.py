@@ -1,6 +1,6 @@
 """Evaluation at points: the operator that makes learning an inverse problem."""
 
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,6 +45,7 @@ class Sampling(LinearOperator):
         self.kernel = H.kernel
         self.kernel(self.points[:1])  # a kernel that does not fit the points fails here, not later
         self._stored: Array | None = None
+        self._preconditioner: KernelPreconditioner | None = None
 
     def _forward(self, f: KernelFunction) -> Array:
         if self._stored is not None and (c := self.dual_coefficients(f)) is not None:
@@ -61,13 +62,15 @@ class Sampling(LinearOperator):
         n, features = self.points.shape
         if self._stored is None and self.kernel._is_costly(features) and 8 * n * n <= _STORED_BYTES:
             self._stored = self.kernel(self.points, dtype=float)  # many products are to come
-        return self._preconditioner.inverse(np.broadcast_to(weights, n), lam)
+        weights = np.broadcast_to(weights, n).copy()
+        if self._preconditioner is None:
+            points = self.points.astype(float, copy=False)
+            self._preconditioner = KernelPreconditioner(self.kernel, points, weights)
+        return self._preconditioner.inverse(weights, lam)
 
     def dual_coefficients(self, f: KernelFunction) -> Array | None:
         (points, coefficients), *others = f.blocks
         return coefficients if not others and same_points(points, self.points) else None
 
-    @cached_property
-    def _preconditioner(self) -> KernelPreconditioner:
-        weights = np.broadcast_to(self.codomain.weights, len(self.points))
-        return KernelPreconditioner(self.kernel, self.points.astype(float, copy=False), weights)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stored": None, "_preconditioner": None}

@@ -30,7 +30,7 @@ class RKHS(Space):
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel):
             raise TypeError(
-                f"RKHS needs a kernel such as kernels.Gaussian(bandwidth=1.0), not {self.kernel!r}. "
+                f"RKHS needs a kernel such as kernels.Gaussian(), not {self.kernel!r}. "
                 "Wrap a function of your own in kernels.Custom."
             )
 
