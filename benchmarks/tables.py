@@ -38,7 +38,7 @@ def magic():
 
 
 def split(X, y, n, seed=0):
-    """n random rows to fit and the rest to test, standardised by the first: X, y, X_test, y_test."""
+    """X, y, X_test, y_test: n random rows and the rest, both standardised by the first."""
     fit, test = np.split(np.random.default_rng(seed).permutation(len(X)), [n])
     X = (X - X[fit].mean(axis=0)) / X[fit].std(axis=0)
     return X[fit], y[fit], X[test], y[test]

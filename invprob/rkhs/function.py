@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, in_precision
 from invprob.rkhs.kernel import Kernel
-from invprob.rkhs.points import same_points
+from invprob.rkhs.points import as_points, same_points
 
 
 class Block(NamedTuple):
@@ -55,10 +55,20 @@ class KernelFunction:
         return np.result_type(*(block.coefficients for block in self.blocks))
 
     def __call__(self, X: ArrayLike) -> Array:
-        """The values at the points X, of shape (*f.shape, len(X)), in the precision `f.dtype`."""
-        return reduce(
-            np.add, (self.kernel.matvec(X, z, c, dtype=self.dtype) for z, c in self.blocks)
-        )
+        """The values at the points X, of shape (*f.shape, len(X)).
+
+        They are computed in the precision of the coefficients, which may be large and cancel, and
+        then rounded to float32 if X and the centres are float32.
+        """
+        X = as_points(X)
+        values = self.evaluate(X)
+        single = np.result_type(X, *(block.points for block in self.blocks)) == np.float32
+        return in_precision(values, np.float32) if single else values
+
+    def evaluate(self, X: ArrayLike) -> Array:
+        """The values at X, left in the precision of the coefficients."""
+        terms = (self.kernel.matvec(X, z, c, dtype=self.dtype) for z, c in self.blocks)
+        return reduce(np.add, terms)
 
     def astype(self, dtype: Any) -> "KernelFunction":
         return self._map(lambda c: c.astype(dtype))

@@ -13,7 +13,7 @@ from invprob.rkhs.points import frozen_points, same_points
 from invprob.rkhs.preconditioner import KernelPreconditioner
 from invprob.rkhs.space import RKHS
 
-_DIRECT_POINTS = 3000  # up to here a Cholesky factorisation beats preconditioned CG
+_DIRECT_POINTS = 4000  # up to here a Cholesky factorisation beats preconditioned CG
 _STORED_BYTES = 2**29
 
 
@@ -50,7 +50,7 @@ class Sampling(LinearOperator):
     def _forward(self, f: KernelFunction) -> Array:
         if self._stored is not None and (c := self.dual_coefficients(f)) is not None:
             return in_precision(c @ self._stored, f.dtype)
-        return f(self.points)
+        return f.evaluate(self.points)
 
     def _adjoint(self, g: Array) -> KernelFunction:
         return KernelFunction(self.kernel, [Block(self.points, g.copy())])

@@ -1,0 +1,112 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.gaussian_process import kernels as reference
+from sklearn.metrics import pairwise
+
+from invprob.rkhs.kernels import (
+    Custom,
+    Gaussian,
+    Laplacian,
+    Linear,
+    Matern,
+    PeriodicSobolev,
+    Polynomial,
+)
+
+LENGTHS = np.array([0.5, 1.0, 3.0])
+
+
+def sobolev(X, Z):
+    t = (X[:, None] - Z) % 1
+    return np.prod(np.cosh(t - 0.5) / (2 * np.sinh(0.5)), axis=-1)
+
+
+CASES = {
+    "gaussian": (Gaussian(2), reference.RBF(2.0)),
+    "per feature": (Gaussian(LENGTHS), reference.RBF(LENGTHS)),
+    **{
+        f"matern {nu}": (Matern(nu, LENGTHS), reference.Matern(LENGTHS, nu=nu))
+        for nu in (0.5, 1.5, 2.5)
+    },
+    "laplacian": (Laplacian(2), lambda X, Z: pairwise.laplacian_kernel(X, Z, gamma=0.5)),
+    "linear": (Linear(LENGTHS), lambda X, Z: (X / LENGTHS) @ (Z / LENGTHS).T),
+    "polynomial": (Polynomial(3, 0.5, 2), lambda X, Z: (0.5 + X @ Z.T / 4) ** 3),
+    "sobolev": (PeriodicSobolev(), sobolev),
+    "custom": (Custom(pairwise.cosine_similarity), pairwise.cosine_similarity),
+    "algebra": (
+        np.float64(3) * Gaussian(2) * Linear() + Matern(0.5) * 2,
+        lambda X, Z: 3 * reference.RBF(2.0)(X, Z) * (X @ Z.T) + 2 * reference.Matern(nu=0.5)(X, Z),
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "m"), [(7, 5), (801, 170)])
+@pytest.mark.parametrize("name", CASES)
+def test_matrix_product_and_diagonal(name, n, m, dtype):
+    kernel, oracle = CASES[name]
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 3)).astype(dtype)
+    for Z in rng.normal(size=(m, 3)).astype(dtype), X:
+        K = oracle(X.astype(float), Z.astype(float))
+        v = rng.normal(size=(2, 1, len(Z))).astype(dtype)
+        pairs = [(kernel(X, Z), K), (kernel.matvec(X, Z, v), v @ K.T)]
+        for ours, theirs in [*pairs, (kernel.diagonal(X), K.diagonal())] if Z is X else pairs:
+            assert ours.dtype == dtype and ours.shape == theirs.shape
+            assert abs(ours - theirs).max() <= 100 * np.finfo(dtype).eps * abs(theirs).max()
+
+
+def test_periodic_sobolev_has_its_stated_eigenvalues():
+    values = np.linalg.eigvalsh(PeriodicSobolev()(np.arange(400) / 400) / 400)[::-1]
+    assert_allclose(values[:5], 1 / (1 + 4 * np.pi**2 * np.array([0, 1, 1, 4, 4])), rtol=1e-3)
+
+
+def test_periodic_sobolev_product_on_a_line():
+    rng = np.random.default_rng(0)
+    X, v = rng.normal(size=(60, 1)).round(1), rng.normal(size=(2, 40))
+    assert_allclose(PeriodicSobolev().matvec(X, X[:40], v), v @ sobolev(X[:40], X), atol=1e-13)
+
+
+@pytest.mark.parametrize("n", [50, 500])
+@pytest.mark.parametrize("kernel", [Gaussian(0.3), Matern(0.5), Laplacian()])
+def test_float32_features_near_1000_are_as_good_as_centred_ones(kernel, n):
+    X = (1000 + np.random.default_rng(0).normal(size=(n, 4))).astype(np.float32)
+    assert_allclose(kernel(X), kernel(X.astype(float) - 1000), atol=2e-6)
+
+
+def test_integers_complex_coefficients_and_no_points():
+    X, K = np.array([0, 255], np.uint8), np.exp(-np.array([[0, 1], [1, 0]]))
+    assert_allclose(Laplacian(255).matvec(X, X, [1j, 2]), K @ [1j, 2])
+    assert Gaussian().matvec([], X, [1, 1]).shape == (0,)
+    assert Gaussian().matvec(X, [], []).tolist() == [0, 0]
+
+
+def test_kernels_are_values():
+    kernel = 2 * Gaussian(np.array([1, 2])) + Matern(2.5)
+    assert pickle.loads(pickle.dumps(kernel)) == 2 * Gaussian([1.0, 2.0]) + Matern(2.5)
+    assert len({kernel, Gaussian(1), Gaussian(1.0), Laplacian(1.0)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Gaussian(0), "positive"),
+        (lambda: Gaussian([1, np.nan]), "positive"),
+        (lambda: Gaussian([1, 2])(np.ones((4, 3))), "2 bandwidths"),
+        (lambda: Matern(2), "nu is 2"),
+        (lambda: Polynomial(1.5), "whole degree"),
+        (lambda: -1 * Gaussian(), "positive"),
+        (lambda: Gaussian()([[0, 1], [np.nan, 2]]), r"index \(1, 0\)"),
+        (lambda: Gaussian()(np.ones(3), np.ones((4, 3))), "one point is"),
+        (lambda: Gaussian()(np.ones((2, 2, 2))), "one row"),
+        (lambda: Gaussian().matvec([1, 2], [1, 2], np.ones((2, 3))), "leading axes"),
+        (lambda: Custom(lambda X, Z: X[:, 0])([1, 2]), "all pairs"),
+        (lambda: Custom(lambda X, Z: X * Z.T * np.inf)([1, 2]), "finite"),
+    ],
+)
+def test_bad_input_is_explained(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

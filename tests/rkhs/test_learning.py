@@ -1,0 +1,116 @@
+"""Kernel ridge regression through `tikhonov`, by the direct solve and by preconditioned CG."""
+
+import multiprocessing
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.kernel_ridge import KernelRidge
+
+import invprob as ip
+from invprob.rkhs import sampling
+
+H = ip.RKHS(ip.kernels.Gaussian(bandwidth=1.0))
+
+
+def table(n):
+    rng = np.random.default_rng(n)
+    X = rng.normal(size=(n, 3))
+    return X, np.sin(X.sum(axis=1)) + 0.1 * rng.normal(size=n)
+
+
+X, y = table(500)
+T, _ = table(40)
+
+
+def fit(X, y, lam=1e-4, **options):
+    solution = ip.tikhonov(ip.Sampling(H, X), y, lam, **options)
+    assert solution.converged
+    return solution
+
+
+def ridge(X, y, lam=1e-4):
+    return KernelRidge(alpha=len(X) * lam, kernel="rbf", gamma=0.5).fit(X, y).predict(T)
+
+
+@pytest.fixture(params=["direct", "iterative"])
+def both_methods(request, monkeypatch):
+    if request.param == "iterative":
+        monkeypatch.setattr(sampling, "_DIRECT_POINTS", 0)
+
+
+@pytest.mark.usefixtures("both_methods")
+class TestFit:
+    def test_several_targets_real_or_complex(self):
+        Y = np.stack([y, 1e-8 * X[:, 0]])
+        f, expected = fit(X, Y, tol=1e-14).f, ridge(X, Y.T).T
+        assert_allclose(f[0](T), expected[0], atol=1e-6)
+        assert_allclose(f[1](T), expected[1], atol=1e-14)
+        assert_allclose(fit(X, y * (1 + 2j), tol=1e-14).f(T), expected[0] * (1 + 2j), atol=1e-6)
+
+    def test_repeated_rows(self):
+        rows = np.arange(500) % 30
+        assert_allclose(fit(X[rows], y, 1e-9, tol=1e-12).f(T), ridge(X[rows], y, 1e-9), atol=1e-4)
+
+    def test_whole_weights_drop_or_repeat_rows(self):
+        counts = np.arange(500) % 4
+        expected = ridge(X.repeat(counts, axis=0), y.repeat(counts))
+        S = ip.Sampling(H, X, weights=counts / counts.sum())
+        assert_allclose(ip.tikhonov(S, y, 1e-4, tol=1e-14).f(T), expected, atol=1e-6)
+        assert_allclose(
+            fit(X, y, weights=counts / counts.mean(), tol=1e-14).f(T), expected, atol=1e-6
+        )
+
+    def test_a_bias_absorbs_a_shift_of_the_targets(self):
+        plain, shifted = (fit(X, y + shift, bias=True, tol=1e-14) for shift in (0, 1000))
+        assert_allclose(shifted.f(T) + shifted.bias - 1000, plain.f(T) + plain.bias, atol=1e-6)
+
+    def test_float32_features_near_1000(self):
+        far = (X + 1000).astype(np.float32)
+        values = fit(far, y.astype(np.float32)).f((T + 1000).astype(np.float32))
+        assert values.dtype == np.float32
+        assert_allclose(values, ridge(far.astype(float) - 1000, y), atol=2e-3)
+
+    @pytest.mark.parametrize("lam", [1e-8, 1e-10])
+    def test_tiny_lambda_in_float32_is_not_silently_worse(self, lam):
+        single, targets = X.astype(np.float32), y.astype(np.float32)
+        expected = ridge(single.astype(float), targets.astype(float), lam)
+        assert_allclose(fit(single, targets, lam).f(T), expected, atol=1e-2 * abs(expected).max())
+
+    def test_a_warm_start_gives_the_same_answer(self):
+        for start in fit(X, y, 1e-2).f, fit(X[:50], y[:50]).f:
+            assert_allclose(fit(X, y, x0=start, tol=1e-14).f(T), ridge(X, y), atol=1e-6)
+
+    def test_a_pickled_function_is_the_size_of_its_centres(self):
+        assert len(pickle.dumps(fit(X, y).f)) < 1.1 * (X.nbytes + y.nbytes)
+
+
+def predictions(_):
+    return fit(*table(1500)).f(T)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_fits_in_threads_and_after_a_fork(monkeypatch):
+    monkeypatch.setattr(sampling, "_DIRECT_POINTS", 0)
+    expected = predictions(0)
+    with ThreadPoolExecutor(3) as pool:
+        for values in pool.map(predictions, range(3)):
+            assert_array_equal(values, expected)
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    context.Process(target=lambda: results.put(predictions(0)), daemon=True).start()
+    assert_array_equal(results.get(timeout=60), expected)
+
+
+@pytest.mark.slow
+def test_100_000_rows_fit_in_the_stated_memory():
+    X, y = table(100_000)
+    tracemalloc.start()
+    solution = fit(X, y, 1e-3, tol=1e-3)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.2e9
+    assert np.median(abs(solution.f(T) - np.sin(T.sum(axis=1)))) < 0.05
