@@ -105,6 +105,21 @@ class Kernel(ABC):
     __rmul__ = __mul__
 
 
+def probe(kernel: Kernel, points: Array) -> None:
+    """Raise if a few of the points already show that this is no kernel for them."""
+    K = kernel(points[:: len(points) // 48 + 1], dtype=float)
+    slack = 1e-5 * abs(K.trace())  # a user's function may compute in float32
+    if abs(K - K.T).max() > slack or np.linalg.eigvalsh(K)[0] < -slack:
+        raise not_positive_definite(kernel)
+
+
+def not_positive_definite(kernel: Kernel) -> ValueError:
+    return ValueError(
+        f"The matrix of {kernel} is not symmetric positive semi-definite on these points, so the "
+        "fit has no minimum. Use a similarity that is an inner product of features, not a distance."
+    )
+
+
 def _pair(X: ArrayLike, Z: ArrayLike) -> tuple[Array, Array, np.dtype[Any]]:
     """Both sets in float64, as one array if they are equal, and the precision they came in."""
     x = as_points(X)

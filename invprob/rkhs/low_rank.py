@@ -7,7 +7,7 @@ import numpy as np
 from invprob.compute.arrays import Array, ratio
 from invprob.compute.blas import blas_map
 from invprob.compute.threads import spans
-from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.kernel import Kernel, not_positive_definite
 
 ROWS = 2048  # rows of F in one task
 ROUNDING = 1e-13  # below this share of k(x, x), what is left of it is rounding error
@@ -72,10 +72,3 @@ class PivotedCholesky:
             raise not_positive_definite(self.kernel)
         residual[residual <= ROUNDING * self.diagonal] = 0
         return self._columns[:, : rank + count], residual
-
-
-def not_positive_definite(kernel: Kernel) -> ValueError:
-    return ValueError(
-        f"The matrix of {kernel} is not positive semi-definite on these points, so the fit has no "
-        "minimum. Check that the function is symmetric and a similarity, not a distance."
-    )

@@ -18,8 +18,8 @@ from invprob.compute.arrays import Array, in_precision
 from invprob.compute.blas import blas_map, serial_blas
 from invprob.compute.threads import parallel_stream, spans
 from invprob.core.operator import Map
-from invprob.rkhs.kernel import Kernel
-from invprob.rkhs.low_rank import ROUNDING, ROWS, PivotedCholesky, not_positive_definite
+from invprob.rkhs.kernel import Kernel, not_positive_definite
+from invprob.rkhs.low_rank import ROUNDING, ROWS, PivotedCholesky
 from invprob.rkhs.neighbourhoods import neighbourhoods
 
 _FACTOR_BYTES = 2**29  # for F, and as much again for G

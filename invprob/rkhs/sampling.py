@@ -9,6 +9,7 @@ from invprob.compute.arrays import Array, in_precision
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
 from invprob.rkhs.function import Block, KernelFunction
+from invprob.rkhs.kernel import probe
 from invprob.rkhs.points import frozen_points, same_points
 from invprob.rkhs.preconditioner import KernelPreconditioner
 from invprob.rkhs.space import RKHS
@@ -43,7 +44,7 @@ class Sampling(LinearOperator):
             )
         super().__init__(H, ArraySpace(n, self.points.dtype, 1 / n if weights is None else weights))
         self.kernel = H.kernel
-        self.kernel(self.points[:1])  # a kernel that does not fit the points fails here, not later
+        probe(self.kernel, self.points)
         self._stored: Array | None = None
         self._preconditioner: KernelPreconditioner | None = None
 

@@ -89,7 +89,15 @@ def test_groups_partition_the_points_and_look_only_backwards():
     assert len(seen) == N
 
 
-def test_an_indefinite_kernel_is_named():
-    S = ip.Sampling(ip.RKHS(Custom(lambda X, Z: 1 + abs(X - Z.T))), X[:, 0])
-    with pytest.raises(ValueError, match="not positive semi-definite"):
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda X, Z: np.tanh(X * Z.T + 1),
+        lambda X, Z: np.exp(-((X - Z.T + 5) ** 2) / 400),
+        lambda X, Z: 1.0 * (abs(X - Z.T) < 1.5),  # passes on the sample that Sampling probes
+    ],
+)
+def test_a_function_that_is_no_kernel_is_named(function):
+    with pytest.raises(ValueError, match="not symmetric positive semi-definite"):
+        S = ip.Sampling(ip.RKHS(Custom(function)), np.arange(N) - N // 2)
         S.dual_preconditioner(UNIFORM, 1e-6)
