@@ -57,12 +57,12 @@ class Sampling(LinearOperator):
         return KernelFunction(self.kernel, [Block(self.points, g.copy())])
 
     def dual_matrix(self) -> Array | None:
-        return self.kernel(self.points, dtype=float) if len(self.points) <= _DIRECT_POINTS else None
+        return self._store_matrix() if len(self.points) <= _DIRECT_POINTS else None
 
     def dual_preconditioner(self, weights: Array, lam: float) -> Map:
         n, features = self.points.shape
-        if self._stored is None and self.kernel._is_costly(features) and 8 * n * n <= _STORED_BYTES:
-            self._stored = self.kernel(self.points, dtype=float)  # many products are to come
+        if self.kernel._is_costly(features) and 8 * n * n <= _STORED_BYTES:
+            self._store_matrix()  # many products are to come
         weights = np.broadcast_to(weights, n).copy()
         if self._preconditioner is None:
             points = self.points.astype(float, copy=False)
@@ -72,6 +72,12 @@ class Sampling(LinearOperator):
     def dual_coefficients(self, f: KernelFunction) -> Array | None:
         (points, coefficients), *others = f.blocks
         return coefficients if not others and same_points(points, self.points) else None
+
+    def _store_matrix(self) -> Array:
+        if self._stored is None:
+            self._stored = self.kernel(self.points, dtype=float)
+            self._stored.flags.writeable = False
+        return self._stored
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_stored": None, "_preconditioner": None}
