@@ -1,6 +1,7 @@
 """Precision, reductions and input checks shared by all array code."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,14 +15,14 @@ EPS = float(np.finfo(np.float64).eps)
 
 def floating(dtype: DTypeLike) -> np.dtype[Any]:
     """The dtype computed in: single precision stays single, and integers become float64."""
-    dtype = np.dtype(dtype)
-    single = dtype.kind in "fc" and np.finfo(dtype).bits <= 32
-    return dtype_of(np.float32 if single else np.float64, dtype.kind == "c")
+    given: np.dtype[Any] = np.dtype(dtype)
+    single = given.kind in "fc" and np.finfo(given).bits <= 32
+    return dtype_of(np.float32 if single else np.float64, given.kind == "c")
 
 
-def dtype_of(precision: DTypeLike, is_complex: bool) -> np.dtype[Any]:
+def dtype_of(precision: Any, is_complex: bool) -> np.dtype[Any]:
     """The real or complex dtype with the precision of `precision`."""
-    real = np.finfo(np.dtype(precision)).dtype
+    real: np.dtype[Any] = np.finfo(precision).dtype
     return np.result_type(real, np.complex64) if is_complex else real
 
 
@@ -67,6 +68,11 @@ def flatten(x: Array, ndim: int) -> Array:
     """Merge the last `ndim` axes into one."""
     split = x.ndim - ndim
     return x.reshape(*x.shape[:split], math.prod(x.shape[split:]))
+
+
+def trailing(index: Iterable[Any]) -> Any:
+    """The index that applies these slices or masks to the last axes of an array."""
+    return (..., *index)
 
 
 def real_dot(x: Array, y: Array, ndim: int) -> Array:

@@ -71,3 +71,20 @@ def transfer_function(kernel: Array, centre: Shape, shape: Shape, half: bool) ->
         transform = fft.rfft if half and axis == kernel.ndim - 1 else fft.fft
         kernel = transform(wrapped, axis=axis, overwrite_x=True, workers=workers(wrapped.size))
     return kernel
+
+
+def cosine_symbol(kernel: Array, centre: Shape, shape: Shape) -> Array:
+    """The eigenvalues in the DCT-II of convolution with the kernel's part that is even along
+    each axis: Σⱼ kernel[j]·Πₐ cos(π(jₐ − centreₐ)kₐ/nₐ)."""
+    from scipy import fft
+
+    for axis in reversed(range(kernel.ndim)):
+        n = shape[axis]
+        source = np.moveaxis(kernel, axis, 0)
+        distance = n - abs((np.arange(len(source)) - centre[axis]) % (2 * n) - n)
+        folded = np.zeros((n + 1, *source.shape[1:]), kernel.dtype)
+        np.add.at(folded, distance, source)
+        folded[1:n] /= 2
+        cosines = fft.dct(folded, 1, axis=0, overwrite_x=True, workers=workers(folded.size))
+        kernel = np.moveaxis(cosines[:n], 0, axis)
+    return np.ascontiguousarray(kernel)

@@ -113,7 +113,8 @@ _lanewise(math.sqrt, 1, lambda builder, a: _call(builder, "sqrt", a.type, a))
 _lanewise(decay, 1, _emit_decay)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, target: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, values: Any, target: Any) -> Any:
+    array, index = values[:2]
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), context.get_value_type(target).as_pointer())
 
@@ -123,7 +124,7 @@ def item(_: Any, array: Any, index: Any) -> Any:
     """`array.flat[index]`, without the test for a negative index."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values, array.dtype))
+        return builder.load(_address(context, builder, array, values, array.dtype))
 
     return array.dtype(array, types.intp), emit
 
@@ -134,7 +135,7 @@ def load(_: Any, array: Any, index: Any, size: Any) -> Any:
     vector = Vector(array.dtype, 8 * size.literal_value // array.dtype.bitwidth)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values[:2], vector), align=4)
+        return builder.load(_address(context, builder, array, values, vector), align=4)
 
     return vector(array, types.intp, size), emit
 
@@ -144,7 +145,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector from `array.flat[index]` on."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, array, *values[:2], vector), align=4)
+        builder.store(values[2], _address(context, builder, array, values, vector), align=4)
 
     return types.void(array, types.intp, vector), emit
 

@@ -198,7 +198,10 @@ class Product(Composite):
     def __init__(self, A: LinearOperator, B: LinearOperator) -> None:
         if not A.domain.matches(B.codomain):
             raise ValueError(f"Cannot compose {A} @ {B}: the right one's output does not fit.")
-        spaces = (complex_spaces(A if B.is_real else B)[0], complex_spaces(B if A.is_real else A)[1])
+        spaces = (
+            complex_spaces(A if B.is_real else B)[0],
+            complex_spaces(B if A.is_real else A)[1],
+        )
         super().__init__([A, B], B.domain, A.codomain, spaces)
 
     def _forward(self, f: Vector) -> Vector:

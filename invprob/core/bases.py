@@ -90,7 +90,7 @@ class Fourier(Basis):
         total = super().dot(a, b)
         if not self.half:
             return total
-        return 2 * total - super().dot(a[..., self._unpaired], b[..., self._unpaired])
+        return np.asarray(2 * total - super().dot(a[..., self._unpaired], b[..., self._unpaired]))
 
     def unfold(self, values: Array) -> Array:
         """All the coefficients of a real array, from this basis's half of them."""

@@ -60,10 +60,10 @@ class LinearOperator:
         self.domain: Any = as_space(domain)
         self.codomain: Any = as_space(codomain)
 
-    def _forward(self, f: Vector) -> Vector:
+    def _forward(self, f: Vector, /) -> Vector:
         raise NotImplementedError(f"{type(self).__name__} must define _forward(f).")
 
-    def _adjoint(self, g: Vector) -> Vector:
+    def _adjoint(self, g: Vector, /) -> Vector:
         raise NotImplementedError(f"{type(self).__name__} must define _adjoint(g).")
 
     def apply(self, f: Vector) -> Vector:
@@ -131,7 +131,7 @@ class LinearOperator:
         return self + -adapters.asoperator(other)
 
     def __rsub__(self, other: Any) -> "LinearOperator":
-        return -self + other
+        return algebra.Sum(-self, adapters.asoperator(other))
 
     def __mul__(self, factor: complex) -> "LinearOperator":
         if adapters.is_operator(factor) or np.ndim(factor):

@@ -159,7 +159,9 @@ def as_shape(shape: ShapeLike) -> Shape:
     try:
         lengths = tuple(operator.index(n) for n in np.atleast_1d(np.asarray(shape)))
     except TypeError:
-        raise TypeError(f"A shape is a tuple of integers such as (64, 64), not {shape!r}.") from None
+        raise TypeError(
+            f"A shape is a tuple of integers such as (64, 64), not {shape!r}."
+        ) from None
     if not lengths or min(lengths) < 1:
         raise ValueError(
             f"Shape {lengths} has no entries. An operator needs at least one unknown and one datum."

@@ -38,7 +38,9 @@ class Spectrum:
         """The spectrum of factor·A."""
         spectrum = self.unfolded() if factor.dtype.kind == "c" else self
         symbol = None if spectrum.symbol is None else np.asarray(factor.item() * spectrum.symbol)
-        return Spectrum(spectrum.basis, np.asarray(abs(factor.item()) ** 2 * spectrum.values), symbol)
+        return Spectrum(
+            spectrum.basis, np.asarray(abs(factor.item()) ** 2 * spectrum.values), symbol
+        )
 
     def unfolded(self) -> "Spectrum":
         """The same spectrum in a basis that also takes complex arrays."""

@@ -1,0 +1,1 @@
+"""The Tikhonov solver with its planner and methods, and the solvers built on it."""

@@ -1,0 +1,170 @@
+"""Random probes of what an operator claims: linearity, its adjoint and its offers."""
+
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.arrays import Array, flatten, require_finite
+from invprob.core.adapters import asoperator
+from invprob.core.operator import LinearOperator, Map
+from invprob.core.space import ArraySpace, Space, Vector
+
+Seed = int | np.random.Generator | None
+
+
+def check_operator(A: Any, *, rng: Seed = 0) -> None:
+    """Test on random vectors that A is linear, that ⟨Af, g⟩ = ⟨f, A*g⟩, and that each structure
+    it offers is true. Raise ValueError with the diagnosis if not.
+
+    >>> check_operator(np.ones((2, 3)))
+    """
+    A, rng = asoperator(A), np.random.default_rng(rng)
+    for B in (A, A.H):
+        x, y = random_input(B, rng), random_input(B, rng)
+        name = "forward map" if B is A else "adjoint"
+        combined = _finite_image(B, 2 * x - 3 * y, name)
+        _require_close(
+            A,
+            B.codomain,
+            combined,
+            2 * B.apply(x) - 3 * B.apply(y),
+            f"Its {name} is not linear",
+            "Look for an offset, clipping, abs, rounding or state kept between calls.",
+        )
+    for _ in range(3):
+        g = random_input(A.H, rng)
+        AdjointWitness(A, rng).verify(g, A.apply_transpose(g))
+    check_exact_offers(A, rng)
+    _check_iterative_offers(A, rng)
+
+
+def random_input(A: LinearOperator, rng: np.random.Generator) -> Vector:
+    """A random vector of A's domain, or of the range of Aᴴ if the domain is not of arrays."""
+    if isinstance(A.domain, ArraySpace):
+        return A.domain.random(rng)
+    if isinstance(A.codomain, ArraySpace):
+        return A.apply_transpose(A.codomain.random(rng))
+    parts = getattr(A, "parts", None)
+    if parts is None:
+        raise ValueError(f"Cannot probe {A}: neither of its spaces is an ArraySpace.")
+    return random_input(parts[-1], rng)
+
+
+class AdjointWitness:
+    """One random pair (p, Ap). Any Aᴴg can then be tested at no further call of A."""
+
+    def __init__(self, A: LinearOperator, rng: np.random.Generator) -> None:
+        self._A, self._probe = A, random_input(A, rng)
+        self._image = _finite_image(A, self._probe, "forward map")
+
+    def verify(self, g: Vector, transposed: Vector) -> None:
+        A = self._A
+        if isinstance(transposed, np.ndarray):
+            require_finite(transposed, f"The result of the adjoint of {A}", "Correct the operator.")
+        domain, codomain = A.domain.unweighted(), A.codomain.unweighted()
+        left, right = codomain.dot(self._image, g), domain.dot(self._probe, transposed)
+        # Independent rounding errors in the entries add up to about this, whatever the size.
+        scale = _largest(codomain, self._image) * codomain.norm(g)
+        scale = scale + _largest(domain, self._probe) * domain.norm(transposed) / 4
+        excess = np.ravel(abs(left - right) - _tolerance(A, g) * scale)
+        if np.any(excess > 0):
+            left, right = (np.ravel(side)[np.argmax(excess)] for side in (left, right))
+            raise ValueError(
+                f"The adjoint of {A} is wrong: ⟨Af, g⟩ = {left:.6g} but ⟨f, A*g⟩ = {right:.6g} "
+                "for a random f, so no solution could be certified. Look for a missing scale "
+                "factor or conjugate, and at the boundary: the adjoint of padding adds the "
+                "margins back, and is not a blur with the flipped kernel."
+            )
+
+
+def check_exact_offers(A: LinearOperator, rng: np.random.Generator) -> None:
+    """Probe the offers that a certificate may rest on. With none, A is not called."""
+    spectrum, matrix, completion = A.spectrum(), A.matrix(), A.completion()
+    if spectrum is None and matrix is None and completion is None:
+        return
+    f = random_input(A, rng)
+    image = A.apply(f)
+    if spectrum is not None:
+        spectrum = spectrum if A.is_real else spectrum.unfolded()
+        filtered = spectrum.basis.filter(spectrum.values, f)
+        _require_offer(A, A.domain, filtered, A.apply_transpose(image), "spectrum()", "AᴴA")
+        if spectrum.symbol is not None:
+            filtered = spectrum.basis.filter(spectrum.symbol, f)
+            _require_offer(A, A.codomain, filtered, image, "spectrum().symbol", "A")
+    if matrix is not None:
+        product = np.reshape(matrix @ f.ravel(), A.codomain.shape)
+        _require_offer(A, A.codomain, product, image, "matrix()", "A")
+    if completion is not None:
+        whole, index = completion
+        _require_offer(A, A.codomain, whole.apply(f)[index], image, "completion()", "A")
+
+
+def _check_iterative_offers(A: LinearOperator, rng: np.random.Generator) -> None:
+    if not isinstance(A.codomain, ArraySpace):
+        return
+    f, g = random_input(A, rng), A.codomain.random(rng)
+    weights = rng.uniform(0.5, 2, A.codomain.shape)
+    normal = A.apply_transpose(weights * A.apply(f))
+    _require_offer(A, A.domain, A.primal_product(f, weights), normal, "primal_product()", "AᴴWA")
+    gram = A.dual_matrix()
+    if gram is not None:
+        product = np.reshape(gram @ flatten(g, g.ndim), g.shape)
+        _require_offer(
+            A, A.codomain, product, A.apply(A.apply_transpose(g)), "dual_matrix()", "AAᴴ"
+        )
+    lam = float(1e-3 * A.domain.norm(normal) / A.domain.norm(f)) or 1.0
+    _require_positive(A, "primal", A.primal_preconditioner(weights, lam), rng)
+    _require_positive(A.H, "dual", A.dual_preconditioner(weights, lam), rng)
+
+
+def _require_positive(
+    A: LinearOperator, side: str, solve: Map | None, rng: np.random.Generator
+) -> None:
+    if solve is None:
+        return
+    space = A.domain.unweighted()
+    x, y = random_input(A, rng), random_input(A, rng)
+    Px, Py = solve(x), solve(y)
+    xx, yy, asymmetry = space.dot(x, Px), space.dot(y, Py), space.dot(x, Py) - space.dot(Px, y)
+    if not (xx > 0 and yy > 0 and abs(asymmetry) <= 10 * _tolerance(A, x) * np.sqrt(xx * yy)):
+        raise ValueError(
+            f"The {side}_preconditioner() offered is not symmetric positive definite, "
+            "which conjugate gradients need. Correct it, or return None."
+        )
+
+
+def _require_offer(
+    A: LinearOperator, space: Space, claimed: Vector, actual: Vector, offer: str, truth: str
+) -> None:
+    _require_close(
+        A,
+        space,
+        claimed,
+        actual,
+        f"Its {offer} does not agree with {truth}",
+        "Correct the offer, or remove it.",
+    )
+
+
+def _require_close(
+    A: LinearOperator, space: Space, x: Vector, y: Vector, fault: str, remedy: str
+) -> None:
+    difference, size = space.norm(x - y), max(space.norm(x), space.norm(y))
+    if not difference <= _tolerance(A, x) * size:
+        raise ValueError(f"{A}: {fault} (relative error {difference / size:.2g}). {remedy}")
+
+
+def _finite_image(A: LinearOperator, x: Vector, name: str) -> Vector:
+    image = A.apply(x)
+    if isinstance(image, np.ndarray):
+        require_finite(image, f"The result of the {name} of {A}", "Correct the operator.")
+    return image
+
+
+def _largest(space: Space, x: Vector) -> Array:
+    return np.asarray(np.max(abs(x))) if isinstance(x, np.ndarray) else space.norm(x)
+
+
+def _tolerance(A: LinearOperator, x: Vector) -> float:
+    dtypes = (getattr(thing, "dtype", float) for thing in (A.domain, A.codomain, x))
+    return 1e-4 if any(np.finfo(dtype).bits == 32 for dtype in dtypes) else 1e-6

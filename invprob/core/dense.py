@@ -1,0 +1,69 @@
+"""Small operators as dense matrices."""
+
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.arrays import EPS, Array, dtype_of, flatten, in_precision, require_finite
+from invprob.core.bases import Explicit
+from invprob.core.operator import LinearOperator
+from invprob.core.space import ArraySpace
+from invprob.core.spectrum import Spectrum
+
+MAX_DENSE_ENTRIES = 2**28
+_MAX_PROBED_UNKNOWNS = 512
+_MAX_FACTORED_UNKNOWNS = 2048
+
+
+def dense(matrix: Any) -> Array:
+    """A dense or sparse matrix as a dense one in double precision."""
+    return in_precision(matrix.toarray() if hasattr(matrix, "toarray") else matrix, float)
+
+
+def materialise(A: LinearOperator) -> Array:
+    """The matrix of A on flattened arrays: the one offered, or else one call per unknown."""
+    if not has_matrix_form(A):
+        raise ValueError(f'{A} is not a matrix. Use method="auto".')
+    rows, columns = A.codomain.size, A.domain.size
+    offered = A.matrix()
+    entries = max(rows, columns if offered is None else 0) * columns
+    if entries > MAX_DENSE_ENTRIES:
+        raise MemoryError(
+            f"Making {A} dense takes {entries * 8 / 1e9:.1f} GB, above the limit of "
+            f'{MAX_DENSE_ENTRIES * 8 / 1e9:.1f} GB. Use method="auto", which can do without.'
+        )
+    if offered is not None:
+        return dense(offered)
+    units = np.eye(columns, dtype=dtype_of(float, A.domain.is_complex))
+    images = flatten(A.apply(units.reshape(-1, *A.domain.shape)), A.codomain.ndim)
+    return require_finite(images.T, f"The matrix of {A}")
+
+
+def has_matrix_form(A: LinearOperator) -> bool:
+    """Whether A maps arrays to arrays, both real or both complex."""
+    return (
+        isinstance(A.domain, ArraySpace)
+        and isinstance(A.codomain, ArraySpace)
+        and A.domain.is_complex == A.codomain.is_complex
+    )
+
+
+def numerical_rank(singular_values: Array, size: int) -> int:
+    """How many singular values stand above the rounding of a matrix with this longer side."""
+    return int(np.count_nonzero(singular_values > EPS * size * singular_values.max(initial=0)))
+
+
+def any_spectrum(A: LinearOperator) -> Spectrum | None:
+    """The spectrum that A offers, or else one from its SVD if A is small."""
+    offered = A.spectrum()
+    if offered is not None or not has_matrix_form(A):
+        return offered
+    n = A.domain.size
+    limit = _MAX_PROBED_UNKNOWNS if A.matrix() is None else _MAX_FACTORED_UNKNOWNS
+    if n > limit or A.codomain.size > 8 * limit:
+        return None
+    matrix = materialise(A)
+    _, singular_values, vh = np.linalg.svd(matrix, full_matrices=len(matrix) < n)
+    rank = numerical_rank(singular_values, max(matrix.shape))
+    values = np.pad(singular_values[:rank] ** 2, (0, n - rank))
+    return Spectrum(Explicit(A.domain.shape, vh.conj().T), values.reshape(A.domain.shape))

@@ -1,0 +1,121 @@
+"""Krylov methods as generators over a space's primitives. The caller decides when to stop.
+
+Every scalar has the shape of the batch, so several right-hand sides advance together. A state's
+vectors are updated in place: copy what must outlive the next step.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import EPS, Array, ratio
+from invprob.core.operator import LinearOperator, Map
+from invprob.core.space import Space, Vector
+
+
+class Iterate(NamedTuple):
+    """An approximation to the solution of Hx = b, with what the recurrences know of it."""
+
+    x: Vector
+    squared_residual: Array
+    """‖b − Hx‖²."""
+    decrease: Array
+    """⟨b, x⟩ − ½⟨x, Hx⟩, by which the quadratic has fallen since x = 0."""
+
+
+def conjugate_gradient(
+    product: Map, b: Vector, space: Space, precondition: Map | None = None
+) -> Iterator[Iterate]:
+    """The iterates from x = 0 on, for a positive semi-definite H = `product`."""
+    r = b * 1.0
+    squared = _finite(space.dot(r, r))
+    decrease, floor = np.zeros_like(squared), EPS**2 * squared
+    x = space.scale(decrease, r)
+    direction, previous = None, decrease
+    while True:
+        yield Iterate(x, squared, decrease)
+        z = precondition(r) if precondition else r
+        # Members of a batch that are done stand still, rather than amplify their rounding.
+        alignment = np.where(squared > floor, space.dot(r, z) if precondition else squared, 0)
+        if not np.any(alignment > 0):
+            return
+        direction = space.scale(ratio(alignment, previous), z if direction is None else direction)
+        direction += z
+        image = product(direction)
+        step = ratio(alignment, _finite(space.dot(direction, image)))
+        if not np.any(step > 0):
+            return
+        x += space.scale(step, direction)
+        r -= space.scale(step, image)
+        squared, previous = space.dot(r, r), alignment
+        decrease = decrease + step * alignment / 2
+
+
+class Bidiagonal(NamedTuple):
+    """Step k of β₁u₁ = g, αₖvₖ = Aᴴuₖ − βₖvₖ₋₁, βₖ₊₁uₖ₊₁ = Avₖ − αₖuₖ."""
+
+    beta: Array
+    u: Vector
+    alpha: Array
+    v: Vector
+
+
+def golub_kahan(
+    A: LinearOperator, g: Vector, transposed: Vector | None = None
+) -> Iterator[Bidiagonal]:
+    """Bidiagonalise A from g, in the unweighted inner products. `transposed` is Aᴴg, if known."""
+    domain, codomain = A.domain.unweighted(), A.codomain.unweighted()
+    beta = codomain.norm(g)
+    u = codomain.scale(ratio(1, beta), g)
+    v = A.apply_transpose(u) if transposed is None else domain.scale(ratio(1, beta), transposed)
+    while True:
+        alpha = _finite(domain.norm(v))
+        v = domain.scale(ratio(1, alpha), v)
+        yield Bidiagonal(beta, u, alpha, v)
+        u = _minus(A.apply(v), codomain.scale(alpha, u))
+        beta = _finite(codomain.norm(u))
+        u = codomain.scale(ratio(1, beta), u)
+        v = _minus(A.apply_transpose(u), domain.scale(beta, v))
+
+
+def lsqr(
+    A: LinearOperator, g: Vector, lam: float, transposed: Vector | None = None
+) -> Iterator[Iterate]:
+    """The iterates of Paige and Saunders for (AᴴA + λI)x = Aᴴg, from x = 0 on."""
+    space = A.domain.unweighted()
+    steps = golub_kahan(A, g, transposed)
+    phi_bar, _, rho_bar, direction = next(steps)
+    gradient = rho_bar * phi_bar
+    decrease, floor = np.zeros_like(gradient), EPS * gradient
+    x = space.scale(decrease, direction)
+    while True:
+        yield Iterate(x, gradient**2, decrease)
+        if not np.any(gradient > floor):
+            return
+        phi_bar = np.where(gradient > floor, phi_bar, 0)
+        beta, _, alpha, v = next(steps)
+        # One rotation removes √λ from the bidiagonal, and a second removes β.
+        damped = np.hypot(rho_bar, np.sqrt(lam))
+        phi_bar = phi_bar * ratio(rho_bar, damped)
+        rho = np.hypot(damped, beta)
+        cosine, sine = ratio(damped, rho), ratio(beta, rho)
+        phi, phi_bar, rho_bar = cosine * phi_bar, sine * phi_bar, -cosine * alpha
+        x += space.scale(ratio(phi, rho), direction)
+        direction = space.scale(-ratio(sine * alpha, rho), direction)
+        direction += v
+        gradient, decrease = abs(phi_bar * rho_bar), decrease + phi**2 / 2
+
+
+def _minus(fresh: Vector, other: Vector) -> Vector:
+    fresh -= other
+    return fresh
+
+
+def _finite(scalars: Array) -> Array:
+    if not np.all(np.isfinite(scalars)):
+        raise ValueError(
+            "The operator's output became NaN or infinite during the iteration. Look for a "
+            "division by zero in it, or rescale the problem if its numbers overflow."
+        )
+    return scalars

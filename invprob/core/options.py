@@ -1,0 +1,29 @@
+"""Checks of scalar arguments, with one wording for all."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+
+def require_option(value: Any, options: Iterable[str], name: str) -> str:
+    """`value`, which must be one of the options."""
+    options = list(options)
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} is {value!r}. Choose one of {', '.join(map(repr, options))}.")
+    return value
+
+
+def require_number(value: Any, name: str, *, allow_zero: bool = False) -> float:
+    """`value`, which must be one finite positive number."""
+    number = value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
+    if (
+        not isinstance(number, numbers.Real)
+        or not 0 <= float(number) < math.inf
+        or not (number or allow_zero)
+    ):
+        kind = "non-negative" if allow_zero else "positive"
+        raise ValueError(f"{name} is {value!r}. Give one finite, {kind} number.")
+    return float(number)

@@ -1,0 +1,42 @@
+"""What a solve returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from invprob.core.choice import Choice
+from invprob.core.space import Vector
+
+
+class ConvergenceWarning(UserWarning):
+    """A solve ended before it could certify the accuracy asked for."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Solution:
+    """A minimiser and its certificate. For a batch, `objective` and `gap` are sums over it."""
+
+    f: Vector
+    """The solution: an array, or a function."""
+    bias: Any
+    """The unpenalised offset, one per member of a batch; 0 unless it was asked for."""
+    lam: float
+    objective: float
+    gap: float | None
+    """A bound on objective − its minimum, or None if there is no certificate."""
+    converged: bool
+    """Whether every member of the batch met `tol`."""
+    iterations: int
+    method: str
+    message: str
+    """Why the solver stopped."""
+    history: tuple[float, ...] = field(default=(), repr=False)
+    """The solver's running estimate of the quantity that `tol` limits, from the start on."""
+    choice: Choice | None = None
+    """How λ was chosen, or None if it was given."""
+
+    def __repr__(self) -> str:
+        gap = "no certificate" if self.gap is None else f"gap={self.gap:.2g}"
+        return (
+            f"Solution(lam={self.lam:.3g}, objective={self.objective:.6g}, {gap}, "
+            f"converged={self.converged}, method={self.method!r}, iterations={self.iterations})"
+        )

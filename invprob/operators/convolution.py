@@ -1,0 +1,146 @@
+"""N-d convolution by the FFT, with an exact adjoint for each boundary."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute import fft
+from invprob.compute.arrays import Array, Shape, dtype_of, finite_array, in_precision, trailing
+from invprob.core.bases import Cosine, Fourier
+from invprob.core.operator import Index, LinearOperator
+from invprob.core.options import require_option
+from invprob.core.space import ArraySpace, ShapeLike, as_shape
+from invprob.core.spectrum import Spectrum
+
+BOUNDARIES = ("valid", "periodic", "reflect", "zero")
+
+
+class Convolution(LinearOperator):
+    """(Af)[i] = Σₖ psf[k]·f[i + center − k], on arrays f of this shape.
+
+    Beyond its edge f is taken to be "periodic", "zero", or its mirror image ("reflect":
+    c b a | a b c). "valid" assumes nothing, and keeps only the shape − psf.shape + 1 outputs
+    that f determines. `center` is psf.shape // 2 unless given. The psf is not normalised.
+
+    A periodic convolution is solved by the FFT, and a reflecting one with a psf that is
+    symmetric along each axis by the DCT.
+
+    >>> (Convolution([1, 2, 3], 4, boundary="zero") @ np.array([0, 1, 0, 0])).round(9) + 0
+    array([1., 2., 3., 0.])
+    """
+
+    trusted = batched = stationary = True
+
+    def __init__(
+        self,
+        psf: ArrayLike,
+        shape: ShapeLike,
+        boundary: str = "reflect",
+        *,
+        center: ShapeLike | None = None,
+    ) -> None:
+        self.psf, shape = in_precision(finite_array(psf, "psf"), float).copy(), as_shape(shape)
+        self.boundary = require_option(boundary, BOUNDARIES, "boundary")
+        if self.psf.ndim != len(shape) or not self.psf.size:
+            raise ValueError(
+                f"psf has shape {self.psf.shape} but f has shape {shape}. Give the psf as many "
+                "axes as f, of length 1 where there is no blur."
+            )
+        self.center = _checked_center(center, self.psf.shape)
+        n, size, after = np.array(shape), np.array(self.psf.shape), np.array(self.center)
+        before = size - 1 - after
+        if boundary == "valid" and np.any(size > n):
+            raise ValueError(
+                f"psf of shape {self.psf.shape} does not fit inside f of shape {shape}, so no "
+                'output is "valid". Enlarge the shape, or choose another boundary.'
+            )
+        # The output is a window of a periodic convolution on a grid that is large enough.
+        start, length, needed = {
+            "periodic": (0 * n, n, n),
+            "valid": (before, n - size + 1, n),
+            "zero": (0 * n, n, n + np.maximum(before, after)),
+            "reflect": (before, n, n + size - 1),
+        }[boundary]
+        self._margins = list(zip(before, after, strict=True)) if boundary == "reflect" else []
+        self._window = tuple(slice(int(s), int(s + m)) for s, m in zip(start, length, strict=True))
+        grid = shape if boundary == "periodic" else tuple(fft.fast_length(int(m)) for m in needed)
+        self._basis = Fourier(grid, half=self.psf.dtype.kind == "f")
+        self._transfers: dict[np.dtype[np.generic], Array] = {}
+        super().__init__(
+            ArraySpace(shape, self.psf.dtype), ArraySpace(length.tolist(), self.psf.dtype)
+        )
+
+    def _transfer(self, precision: np.dtype[np.generic]) -> Array:
+        real = dtype_of(precision, False)
+        if real not in self._transfers:
+            psf, basis = in_precision(self.psf, real), self._basis
+            self._transfers[real] = fft.transfer_function(psf, self.center, basis.shape, basis.half)
+        return self._transfers[real]
+
+    def _forward(self, f: Array) -> Array:
+        if self._margins:
+            f = np.pad(f, [(0, 0)] * (f.ndim - self.psf.ndim) + self._margins, "symmetric")
+        blurred = self._basis.filter(self._transfer(f.dtype), f)
+        return np.ascontiguousarray(blurred[trailing(self._window)])
+
+    def _adjoint(self, g: Array) -> Array:
+        if any(window.start for window in self._window):
+            g = np.pad(
+                g, [(0, 0)] * (g.ndim - self.psf.ndim) + [(w.start, 0) for w in self._window]
+            )
+        f = self._basis.filter(self._transfer(g.dtype).conj(), g)
+        for axis, margins in enumerate(self._margins):
+            f = _fold_margins(f, axis - self.psf.ndim, self.domain.shape[axis], margins)
+        return np.ascontiguousarray(f[trailing(map(slice, self.domain.shape))])
+
+    def spectrum(self) -> Spectrum | None:
+        return self._spectrum
+
+    @cached_property
+    def _spectrum(self) -> Spectrum | None:
+        if self.boundary == "periodic":
+            return Spectrum.of_symbol(self._basis, self._transfer(self.psf.dtype))
+        if self.boundary == "reflect" and self._is_symmetric():
+            shape = self.domain.shape
+            return Spectrum.of_symbol(
+                Cosine(shape), fft.cosine_symbol(self.psf, self.center, shape)
+            )
+        return None
+
+    def _is_symmetric(self) -> bool:
+        centred = np.pad(self.psf, [(max(b - a, 0), max(a - b, 0)) for b, a in self._margins])
+        rounding = 4 * np.finfo(float).eps * abs(centred).max()
+        return all(
+            abs(centred - np.flip(centred, k)).max() <= rounding for k in range(centred.ndim)
+        )
+
+    def completion(self) -> tuple[LinearOperator, Index] | None:
+        if self.boundary != "valid":
+            return None
+        return Convolution(
+            self.psf, self.domain.shape, "periodic", center=self.center
+        ), self._window
+
+
+def _checked_center(center: ShapeLike | None, shape: Shape) -> Shape:
+    if center is None:
+        return tuple(n // 2 for n in shape)
+    index = np.atleast_1d(np.asarray(center))
+    if (
+        index.dtype.kind not in "iu"
+        or index.shape != (len(shape),)
+        or np.any((index < 0) | (index >= shape))
+    ):
+        raise ValueError(f"center is {center!r}. Give the index of one entry of the {shape} psf.")
+    return tuple(index.tolist())
+
+
+def _fold_margins(padded: Array, axis: int, n: int, margins: tuple[int, int]) -> Array:
+    """The adjoint of symmetric padding along one axis. It overwrites `padded`."""
+    before, after = margins
+    source = np.pad(np.arange(n), margins, "symmetric")
+    padded = padded.swapaxes(0, axis)
+    for position in (*range(before), *range(before + n, before + n + after)):
+        padded[before + source[position]] += padded[position]
+    return padded[before : before + n].swapaxes(0, axis)

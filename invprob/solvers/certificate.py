@@ -1,0 +1,143 @@
+"""How far a candidate is from the minimum, from its true residual.
+
+With H = AᴴA + λLᴴL and r = Aᴴ(g − Af) − λLᴴLf, the objective exceeds its minimum by ½⟨r, H⁻¹r⟩.
+That is at most ‖(Lᴴ)⁺r‖²/(2λ) once r is orthogonal to the null space of L.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.core.space import ArraySpace, Vector
+from invprob.solvers.problem import Problem
+
+
+class Point(NamedTuple):
+    """A candidate in normal form. Its scalars have the batch's shape."""
+
+    f: Vector
+    bias: Array
+    objective: Array
+    gap: Array | None
+    error: Array
+    """What `tol` limits: gap / objective, or ‖r‖²/‖Aᴴg‖² if there is no gap."""
+
+
+class Step(NamedTuple):
+    """One iterate of a method: cheap to make, and certified only on demand."""
+
+    estimate: Array
+    """A guess at the error. It need only fall in proportion to it."""
+    iterate: Callable[[], Vector]
+    certify: Callable[[], Point]
+
+
+class Method(NamedTuple):
+    """A way to solve one problem at one λ. `steps` yields the start (None for 0) first."""
+
+    name: str
+    steps: Callable[[Vector | None], Iterator[Step]]
+    is_certified: bool
+
+
+class Residuals(NamedTuple):
+    """A candidate whose unpenalised part is the best one, with its true residuals."""
+
+    f: Vector
+    bias: Array
+    misfit: Array
+    gradient: Vector
+    """r, the residual of the normal equations."""
+    objective: Array
+
+
+def residuals(problem: Problem, lam: float, f: Vector | None) -> Residuals:
+    """Evaluate f from scratch. None stands for 0, which needs no product."""
+    if f is None:
+        objective = problem.codomain.dot(problem.data, problem.data) / 2
+        zero = problem.domain.scale(0 * objective, problem.rhs)
+        return Residuals(zero, problem.fit_bias(problem.g)[0], problem.data, problem.rhs, objective)
+    bias, misfit = problem.fit_bias(problem.g - problem.whitened.apply(f))
+    if problem.unpenalised:
+        vectors, projection = problem.unpenalised
+        shift, misfit = projection.split(misfit)
+        f = f + in_precision(
+            np.tensordot(shift if problem.is_complex else shift.real, vectors, 1), f.dtype
+        )
+        if problem.bias:
+            bias, misfit = problem.fit_bias(problem.g - problem.whitened.apply(f))
+    L = problem.L
+    image = f if L is None else L.apply(f)
+    penalty = (problem.domain if L is None else L.codomain.unweighted()).dot(image, image)
+    gradient = problem.transpose(misfit) - lam * (f if L is None else L.apply_transpose(image))
+    objective = (problem.codomain.dot(misfit, misfit) + lam * penalty) / 2
+    return Residuals(f, bias, misfit, gradient, objective)
+
+
+def has_certificate(problem: Problem, lam: float) -> bool:
+    """Whether `certify` finds a gap without being given H⁻¹."""
+    return lam > 0 and (problem.L is None or problem.null_vectors is not None)
+
+
+def certify(
+    problem: Problem, lam: float, f: Vector, energy: Callable[[Vector], Array] | None = None
+) -> Point:
+    """Evaluate f. `energy` is r ↦ ⟨r, H⁻¹r⟩, from a method that has factored H."""
+    f, bias, _, r, objective = residuals(problem, lam, f)
+    gaps = []
+    if lam > 0 and energy is not None:
+        # Twice the exact value, as a margin for the rounding in the factors.
+        gaps.append(energy(r))
+    if has_certificate(problem, lam):
+        gaps.append(_inverse_penalty_norm(problem, r) / (2 * lam))
+    if gaps:
+        return bounded(problem, f, bias, objective, np.min(gaps, axis=0))
+    return unbounded(problem, f, bias, objective, problem.domain.dot(r, r))
+
+
+def _inverse_penalty_norm(problem: Problem, r: Vector) -> Array:
+    """‖(Lᴴ)⁺r‖²."""
+    spectrum = problem.L and problem.penalty_spectrum
+    if not spectrum:
+        return problem.domain.dot(r, r)  # type: ignore[no-any-return]
+    coefficients = spectrum.basis.analyse(r)
+    return spectrum.basis.dot(coefficients, coefficients * ratio(1, spectrum.values))
+
+
+def bounded(problem: Problem, f: Vector, bias: Array, objective: Array, gap: Array) -> Point:
+    """The point whose computed gap is `gap`, widened by what rounding in g − Af could hide."""
+    rounding = problem.eps * np.sqrt(problem.squared_data)
+    gap = np.minimum((np.sqrt(np.maximum(gap, 0)) + rounding) ** 2, objective)
+    # Data that are fitted to rounding leave an objective that is itself only rounding.
+    error = np.where(gap <= (30 * rounding) ** 2, 0, ratio(gap, objective))
+    return Point(f, bias, objective, gap, error)
+
+
+def unbounded(
+    problem: Problem, f: Vector, bias: Array, objective: Array, squared_r: Array
+) -> Point:
+    return Point(f, bias, objective, None, ratio(np.maximum(squared_r, 0), problem.squared_rhs))
+
+
+def estimate_error(problem: Problem, lam: float, squared_r: Array, objective: Array) -> Array:
+    """The error that `certify` would find, roughly, from a recurrence's ‖r‖² and objective."""
+    if not has_certificate(problem, lam):
+        return ratio(squared_r, problem.squared_rhs)
+    spectrum = problem.L and problem.penalty_spectrum
+    typical = float(np.mean(spectrum.values)) if spectrum else 1.0
+    return relative(problem, ratio(squared_r, 2 * lam * typical), objective)
+
+
+def relative(problem: Problem, gap: Array, objective: Array) -> Array:
+    """gap / objective, for an objective from a recurrence, whose last digits are lost."""
+    return ratio(gap, np.maximum(objective, problem.eps**2 * problem.squared_data))
+
+
+def default_tolerance(problem: Problem, is_certified: bool) -> float:
+    single = problem.eps > 1e-10
+    if is_certified:
+        return 1e-5 if single else 1e-8
+    # A function's squared norm comes from inner products, and has half the digits of an array's.
+    return 1e-10 if single else 1e-18 if isinstance(problem.domain, ArraySpace) else 1e-12

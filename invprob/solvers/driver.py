@@ -1,0 +1,122 @@
+"""The one loop that runs every method: it stops, certifies, restarts and reports."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from invprob.compute.arrays import in_precision, ratio
+from invprob.core.progress import Progress
+from invprob.core.solution import Solution
+from invprob.core.space import Vector
+from invprob.solvers.certificate import Method, Point, default_tolerance, residuals
+from invprob.solvers.planner import plan
+from invprob.solvers.problem import Problem
+
+Callback = Callable[[Vector], object]
+
+DEFAULT_MAX_ITER = 10_000
+
+
+def solve(
+    problem: Problem,
+    lam: float,
+    *,
+    method: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+    x0: Vector | None = None,
+    callback: Callback | None = None,
+) -> Solution:
+    """Solve at a given λ, without a warning if that fails. `tikhonov` describes the arguments."""
+    start = None if x0 is None else problem.reduce(x0, "x0")
+    working, chosen = problem, plan(problem, lam, method)
+    tol = default_tolerance(problem, chosen.is_certified) if tol is None else tol
+    with Progress(chosen.name, tol) as progress:
+        run = _Run(tol, DEFAULT_MAX_ITER if max_iter is None else max_iter, callback, progress)
+        # Only a start at 0 leads to the least-squares solution of minimum norm.
+        best = run.follow(working, chosen, start if lam > 0 else None)
+        # A restart from the true residual removes the drift of a recurrence.
+        while best.error.max() > tol and not run.ending:
+            if np.finfo(working.g.dtype).bits == 32:
+                working = problem.in_double_precision()
+                chosen = plan(working, lam, method)
+            previous, f = best, best.f
+            best = run.follow(
+                working, chosen, in_precision(f, float) if isinstance(f, np.ndarray) else f
+            )
+            if best.error.max() > max(tol, previous.error.max() / 2):
+                best = min(best, previous, key=lambda point: point.error.max())
+                run.ending = run.ending or "rounding errors allow no further progress"
+    best = _in_precision_of(problem, lam, best)
+    error = float(best.error.max())
+    measure = "‖r‖²/‖A*g‖²" if best.gap is None else "the relative gap"
+    message = f"Converged: {measure} is {error:.2g}, within tol = {tol:.2g}."
+    if error > tol:
+        cause = run.ending or "single precision cannot hold a better solution"
+        message = f"Not converged: {measure} is {error:.2g}, above tol = {tol:.2g}, and {cause}."
+    return Solution(
+        f=problem.restore(best.f),
+        bias=in_precision(best.bias, problem.g.dtype)[()],
+        lam=lam,
+        objective=float(best.objective.sum()),
+        gap=None if best.gap is None else float(best.gap.sum()),
+        converged=error <= tol,
+        iterations=run.iterations,
+        method=chosen.name,
+        message=message,
+        history=tuple(run.history),
+    )
+
+
+class _Run:
+    """The state of a solve that outlasts its restarts."""
+
+    def __init__(
+        self, tol: float, max_iter: int, callback: Callback | None, progress: Progress
+    ) -> None:
+        self.tol, self.max_iter, self.callback, self.progress = tol, max_iter, callback, progress
+        self.iterations, self.ending = 0, ""
+        self.history: list[float] = []
+
+    def follow(self, problem: Problem, method: Method, start: Vector | None) -> Point:
+        """Step until the certificate meets `tol`, or no longer follows the method's estimate."""
+        target, point = self.tol, None
+        best_error = estimate_then = np.inf
+        for count, step in enumerate(method.steps(start)):
+            estimate, point = float(np.max(step.estimate)), None
+            self.iterations += count > 0
+            self.history.append(estimate)
+            self.progress.update(self.iterations, estimate)
+            if self.callback and (count or estimate == 0):
+                try:
+                    self.callback(problem.restore(step.iterate()))
+                except StopIteration:
+                    self.ending = "the callback ended the solve"
+            if self.iterations >= self.max_iter:
+                self.ending = self.ending or f"max_iter = {self.max_iter} was reached"
+            if self.ending or estimate <= max(target, 100 * problem.eps**2):
+                point = step.certify()
+                error = float(point.error.max())
+                if error <= best_error / 2:
+                    best_error, estimate_then = error, estimate
+                if (
+                    self.ending
+                    or error <= self.tol
+                    or estimate <= max(estimate_then / 100, 100 * problem.eps**2)
+                ):
+                    break
+                target = estimate * max(self.tol / error / 2, 1e-3)
+        return point or step.certify()
+
+
+def _in_precision_of(problem: Problem, lam: float, point: Point) -> Point:
+    """The point with an array rounded to the data's precision, and the gap widened to match."""
+    if not isinstance(point.f, np.ndarray):
+        return point
+    f = in_precision(point.f, problem.g.dtype)
+    if f is point.f or point.gap is None:
+        return point._replace(f=f)
+    objective = residuals(problem.in_double_precision(), lam, in_precision(f, float)).objective
+    excess = np.maximum(objective - point.objective, 0)
+    error = np.where(point.error > 0, ratio(point.gap + excess, objective), 0)
+    return Point(f, point.bias, objective, point.gap + excess, error)

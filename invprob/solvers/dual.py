@@ -1,0 +1,124 @@
+"""The dual side: (AAᴴ + λI)c = g and f = Aᴴc. For an RKHS this is the representer theorem."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from invprob.compute.arrays import Array, flatten, in_precision, ratio
+from invprob.core.dense import numerical_rank
+from invprob.core.krylov import conjugate_gradient
+from invprob.core.operator import Map
+from invprob.core.space import ArraySpace, Vector
+from invprob.solvers.certificate import Method, Point, Step, bounded, certify, relative
+from invprob.solvers.problem import Problem
+
+
+def dual_gradients(problem: Problem, lam: float, precondition: Map | None = None) -> Method | None:
+    """CG on the dual system, with the operator's preconditioner unless one is given."""
+    if problem.L is not None or lam == 0:
+        return None
+    precondition = precondition or problem.A.dual_preconditioner(problem.weights, lam)
+    A, space = problem.whitened, problem.codomain
+    constrained = precondition and _keeping_bias_out(problem, precondition)
+
+    def product(c: Array) -> Array:
+        return problem.fit_bias(A.apply(A.apply_transpose(c)) + lam * c)[1]
+
+    def certify_dual(c: Array) -> Point:
+        # Single-precision products can be wrong alike in the iteration and in its check.
+        c = problem.fit_bias(in_precision(c, float))[1]
+        f = problem.transpose(c)
+        image = A.apply(f)
+        bias, misfit = problem.fit_bias(problem.g - image)
+        objective = (space.dot(misfit, misfit) + lam * np.maximum(space.dot(c, image), 0)) / 2
+        slack = misfit - lam * c
+        return bounded(problem, f, bias, objective, space.dot(slack, slack) / 2)
+
+    def steps(f: Vector | None) -> Iterator[Step]:
+        known = None if f is None else problem.A.dual_coefficients(f)
+        start, b = np.zeros_like(problem.data), problem.data
+        if (
+            known is not None
+            and known.shape == b.shape
+            and np.can_cast(known, b.dtype, "same_kind")
+        ):
+            start = problem.fit_bias(in_precision(known * ratio(1, problem.root), b.dtype))[1]
+            b = b - product(start)
+        reached = space.dot(start, problem.data + b) / 2
+        for state in conjugate_gradient(product, b, space, constrained):
+            c, gap = start + state.x, state.squared_residual / 2
+            estimate = relative(problem, gap, lam * (reached + state.decrease) + gap)
+            yield Step(estimate, lambda c=c: A.apply_transpose(c), lambda c=c: certify_dual(c))  # type: ignore[misc]
+
+    return Method("preconditioned dual cg" if precondition else "dual cg", steps, True)
+
+
+def offered_dual(problem: Problem, lam: float) -> Method | None:
+    """The dual side, if the operator favours it or its unknown is not an array."""
+    if problem.L is not None:
+        return None
+    gram = problem.A.dual_matrix()
+    if gram is not None:
+        root = np.broadcast_to(problem.root, problem.codomain.shape).ravel()
+        gram = gram * root[:, None]
+        gram *= root
+        return dual_cholesky(problem, lam, gram) or _dual_eigenvectors(problem, lam, gram)
+    precondition = problem.A.dual_preconditioner(problem.weights, lam) if lam > 0 else None
+    if precondition is None and isinstance(problem.domain, ArraySpace):
+        return None
+    return dual_gradients(problem, lam, precondition)
+
+
+def dual_cholesky(problem: Problem, lam: float, gram: Array) -> Method | None:
+    """Factor `gram` + λI, where `gram` is the whitened AAᴴ, unless λ is lost in its rounding."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    if lam <= 1e-14 * np.trace(gram).real:
+        return None
+    gram[np.diag_indices_from(gram)] += lam
+    # The transpose is in LAPACK's order, so it is factored in place.
+    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+
+    def solve(g: Array) -> Array:
+        columns = g.reshape(-1, len(gram)).T.conj()
+        return in_precision(
+            cho_solve(factor, columns, check_finite=False).conj().T.reshape(g.shape), g.dtype
+        )
+
+    method = dual_gradients(problem, lam, solve)
+    return method and method._replace(name="dual cholesky")
+
+
+def _dual_eigenvectors(problem: Problem, lam: float, gram: Array) -> Method:
+    """For λ at or below rounding: invert only the eigenvalues that stand above it."""
+    if problem.bias:
+        unit = problem.bias.orthonormal[0]
+        gram -= np.outer(unit, unit @ gram)
+        gram -= np.outer(gram @ unit, unit)
+    values, vectors = np.linalg.eigh(gram)
+    first = len(values) - numerical_rank(values, len(values))
+    values, vectors = values[first:], vectors[:, first:]
+
+    def steps(_: Vector | None) -> Iterator[Step]:
+        g = flatten(problem.data, problem.codomain.ndim)
+        c = (g @ vectors.conj() / (values + lam)) @ vectors.T
+        f = problem.transpose(c.reshape(problem.data.shape))
+        yield Step(np.zeros(()), lambda: f, lambda: certify(problem, lam, f))
+
+    return Method("dual eigh", steps, lam > 0)
+
+
+def _keeping_bias_out(problem: Problem, precondition: Map) -> Map:
+    """P − Pb(bᴴPb)⁻¹bᴴP, which maps into the complement of the bias column b."""
+    if problem.bias is None:
+        return precondition
+    space = problem.codomain
+    column = problem.bias.orthonormal[0].reshape(space.shape)
+    image = precondition(column)
+    image = image / space.dot(column, image)
+
+    def constrained(r: Array) -> Array:
+        z = precondition(r)
+        return in_precision(z - space.scale(space.inner(column, z), image), r.dtype)
+
+    return constrained

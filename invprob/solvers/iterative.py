@@ -1,0 +1,80 @@
+"""Matrix-free methods on the primal side."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from invprob.core import krylov
+from invprob.core.algebra import Identity
+from invprob.core.blocks import stack
+from invprob.core.operator import Map
+from invprob.core.space import ArraySpace, Vector
+from invprob.solvers.certificate import (
+    Method,
+    Residuals,
+    Step,
+    certify,
+    estimate_error,
+    has_certificate,
+    residuals,
+)
+from invprob.solvers.preconditioners import primal_preconditioner
+from invprob.solvers.problem import Problem
+
+
+def conjugate_gradients(problem: Problem, lam: float) -> Method:
+    """CG on the normal equations, preconditioned if the operators allow."""
+    return _conjugate_gradients(problem, lam, primal_preconditioner(problem, lam))
+
+
+def primal_krylov(problem: Problem, lam: float) -> Method:
+    """CG if there is a preconditioner or a general L, else LSQR, which is the more accurate."""
+    precondition = primal_preconditioner(problem, lam)
+    if precondition or problem.L is not None:
+        return _conjugate_gradients(problem, lam, precondition)
+    return lsqr(problem, lam)
+
+
+def _conjugate_gradients(problem: Problem, lam: float, precondition: Map | None) -> Method:
+    def steps(f: Vector | None) -> Iterator[Step]:
+        start = residuals(problem, lam, f)
+        product = partial(problem.normal_product, lam=lam)
+        iterates = krylov.conjugate_gradient(product, start.gradient, problem.domain, precondition)
+        return _corrections(problem, lam, start, iterates)
+
+    return Method(
+        "preconditioned cg" if precondition else "cg", steps, has_certificate(problem, lam)
+    )
+
+
+def lsqr(problem: Problem, lam: float) -> Method:
+    """LSQR, on [A; √λL] unless its own damping says the same."""
+
+    def steps(f: Vector | None) -> Iterator[Step]:
+        start = residuals(problem, lam, f)
+        A, g, damping = problem.operator, start.misfit, lam
+        if lam > 0 and (f is not None or problem.L is not None):
+            if not isinstance(problem.domain, ArraySpace):
+                return _conjugate_gradients(problem, lam, None).steps(f)
+            penalty = np.sqrt(lam) * (problem.L or Identity(problem.domain))
+            batch = problem.codomain.batch_shape(g)
+            blocks = (block.reshape(*batch, -1) for block in (g, -penalty.apply(start.f)))
+            A, damping = stack([A, penalty]), 0.0
+            g = np.concatenate(list(blocks), axis=-1).reshape(batch + A.codomain.shape)
+        return _corrections(problem, lam, start, krylov.lsqr(A, g, damping, start.gradient))
+
+    return Method("lsqr", steps, has_certificate(problem, lam))
+
+
+def _corrections(
+    problem: Problem, lam: float, start: Residuals, iterates: Iterator[krylov.Iterate]
+) -> Iterator[Step]:
+    def iterate() -> Vector:
+        return start.f + state.x
+
+    for state in iterates:
+        objective = start.objective - state.decrease
+        objective = np.maximum(objective, problem.eps * start.objective)
+        estimate = estimate_error(problem, lam, state.squared_residual, objective)
+        yield Step(estimate, iterate, lambda: certify(problem, lam, iterate()))

@@ -1,0 +1,40 @@
+"""What the penalty leaves free: a bias, and the null space of L."""
+
+import numpy as np
+
+from invprob.compute.arrays import Array, flatten, in_precision
+from invprob.core.operator import LinearOperator
+from invprob.core.space import ArraySpace
+
+
+class Projection(LinearOperator):
+    """Q = I − BB⁺, which removes from the data all that the columns of B can explain.
+
+    `columns` holds them along its first axis. They should be of about unit length, since
+    directions that they span by less than `cutoff` are taken for rounding.
+    """
+
+    trusted = batched = True
+
+    def __init__(self, columns: Array, cutoff: float) -> None:
+        space = ArraySpace(columns.shape[1:], columns.dtype)
+        super().__init__(space, space)
+        left, singular_values, right = np.linalg.svd(
+            flatten(columns, space.ndim), full_matrices=False
+        )
+        kept = singular_values > cutoff
+        self.orthonormal: Array = right[kept]
+        self._to_columns = left[:, kept].conj().T / singular_values[kept, None]
+
+    def split(self, g: Array) -> tuple[Array, Array]:
+        """(c, g − Bc) for the least-squares c, whose last axis runs over the columns."""
+        flat = flatten(g, self.domain.ndim)
+        coordinates = np.einsum("...i,ki->...k", flat, self.orthonormal.conj())
+        explained = np.einsum("...k,ki->...i", coordinates, self.orthonormal)
+        rest = in_precision((flat - explained).reshape(g.shape), g.dtype)
+        return coordinates @ self._to_columns, rest
+
+    def _forward(self, f: Array) -> Array:
+        return self.split(f)[1]
+
+    _adjoint = _forward

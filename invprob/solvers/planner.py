@@ -1,0 +1,35 @@
+"""Which method solves a problem. It reads the operators' offers, never their classes."""
+
+from collections.abc import Callable
+
+from invprob.core.options import require_option
+from invprob.solvers import factored, iterative
+from invprob.solvers.certificate import Method
+from invprob.solvers.completion import completion
+from invprob.solvers.dual import dual_gradients, offered_dual
+from invprob.solvers.problem import Problem
+from invprob.solvers.spectral import spectral
+
+Builder = Callable[[Problem, float], Method | None]
+
+# Each builder returns None if it does not apply, and the first that applies is used.
+_PLANS: dict[str, tuple[Builder, ...]] = {
+    "auto": (spectral, completion, factored.offered_matrix, offered_dual, iterative.primal_krylov),
+    "spectral": (spectral, completion),
+    "qr": (factored.qr,),
+    "svd": (factored.svd,),
+    "cg": (iterative.conjugate_gradients,),
+    "lsqr": (iterative.lsqr,),
+    "dual": (dual_gradients,),
+}
+_NEEDS = {
+    "spectral": "A*A and L*L diagonal in one basis, equal weights and no bias",
+    "dual": "L=None and lam > 0",
+}
+
+
+def plan(problem: Problem, lam: float, name: str) -> Method:
+    for build in _PLANS[require_option(name, _PLANS, "method")]:
+        if method := build(problem, lam):
+            return method
+    raise ValueError(f'method="{name}" needs {_NEEDS[name]}. Use method="auto".')

@@ -1,0 +1,66 @@
+"""Approximate inverses of AᴴWA + λLᴴL, from what A and L offer."""
+
+import numpy as np
+
+from invprob.compute import fft
+from invprob.compute.arrays import Array, dtype_of, in_precision, ratio
+from invprob.core.bases import Basis, Cosine, Fourier
+from invprob.core.operator import LinearOperator, Map
+from invprob.core.space import ArraySpace
+from invprob.solvers.problem import Problem
+
+
+def primal_preconditioner(problem: Problem, lam: float) -> Map | None:
+    """A's own offer, or else the inverse of H's diagonal in a basis that suits A and L."""
+    # At λ = 0 a preconditioner would change which least-squares solution is reached.
+    if lam == 0:
+        return None
+    offered = problem.A.primal_preconditioner(problem.weights, lam) if problem.L is None else None
+    if offered or not isinstance(problem.domain, ArraySpace):
+        return offered
+    diagonal = _approximate_diagonal(problem, lam)
+    if diagonal is None:
+        return None
+    basis, values = diagonal
+    gains = in_precision(
+        ratio(1, values * (values > problem.eps**2 * values.max())), problem.g.dtype
+    )
+
+    def precondition(r: Array) -> Array:
+        filtered = in_precision(basis.filter(gains, r), r.dtype)
+        return filtered if problem.is_complex else filtered.real
+
+    return precondition
+
+
+def _approximate_diagonal(problem: Problem, lam: float) -> tuple[Basis, Array] | None:
+    A, L, weight = problem.A, problem.L, problem.weights.mean()
+    if spectra := problem.joint_spectra(A):
+        data, penalty = spectra
+        return data.basis, weight * data.values + lam * penalty.values
+    own = None if L is None else problem.penalty_spectrum
+    if A.stationary and (L is None or L.stationary):
+        basis = own.basis if own and isinstance(own.basis, Fourier) else Cosine(A.domain.shape)
+        data_term = weight * _frequency_response(A, basis)
+        penalty_term = lam * (1.0 if L is None else _frequency_response(L, basis))
+        # Boundaries couple the frequencies, so the smallest values are not to be believed.
+        floor = FLOOR[0] * np.sqrt(np.max(data_term) * np.mean(penalty_term))
+        return basis, data_term + penalty_term + floor
+    if own is None or own.is_uniform:
+        return None
+    gain = np.max(ratio(problem.squared_rhs, problem.squared_data))
+    return own.basis, gain + lam * own.values
+
+
+FLOOR = [0.3]
+
+
+def _frequency_response(A: LinearOperator, basis: Basis) -> Array:
+    """The diagonal of AᴴA in a cosine or Fourier basis, if it acts everywhere as at the centre."""
+    centre = tuple(n // 2 for n in basis.shape)
+    impulse = np.zeros(basis.shape, dtype_of(float, A.domain.is_complex))
+    impulse[centre] = 1
+    response = A.primal_product(impulse, np.ones(()))
+    if isinstance(basis, Fourier):
+        return abs(fft.transfer_function(response, centre, basis.shape, basis.half))
+    return abs(fft.cosine_symbol(response, centre, basis.shape))

@@ -1,0 +1,239 @@
+"""A Tikhonov problem in normal form, with all that does not depend on λ."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import EPS, Array, in_precision, ratio, require_finite
+from invprob.core.adapters import asoperator
+from invprob.core.algebra import Identity, Scaled, is_trusted
+from invprob.core.checks import AdjointWitness, check_exact_offers
+from invprob.core.dense import any_spectrum
+from invprob.core.operator import LinearOperator
+from invprob.core.space import ArraySpace, Space, Vector, as_weights
+from invprob.core.spectrum import Spectrum, in_one_basis
+from invprob.solvers.nullspace import Projection
+
+_MAX_NULLITY = 32
+
+
+class Problem:
+    """min ½‖Q(D·Af − data)‖² + (λ/2)‖Lf‖², in unweighted inner products.
+
+    D = diag(√weights) whitens the data, from which the prior's image is subtracted, and Q
+    projects out the bias. `restore` turns a minimiser into that of the user's problem.
+    """
+
+    def __init__(
+        self,
+        A: Any,
+        g: ArrayLike,
+        *,
+        L: Any = None,
+        prior: Vector | None = None,
+        weights: ArrayLike | None = None,
+        bias: bool = False,
+    ) -> None:
+        A = asoperator(A)
+        if not isinstance(A.codomain, ArraySpace):
+            raise ValueError(f"The data must be an array, but {A} maps into another space.")
+        g = A.codomain.element(g, "g")
+        self._arguments = A, g, {"L": L, "prior": prior, "weights": weights, "bias": bias}
+        self.weights = _total_weights(A.codomain, weights)
+        self.root = np.sqrt(self.weights)
+        if self.weights.ndim:
+            g = np.where(self.weights > 0, g, 0)
+        require_finite(g, "g", "Remove them, or give them weight 0.")
+        self.prior = None if prior is None else self.unknown(A.domain, prior, "prior", g)
+        if self.prior is not None:
+            g = g - in_precision(A.apply(self.prior), g.dtype)
+
+        self._unit = _domain_unit(A.domain) if L is None else None
+        self.A: LinearOperator = A if self._unit is None else A @ self._unit
+        self.L = None if L is None else _whitened_penalty(asoperator(L), A.domain)
+        self.domain: Any = self.A.domain.unweighted()
+        self.codomain: ArraySpace = self.A.codomain.unweighted()
+        self.whitened = (
+            self.A if self.weights.ndim == 0 and self.weights == 1 else Scaled(self.A, self.root)
+        )
+        if self.whitened is not self.A:
+            g = g * in_precision(self.root, g.dtype)
+        self.g: Array = g + 0j if self.codomain.is_complex else g
+        self.bias = Projection(self._bias_column[None], 0) if bias else None
+        self.operator: LinearOperator = self.bias @ self.whitened if self.bias else self.whitened
+        self.data: Array = self.bias.apply(self.g) if self.bias else self.g
+
+        rng = np.random.default_rng(0)
+        self._witness = None
+        if not is_trusted(A):
+            check_exact_offers(A, rng)
+            self._witness = AdjointWitness(self.whitened, rng)
+        if self.L is not None and not is_trusted(self.L):
+            check_exact_offers(self.L, rng)
+            probe = self.L.codomain.random(rng)
+            AdjointWitness(self.L, rng).verify(probe, self.L.apply_transpose(probe))
+
+    def unknown(self, domain: Space, f: Any, name: str, g: Array) -> Vector:
+        """f checked as a value of the unknown, with g's batch shape and precision."""
+        f = domain.element(f, name)
+        if not isinstance(domain, ArraySpace):
+            return f
+        shape = self._arguments[0].codomain.batch_shape(g) + domain.shape
+        if f.shape not in (domain.shape, shape):
+            raise ValueError(f"{name} has shape {f.shape}, but the solution has shape {shape}.")
+        return np.broadcast_to(in_precision(require_finite(f, name), g.dtype), shape)
+
+    def reduce(self, f: Any, name: str) -> Vector:
+        """The inverse of `restore`, as a new vector."""
+        f = self.unknown(self.domain, f, name, self.g)
+        f = f * 1.0 if self.prior is None else f - self.prior
+        if self._unit is not None:
+            f = f / in_precision(self._unit.factor, f.dtype)
+        if isinstance(f, np.ndarray) and np.iscomplexobj(f) != self.is_complex:
+            f = f + 0j if self.is_complex else f.real
+        return f
+
+    def restore(self, f: Vector) -> Vector:
+        """The user's unknown, as a new vector."""
+        f = f * 1.0 if self._unit is None else self._unit.apply(f)
+        return f if self.prior is None else f + self.prior
+
+    def in_double_precision(self) -> "Problem":
+        A, g, options = self._arguments
+        return Problem(A, in_precision(g, float), **options)
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether the unknown is complex."""
+        if self.A.is_real:
+            return self.g.dtype.kind == "c"
+        return bool(getattr(self.domain, "is_complex", True))
+
+    @property
+    def eps(self) -> float:
+        """The rounding unit of the data or of the operator's arithmetic, whichever is coarser."""
+        dtypes = [self.g.dtype] if is_trusted(self.A) else [self.g.dtype, self.codomain.dtype]
+        return max(float(np.finfo(dtype).eps) for dtype in dtypes)
+
+    @cached_property
+    def squared_data(self) -> Array:
+        return self.codomain.dot(self.g, self.g)
+
+    def transpose(self, residual: Array) -> Vector:
+        """(DA)ᴴ·residual. A user's adjoint is tested on this very vector."""
+        transposed = self.whitened.apply_transpose(residual)
+        if self._witness:
+            self._witness.verify(residual, transposed)
+        return transposed
+
+    @cached_property
+    def rhs(self) -> Vector:
+        """The right side of the normal equations."""
+        return self.transpose(self.data)
+
+    @cached_property
+    def squared_rhs(self) -> Array:
+        return self.domain.dot(self.rhs, self.rhs)  # type: ignore[no-any-return]
+
+    def normal_product(self, f: Vector, lam: float) -> Vector:
+        """Hf, where H = (QDA)ᴴQDA + λLᴴL."""
+        if self.bias:
+            product = self.whitened.apply_transpose(self.operator.apply(f))
+        else:
+            product = self.A.primal_product(f, self.weights)
+        product += lam * (f if self.L is None else self.L.primal_product(f, np.ones(())))
+        return product
+
+    @cached_property
+    def penalty_spectrum(self) -> Spectrum | None:
+        """The diagonalisation of LᴴL, if there is one. Its null values are exactly 0."""
+        if not isinstance(self.domain, ArraySpace):
+            return None
+        spectrum = any_spectrum(self.L or Identity(self.domain))
+        if spectrum is None:
+            return None
+        spectrum = spectrum.unfolded() if self.is_complex else spectrum
+        values = spectrum.values * (spectrum.values > (16 * EPS) ** 2 * spectrum.values.max())
+        return Spectrum(spectrum.basis, np.asarray(values))
+
+    def joint_spectra(self, A: LinearOperator) -> list[Spectrum] | None:
+        """The spectra of A and of L in one basis, if they share one."""
+        spectrum = A.spectrum() if A.is_real or self.is_complex else None
+        if spectrum is None:
+            return None
+        penalty = (self.L or Identity(self.domain)).spectrum()
+        return in_one_basis([spectrum, penalty], not self.is_complex)
+
+    @cached_property
+    def null_vectors(self) -> Array | None:
+        """A basis of null L along the first axis, or None if it is unknown or large."""
+        spectrum = self.penalty_spectrum
+        if spectrum is None:
+            return None
+        basis = spectrum.basis
+        null = np.flatnonzero(np.broadcast_to(spectrum.values, basis.coefficient_shape) == 0)
+        if len(null) > _MAX_NULLITY:
+            return None
+        units = np.zeros((len(null), *basis.coefficient_shape))
+        if not len(null):
+            return np.zeros((0, *basis.shape))
+        units.reshape(len(null), -1)[np.arange(len(null)), null] = 1
+        vectors = basis.synthesise(
+            np.concatenate([units, 1j * units]) if basis.name == "fft" and null.any() else units
+        )
+        if not self.is_complex and np.iscomplexobj(vectors):
+            vectors = (
+                np.concatenate([vectors.real, vectors.imag]) if vectors.imag.any() else vectors.real
+            )
+        return vectors
+
+    @cached_property
+    def unpenalised(self) -> tuple[Array, Projection] | None:
+        """(W, Q): null vectors of L, and the projection that removes their images QDAW."""
+        if self.L is None or self.null_vectors is None or not len(self.null_vectors):
+            return None
+        vectors = self.null_vectors
+        images = self.operator.apply(vectors)
+        # An image far below the operator's gain is rounding: A shares that null vector.
+        gain = np.sqrt(np.max(ratio(self.squared_rhs, self.codomain.dot(self.data, self.data))))
+        gain = max(
+            float(gain),
+            float(self.codomain.norm(self.whitened.apply(vectors) if self.bias else images).max()),
+        )
+        return vectors, Projection(images, 100 * self.eps * gain)
+
+    @cached_property
+    def _bias_column(self) -> Array:
+        return np.broadcast_to(self.root, self.codomain.shape)
+
+    def fit_bias(self, residual: Array) -> tuple[Array, Array]:
+        """The best bias for a whitened residual, and the residual that is left."""
+        if self.bias is None:
+            return np.zeros(self.codomain.batch_shape(residual)), residual
+        bias, residual = self.bias.split(residual)
+        return bias[..., 0], residual
+
+
+def _total_weights(space: ArraySpace, weights: ArrayLike | None) -> Array:
+    own = np.ones(()) if space.weights is None else space.weights
+    return (
+        own if weights is None else as_weights(own * as_weights(weights, space.shape), space.shape)
+    )
+
+
+def _domain_unit(domain: Space) -> Scaled | None:
+    """The change of variable that makes a weighted domain's norm the plain one."""
+    if not isinstance(domain, ArraySpace) or domain.weights is None:
+        return None
+    if not domain.weights.all():
+        raise ValueError("The domain has zero weights, so its norm is no penalty. Pass L instead.")
+    return Scaled(Identity(domain.shape), domain.weights**-0.5)
+
+
+def _whitened_penalty(L: LinearOperator, domain: Space) -> LinearOperator:
+    if not L.domain.matches(domain):
+        raise ValueError(f"L acts on {L.domain} but A on {domain}. Build L for A's domain.")
+    weights = getattr(L.codomain, "weights", None)
+    return L if weights is None else Scaled(L, np.sqrt(weights))
