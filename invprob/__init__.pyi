@@ -1,3 +1,4 @@
+from .convex import penalties as penalties
 from .core import bases as bases
 from .core.adapters import FunctionOperator as FunctionOperator
 from .core.adapters import asoperator as asoperator
@@ -7,6 +8,7 @@ from .core.blocks import stack as stack
 from .core.checks import check_operator as check_operator
 from .core.choice import Choice as Choice
 from .core.choice import ChoiceWarning as ChoiceWarning
+from .core.gradient import Gradient as Gradient
 from .core.operator import LinearOperator as LinearOperator
 from .core.solution import ConvergenceWarning as ConvergenceWarning
 from .core.solution import Solution as Solution
@@ -15,7 +17,6 @@ from .core.space import Space as Space
 from .core.spectrum import Spectrum as Spectrum
 from .imaging.deblur import deblur as deblur
 from .operators.convolution import Convolution as Convolution
-from .operators.differences import Gradient as Gradient
 from .operators.differences import Laplacian as Laplacian
 from .operators.pointwise import Diagonal as Diagonal
 from .operators.pointwise import Downsample as Downsample

@@ -1,0 +1,3 @@
+"""Losses and penalties."""
+
+from invprob.convex import penalties as penalties
