@@ -1,1 +1,3 @@
 """Kernels, their spaces of functions, and sampling as a linear operator."""
+
+from invprob.rkhs import kernels as kernels

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from invprob.compute.arrays import in_precision, ratio
+from invprob.compute.arrays import in_precision
 from invprob.core.progress import Progress
 from invprob.core.solution import Solution
 from invprob.core.space import Vector
-from invprob.solvers.certificate import Method, Point, default_tolerance, residuals
+from invprob.solvers.certificate import Method, Point, bounded, default_tolerance, residuals
 from invprob.solvers.planner import plan
 from invprob.solvers.problem import Problem
 
@@ -117,6 +117,7 @@ def _in_precision_of(problem: Problem, lam: float, point: Point) -> Point:
     if f is point.f or point.gap is None:
         return point._replace(f=f)
     objective = residuals(problem.in_double_precision(), lam, in_precision(f, float)).objective
-    excess = np.maximum(objective - point.objective, 0)
-    error = np.where(point.error > 0, ratio(point.gap + excess, objective), 0)
-    return Point(f, point.bias, objective, point.gap + excess, error)
+    gap = point.gap + np.maximum(objective - point.objective, 0)
+    # The unpenalised part was fitted afresh just now, but is rounded too.
+    rounding = problem.eps**2 * problem.squared_data
+    return bounded(problem, f, point.bias, np.maximum(objective, rounding), gap)

@@ -94,7 +94,7 @@ def test_single_precision_stays_single(problem):
     sol = ip.tikhonov(A, g, lam, method=method, **options)
     oracle = DenseProblem(A, g, lam, **options)
     assert sol.f.dtype == g.dtype
-    assert oracle.excess(sol.f, sol.bias) <= 1.1e-5 * oracle.minimum
+    assert oracle.excess(sol.f, sol.bias) <= 1.1e-5 * oracle.minimum + 1e-13 * np.vdot(g, g).real
 
 
 @settings(max_examples=200)
