@@ -1,0 +1,101 @@
+"""The two sums that X-ray projections are made of, each with its transpose.
+
+Large inputs go to the loops of `projection_loops`; the plain versions here are their reference.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from invprob.compute.arrays import Array, Shape
+
+CHUNK = 256  # bytes of a sum that stay in registers
+STEEPEST = 2  # the bound on the slopes of a `Pencils`, in columns per row
+BESIDE = 0.25  # so close to the row of their point, lines miss the image: that row is left out
+COMPILED_WORK = 2**14  # terms of a sum from which it is compiled
+
+
+def shifted_sums(rows: Array, shifts: Array, weights: Array, width: int) -> Array:
+    """out[i, c] = Σⱼ weights[i, j]·rows[j, c + shifts[i, j]] for c < width, with 0 beyond `rows`.
+
+    Its transpose is the same function, of −shifts.T and weights.T.
+    """
+    if weights.size * width < COMPILED_WORK:
+        return plain_shifted_sums(rows, shifts, weights, width)
+    from invprob.compute.projection_loops import add_shifted
+
+    lanes, (count, length) = CHUNK // rows.itemsize, rows.shape
+    padded = np.zeros((count + 1, lanes + length), rows.dtype)
+    padded[:-1, lanes:] = rows
+    out = np.zeros((len(weights), width + lanes), rows.dtype)
+    add_shifted(out, padded, shifts, weights)
+    return out[:, :width]
+
+
+def plain_shifted_sums(rows: Array, shifts: Array, weights: Array, width: int) -> Array:
+    windows = sliding_window_view(np.pad(rows, [(0, 0), (width, width)]), width, axis=1)
+    starts = np.clip(shifts, -width, rows.shape[1]) + width
+    return np.asarray(np.einsum("ij,ijc->ic", weights, windows[np.arange(len(rows)), starts]))
+
+
+class Pencils(NamedTuple):
+    """Sets of lines, each set through one point that lies outside an image.
+
+    Line k of set s, for bounds[s] ≤ k < bounds[s + 1], crosses row r at
+    x = columns[s] + slopes[k]·(r − rows[s]), where pixel j of a row spans j ≤ x < j + 1.
+    """
+
+    rows: Array
+    columns: Array
+    bounds: Array
+    slopes: Array
+
+
+def left_masses(image: Array, pencils: Pencils) -> Array:
+    """For each line, Σᵣ (the integral of row r left of the line) / (r − the row of its point)."""
+    if len(image) * len(pencils.slopes) < COMPILED_WORK:
+        return plain_left_masses(image, pencils)
+    from invprob.compute.projection_loops import add_left_masses
+
+    masses = np.zeros(len(pencils.slopes))
+    add_left_masses(masses, np.ascontiguousarray(image), *pencils)
+    return masses
+
+
+def spread_left(values: Array, pencils: Pencils, shape: Shape, power: int = 1) -> Array:
+    """The transpose of `left_masses`, with the distance to a line's point raised to `power`."""
+    if shape[0] * len(pencils.slopes) < COMPILED_WORK:
+        return plain_spread_left(values, pencils, shape, power)
+    from invprob.compute.projection_loops import fill_left
+
+    image = np.empty(shape)
+    fill_left(image, values, power, *pencils)
+    return image
+
+
+def plain_left_masses(image: Array, pencils: Pencils) -> Array:
+    pixels, fractions, weights = _crossings(pencils, image.shape, 1)
+    through = np.cumsum(image, axis=1, dtype=float).ravel()
+    masses = through[pixels] - (1 - fractions) * image.ravel()[pixels]
+    return np.asarray(np.sum(weights * masses, axis=1))
+
+
+def plain_spread_left(values: Array, pencils: Pencils, shape: Shape, power: int = 1) -> Array:
+    pixels, fractions, weights = _crossings(pencils, shape, power)
+    whole, excess = (
+        np.bincount(pixels.ravel(), (values[:, None] * w).ravel(), shape[0] * shape[1])
+        for w in (weights, weights * (1 - fractions))
+    )
+    return np.cumsum(whole.reshape(shape)[:, ::-1], axis=1)[:, ::-1] - excess.reshape(shape)
+
+
+def _crossings(pencils: Pencils, shape: Shape, power: int) -> tuple[Array, Array, Array]:
+    """By [line, row]: the flat index of the pixel crossed, the place within it, and the weight."""
+    sets = np.repeat(np.arange(len(pencils.rows)), np.diff(pencils.bounds))
+    rows = np.arange(shape[0])
+    distances = rows - pencils.rows[sets, None]
+    x = np.clip(pencils.columns[sets, None] + pencils.slopes[:, None] * distances, 0, shape[1])
+    columns = np.minimum(x.astype(int), shape[1] - 1)
+    weights = np.where(abs(distances) < BESIDE, np.inf, distances) ** -power
+    return rows * shape[1] + columns, x - columns, weights

@@ -1,0 +1,118 @@
+"""The compiled loops of `projection`.
+
+The integral of a row up to x is a + b·x within each pixel. The loops over lines keep a table of
+these pairs for a few rows at a time, and follow each line down it in fixed-point arithmetic.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from invprob.compute.projection import BESIDE, CHUNK, STEEPEST
+from invprob.compute.simd import item, load, store, total, zeros_like
+
+_compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+_TERMS = 16  # rows that are shifted and summed while they stay in the cache
+_ROWS = 8  # rows in a table
+_PAIR = 16  # bytes of an entry
+_REACH = STEEPEST * _ROWS  # columns that a line can move within a table
+_MARGIN = 2 * _REACH  # entries on either side of a row
+_POINT = 40  # binary digits of a fraction
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def add_shifted(out: Any, padded: Any, shifts: Any, weights: Any) -> None:
+    """`shifted_sums`. Each row of `padded` begins, and each of `out` ends, with a spare chunk."""
+    lanes, stride = CHUNK // out.itemsize, padded.shape[1]
+    count, terms = weights.shape
+    for first in range(0, terms, _TERMS):
+        last = min(first + _TERMS, terms)
+        for i in range(count):
+            least = most = shifts[i, first]
+            for j in range(first, last):
+                least, most = min(least, shifts[i, j]), max(most, shifts[i, j])
+            for c in range(max(0, -most), min(out.shape[1], stride - least) - lanes, lanes):
+                sums, j = load(out, i * out.shape[1] + c, CHUNK), first
+                while j < last:
+                    at = lanes + c + item(shifts, i * terms + j)
+                    if 0 < at < stride:
+                        weight = item(weights, i * terms + j)
+                        sums = sums + load(padded, j * stride + at, CHUNK) * weight
+                    j += 1
+                store(out, i * out.shape[1] + c, sums)
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def _fill_weights(weights: Any, distance: float, power: int) -> None:
+    """Each row's weight, without and with a factor of its distance."""
+    for r in range(_ROWS):
+        d = distance + r
+        weight = 0.0 if abs(d) < BESIDE else d**-power
+        weights[0, r], weights[1, r] = weight, weight * d
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def _path(x: float, slope: float, width: int) -> tuple[int, int]:
+    """A line's first place in a table and its step to the next row, in fixed point."""
+    start = min(max(x, -_REACH), width + _REACH - 1) + _MARGIN
+    return int(start * 2.0**_POINT), int(slope * 2.0**_POINT) + ((width + 2 * _MARGIN) << _POINT)
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def add_left_masses(
+    masses: Any, image: Any, rows: Any, columns: Any, bounds: Any, slopes: Any
+) -> None:
+    height, width = image.shape
+    table = np.zeros((_ROWS, width + 2 * _MARGIN, 2))
+    weights, picks = np.empty((2, _ROWS)), np.eye(2)
+    a, b = load(picks, 0, _PAIR), load(picks, 2, _PAIR)
+    for top in range(0, height, _ROWS):
+        for r in range(_ROWS):
+            mass = 0.0
+            for j in range(width + _MARGIN):
+                value = image[top + r, j] if j < width and top + r < height else 0.0
+                table[r, _MARGIN + j, 0], table[r, _MARGIN + j, 1] = mass - j * value, value
+                mass += value
+        for s in range(len(rows)):
+            distance, column = top - rows[s], columns[s]
+            _fill_weights(weights, distance, 1)
+            for k in range(bounds[s], bounds[s + 1]):
+                slope = item(slopes, k)
+                at, step = _path(column + slope * distance, slope, width)
+                weighted = plain = zeros_like(a)
+                for r in range(_ROWS):
+                    pair = load(table, 2 * (at >> _POINT), _PAIR)
+                    weighted, plain = weighted + pair * item(weights, r), plain + pair
+                    at += step
+                masses[np.uintp(k)] += total(weighted * (a + b * column) + plain * (b * slope))
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def fill_left(
+    image: Any, values: Any, power: int, rows: Any, columns: Any, bounds: Any, slopes: Any
+) -> None:
+    height, width = image.shape
+    weights, picks = np.empty((2, _ROWS)), np.eye(2)
+    a, b = load(picks, 0, _PAIR), load(picks, 2, _PAIR)
+    for top in range(0, height, _ROWS):
+        table = np.zeros((_ROWS, width + 2 * _MARGIN, 2))
+        for s in range(len(rows)):
+            distance, column = top - rows[s], columns[s]
+            _fill_weights(weights, distance, power)
+            for k in range(bounds[s], bounds[s + 1]):
+                slope, value = item(slopes, k), item(values, k)
+                at, step = _path(column + slope * distance, slope, width)
+                fixed, moving = (a + b * column) * value, b * (slope * value)
+                for r in range(_ROWS):
+                    entry = 2 * (at >> _POINT)
+                    pair = load(table, entry, _PAIR) + fixed * item(weights, r)
+                    store(table, entry, pair + moving * item(weights, _ROWS + r))
+                    at += step
+        for r in range(min(_ROWS, height - top)):
+            beyond = table[r, _MARGIN + width :, 0].sum()
+            for j in range(width - 1, -1, -1):
+                here, moment = table[r, _MARGIN + j, 0], table[r, _MARGIN + j, 1]
+                image[top + r, j] = beyond + (moment - j * here)
+                beyond += here

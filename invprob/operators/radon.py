@@ -1,0 +1,105 @@
+"""The Radon transform of a slice, in a parallel or a fan beam."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute import fft
+from invprob.compute.arrays import Array, in_precision
+from invprob.compute.threads import parallel_stream
+from invprob.core.operator import LinearOperator, Map
+from invprob.core.space import ShapeLike
+from invprob.operators.radon_geometry import Geometry, as_geometry
+from invprob.operators.radon_sweeps import plan_sweeps
+
+_THREADED_WORK = 2**22  # pixels times views
+
+
+class Radon(LinearOperator):
+    """Line integrals of an image, as a sinogram[angle, detector], with an exact adjoint.
+
+    The image is centred on the rotation axis. Row 0 is its top, x runs right and y up, and at
+    the angle a the parallel ray through (x, y) lands at x·cos a + y·sin a. A datum is the mean
+    of the integrals over its detector cell, so no pixel is missed, whatever the two sizes.
+
+    Args:
+        shape: The rows and columns of a slice. A stack of slices is a batch.
+        angles_deg: The angle of each view, in degrees and in any order.
+        detectors: How many there are. By default they see the whole image at every angle.
+        axis: The detector index at which the rotation axis is seen; by default the middle,
+            (detectors − 1)/2.
+        pixel_size: The side of a pixel.
+        detector_size: The distance between detectors, in the same unit.
+        fan: (source_to_axis, source_to_detector) in that unit, for a fan beam on a flat
+            detector. The source is then at source_to_axis·(sin a, −cos a).
+
+    >>> Radon((2, 2), [0, 90], detectors=2) @ np.array([[1, 2], [3, 4]])
+    array([[4., 6.],
+           [7., 3.]])
+    """
+
+    trusted = batched = True
+
+    def __init__(
+        self,
+        shape: ShapeLike,
+        angles_deg: ArrayLike,
+        detectors: int | None = None,
+        axis: float | None = None,
+        pixel_size: float = 1,
+        detector_size: float = 1,
+        fan: tuple[float, float] | None = None,
+    ) -> None:
+        scan = as_geometry(shape, angles_deg, detectors, axis, pixel_size, detector_size, fan)
+        super().__init__(scan.shape, (len(scan.angles), scan.detectors))
+        self.geometry = scan
+
+    @cached_property
+    def _sweeps(self) -> list[Any]:
+        return plan_sweeps(self.geometry)
+
+    def _forward(self, f: Array) -> Array:
+        images = f.reshape(-1, *self.domain.shape)
+        g = np.empty((len(images), self.codomain.size), f.dtype)
+        parts = _each(lambda sweep, f: sweep.project(f), self._sweeps, images, self.geometry)
+        for member, sweep, values in parts:
+            g[member, sweep.rays] = values
+        return g.reshape(self.domain.batch_shape(f) + self.codomain.shape)
+
+    def _adjoint(self, g: Array) -> Array:
+        return back_project(g, self.geometry, self._sweeps)
+
+    def dual_preconditioner(self, weights: Array, lam: float) -> Map:
+        """A filter along the detector: a ramp, which levels off where views no longer overlap."""
+        scan = self.geometry
+        chord = scan.pixel_size * math.sqrt(self.domain.size)
+        frequency = np.arange(scan.detectors) / (2 * scan.detectors * scan.spacing)
+        overlapping = len(scan.angles) / np.hypot(1, np.pi * chord * frequency)
+        gram = scan.pixel_size**2 / scan.spacing * chord * np.hypot(1, overlapping)
+        gains = 1 / (weights.mean() * gram + lam)
+        return lambda r: fft.cosine(in_precision(gains, r.dtype) * fft.cosine(r, 1), 1, True)
+
+
+def back_project(g: Array, geometry: Geometry, sweeps: list[Any], **options: int) -> Array:
+    """The sum of the sweeps' back-projections of each sinogram in the batch g."""
+    sinograms = g.reshape(-1, math.prod(g.shape[-2:]))
+    f = np.zeros((len(sinograms), *geometry.shape), g.dtype)
+    parts = _each(lambda s, g: s.back_project(g[s.rays], **options), sweeps, sinograms, geometry)
+    for member, _, image in parts:
+        f[member] += image
+    return f.reshape(g.shape[:-2] + geometry.shape)
+
+
+def _each(
+    action: Callable[[Any, Array], Array], sweeps: list[Any], batch: Array, geometry: Geometry
+) -> Iterator[tuple[int, Any, Array]]:
+    """(member, sweep, result) for each pair of the two, on all cores if that pays."""
+    large = len(geometry.angles) * math.prod(geometry.shape) >= _THREADED_WORK
+    run: Any = parallel_stream if large else map
+    pairs = product(range(len(batch)), sweeps)
+    yield from run(lambda pair: (*pair, action(pair[1], batch[pair[0]])), pairs)
