@@ -1,0 +1,133 @@
+"""The one loop that runs every convex method: it stops, certifies and reports."""
+
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.arrays import in_precision
+from invprob.core.progress import Progress
+from invprob.core.solution import Solution
+from invprob.core.space import Vector
+from invprob.solvers.convex.method import ConvexSolution, Method, Point, Start
+from invprob.solvers.convex.planner import plan
+from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.driver import DEFAULT_MAX_ITER, Callback
+
+
+def solve(
+    problem: ConvexProblem,
+    lam: float,
+    *,
+    method: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+    x0: Vector | Solution | None = None,
+    callback: Callback | None = None,
+) -> ConvexSolution:
+    """Solve at a given λ, without a warning if that fails. `minimize` describes the arguments."""
+    limit = DEFAULT_MAX_ITER if max_iter is None else max_iter
+    runs = [
+        _Run(plan(member, lam, method), start, tol, limit, callback)
+        for member, start in zip(problem.members, _starts(problem, x0), strict=True)
+    ]
+    points = [run.point for run in runs]
+    worst = max(runs, key=lambda run: run.point.error / run.tol)
+
+    def stacked(name: str) -> Any:
+        arrays = np.stack([getattr(point, name) for point in points])
+        return in_precision(arrays.reshape(problem.batch_shape + arrays.shape[1:]), problem.g.dtype)
+
+    gaps = [point.gap for point in points]
+    return ConvexSolution(
+        f=stacked("f") if isinstance(points[0].f, np.ndarray) else _batch(problem, points),
+        bias=stacked("bias")[()],
+        values=stacked("values"),
+        dual=stacked("dual"),
+        lam=lam,
+        objective=sum(point.objective for point in points),
+        gap=None if None in gaps else sum(gap or 0.0 for gap in gaps),
+        data_gaps=stacked("data_gaps"),
+        penalty_gap=sum(point.penalty_gap for point in points),
+        converged=worst.point.error <= worst.tol,
+        iterations=max(len(run.history) - 1 for run in runs),
+        method=worst.method.name,
+        message=worst.message,
+        history=tuple(worst.history),
+    )
+
+
+class _Run:
+    """One member's solve: it steps until the certificate meets `tol`, and keeps the best point."""
+
+    def __init__(
+        self,
+        method: Method,
+        start: Start | None,
+        tol: float | None,
+        max_iter: int,
+        callback: Callback | None,
+    ) -> None:
+        self.method, self.tol = method, method.default_tol if tol is None else tol
+        self.history: list[float] = []
+        self.ending = ""
+        with Progress(method.name, self.tol) as progress:
+            self.point = self._follow(start, max_iter, callback, progress)
+
+    def _follow(
+        self, start: Start | None, max_iter: int, callback: Callback | None, progress: Progress
+    ) -> Point:
+        target, best = self.tol, None
+        for count, step in enumerate(self.method.steps(start)):
+            self.history.append(float(step.estimate))
+            progress.update(count, step.estimate)
+            if count >= max_iter:
+                self.ending = f"max_iter = {max_iter} was reached"
+            if callback and count:
+                try:
+                    callback(step.iterate())
+                except StopIteration:
+                    self.ending = "the callback ended the solve"
+            if self.ending or step.estimate <= target:
+                best = _better(step.certify(), best)
+                if self.ending or best.error <= self.tol:
+                    return best
+                target = step.estimate * min(max(self.tol / best.error, 0.1), 0.8)
+        self.ending = "rounding errors allow no further progress"
+        return _better(step.certify(), best)
+
+    @property
+    def message(self) -> str:
+        measure = "the relative residual" if self.point.gap is None else "the relative gap"
+        found, tol = f"{measure} is {self.point.error:.2g}", f"tol = {self.tol:.2g}"
+        if self.point.error <= self.tol:
+            return f"Converged: {found}, within {tol}."
+        return f"Not converged: {found}, above {tol}, and {self.ending}."
+
+
+def _better(new: Point, old: Point | None) -> Point:
+    return new if old is None or new.error <= old.error else old
+
+
+def _starts(problem: ConvexProblem, x0: Vector | Solution | None) -> list[Start | None]:
+    if x0 is None:
+        return [None] * len(problem.members)
+    f, bias = (x0.f, x0.bias) if isinstance(x0, Solution) else (x0, 0.0)
+    f = problem.least_squares.unknown(problem.domain, f, "x0", problem.g)
+    bias = np.broadcast_to(bias if problem.bias else 0.0, problem.codomain.batch_shape(problem.g))
+    dual = getattr(x0, "dual", None)
+    dual = dual if np.shape(dual) == problem.g.shape else None
+    return [
+        Start(f[i] if i and f.shape else f, np.asarray(bias[i]), None if dual is None else dual[i])
+        for i in np.ndindex(problem.batch_shape)
+    ]
+
+
+def _batch(problem: ConvexProblem, points: list[Point]) -> Vector:
+    """The members' unknowns as one batch, by the space's own arithmetic."""
+    if not problem.batch_shape:
+        return points[0].f
+    units = np.eye(len(points)).reshape(-1, *problem.batch_shape)
+    terms = (problem.domain.scale(unit, p.f) for unit, p in zip(units, points, strict=True))
+    return reduce(add, terms)

@@ -1,0 +1,68 @@
+"""What a convex method gives the driver, and what the driver gives the user."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from invprob.compute.arrays import Array
+from invprob.core.solution import Solution
+from invprob.core.space import Vector
+
+
+class Point(NamedTuple):
+    """A candidate with its certificate. `ConvexProblem.point` makes it."""
+
+    f: Vector
+    bias: Array
+    values: Array
+    dual: Array
+    objective: float
+    gap: float | None
+    data_gaps: Array
+    penalty_gap: float
+    error: float
+    """What `tol` limits: gap / (objective − the loss's own minimum)."""
+
+
+class Start(NamedTuple):
+    """Where to begin. Its arrays are the caller's, and must not be changed."""
+
+    f: Vector
+    bias: Array
+    dual: Array | None
+
+
+class Step(NamedTuple):
+    """One iterate of a method: cheap to make, and certified only on demand."""
+
+    estimate: float
+    """A guess at the error. It need only fall in proportion to it."""
+    iterate: Callable[[], Vector]
+    certify: Callable[[], Point]
+
+
+class Method(NamedTuple):
+    """A way to solve one problem at one λ. `steps` yields its start first, and ends if stuck."""
+
+    name: str
+    steps: Callable[[Start | None], Iterator[Step]]
+    default_tol: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ConvexSolution(Solution):
+    """A minimiser in three views, with its gap split between the two optimality conditions."""
+
+    values: Array = field(repr=False)
+    """u = Af + bias."""
+    dual: Array = field(repr=False)
+    """z, feasible for the dual problem. At the optimum −zᵢ/wᵢ is a slope of the loss at uᵢ."""
+    data_gaps: Array = field(repr=False)
+    """wᵢ[v(uᵢ) + v*(sᵢ) − sᵢuᵢ] with s = −z/w: how far each datum is from that condition."""
+    penalty_gap: float = field(repr=False)
+    """The rest of the gap: how far Aᴴz is from being a slope of λ·penalty at f."""
+
+    @property
+    def coefficients(self) -> Array:
+        """c = z/λ. Under the plain quadratic penalty f = Aᴴc, which for a kernel is Σ cᵢ·k(·, xᵢ)."""
+        return self.dual / self.lam

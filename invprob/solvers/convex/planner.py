@@ -1,0 +1,25 @@
+"""Which method solves a convex problem. It reads offers, never the operators' classes."""
+
+from collections.abc import Callable
+
+from invprob.core.options import require_option
+from invprob.solvers.convex.method import Method
+from invprob.solvers.convex.problem import ConvexProblem
+
+Builder = Callable[[ConvexProblem, float], Method | None]
+
+# Each builder returns None if it does not apply, and the first that applies is used.
+_METHODS: dict[str, tuple[Builder, str]] = {}
+
+
+def plan(problem: ConvexProblem, lam: float, name: str) -> Method:
+    require_option(name, ["auto", *_METHODS], "method")
+    for candidate, (build, _) in _METHODS.items():
+        if name in ("auto", candidate) and (method := build(problem, lam)):
+            return method
+    if name != "auto":
+        raise ValueError(f'method="{name}" needs {_METHODS[name][1]}. Use method="auto".')
+    raise ValueError(
+        f"Bounds, L1 and TotalVariation need an array as the unknown, but A acts on "
+        f"{problem.A.domain}. Use Quadratic() without bounds, or represent f on a grid."
+    )
