@@ -191,6 +191,13 @@ class LinearOperator:
         """AAᴴ as a dense float64 matrix, if factoring it beats iterating. It is only read."""
         return None
 
+    def dual_block(self, rows: Array) -> Array | None:
+        """(AAᴴ)[rows][:, rows] as a new float64 matrix, for distinct flat indices.
+
+        Offer it only if AAᴴc is cheap too for a c with few non-zeros.
+        """
+        return None
+
     def dual_coefficients(self, f: Vector) -> Array | None:
         """c with Aᴴc = f, if f shows it, so that a dual method can start from f."""
         return None

@@ -15,6 +15,7 @@ from invprob.rkhs.preconditioner import KernelPreconditioner
 from invprob.rkhs.space import RKHS
 
 _DIRECT_POINTS = 4000  # up to here a Cholesky factorisation beats preconditioned CG
+_CACHED_POINTS = 1000  # up to here the matrix is read faster than any kernel is evaluated
 _STORED_BYTES = 2**29
 
 
@@ -49,9 +50,15 @@ class Sampling(LinearOperator):
         self._preconditioner: KernelPreconditioner | None = None
 
     def _forward(self, f: KernelFunction) -> Array:
-        if self._stored is not None and (c := self.dual_coefficients(f)) is not None:
-            return in_precision(c @ self._stored, f.dtype)
-        return f.evaluate(self.points)
+        c = self.dual_coefficients(f)
+        if c is None:
+            return f.evaluate(self.points)
+        used = np.flatnonzero(c.reshape(-1, len(self.points)).any(axis=0))
+        # The full product costs half its entries, by symmetry.
+        index = used if 2 * len(used) < len(self.points) else slice(None)
+        if self._stored is not None:
+            return in_precision(c[..., index] @ self._stored[index], f.dtype)
+        return self.kernel.matvec(self.points, self.points[index], c[..., index], dtype=f.dtype)
 
     def _adjoint(self, g: Array) -> KernelFunction:
         return KernelFunction(self.kernel, [Block(self.points, g.copy())])
@@ -60,18 +67,27 @@ class Sampling(LinearOperator):
         return self._store_matrix() if len(self.points) <= _DIRECT_POINTS else None
 
     def dual_preconditioner(self, weights: Array, lam: float) -> Map:
-        n, features = self.points.shape
-        if self.kernel._is_costly(features) and 8 * n * n <= _STORED_BYTES:
-            self._store_matrix()  # many products are to come
-        weights = np.broadcast_to(weights, n).copy()
+        self._expect_many_products()
+        weights = np.broadcast_to(weights, len(self.points)).copy()
         if self._preconditioner is None:
             points = self.points.astype(float, copy=False)
             self._preconditioner = KernelPreconditioner(self.kernel, points, weights)
         return self._preconditioner.inverse(weights, lam)
 
+    def dual_block(self, rows: Array) -> Array:
+        self._expect_many_products()
+        if self._stored is not None:
+            return self._stored[np.ix_(rows, rows)]
+        return self.kernel(self.points[rows], dtype=float)
+
     def dual_coefficients(self, f: KernelFunction) -> Array | None:
         (points, coefficients), *others = f.blocks
         return coefficients if not others and same_points(points, self.points) else None
+
+    def _expect_many_products(self) -> None:
+        n, features = self.points.shape
+        if n <= _CACHED_POINTS or (self.kernel._is_costly(features) and 8 * n * n <= _STORED_BYTES):
+            self._store_matrix()
 
     def _store_matrix(self) -> Array:
         if self._stored is None:
