@@ -1,0 +1,121 @@
+"""How far the normal equations of two problems are apart: measured, or converted from norms."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from invprob.core.space import Vector
+from invprob.core.spectrum import in_one_basis
+from invprob.theory.equation import Equation, length
+from invprob.theory.lanczos import norm_bound
+
+_MAX_SOLVE_ERROR = 1e-2
+
+
+class Epsilons(NamedTuple):
+    """With T = A*A, E = A_δ*A_δ − T and e = A_δ*g_δ − A*g:"""
+
+    epsilon1: float
+    """A bound on ‖(T + λI)^-½·E·(T + λI)^-½‖."""
+    epsilon2: float
+    """A bound on ‖(T + λI)^-½·e‖."""
+
+
+class Comparison:
+    """Measures an approximate equation against the exact one. Every result is an upper bound."""
+
+    def __init__(self, approximate: Equation, exact: Equation) -> None:
+        self._approximate, self._exact = approximate, exact
+        self._terms = [(1.0, approximate.problem), (-1.0, exact.problem)]
+        self._rounding = 8 * max(approximate.problem.eps, exact.problem.eps)
+        is_real = not (approximate.problem.is_complex or exact.problem.is_complex)
+        self._spectra = in_one_basis([approximate.spectrum, exact.spectrum], is_real)
+
+    def delta1(self) -> float:
+        if self._spectra:
+            approximate, exact = self._spectra
+            norm = float(np.max(abs(approximate.values - exact.values)))
+        else:
+            norm = norm_bound(self._terms, self._exact.generator())
+        return norm + self._rounding * self._approximate.squared_norm
+
+    def delta2(self) -> float:
+        return length(self._exact.domain, self._difference) + self._rhs_rounding
+
+    def epsilon1(self, lam: float) -> float:
+        if self._spectra:
+            approximate, exact = self._spectra
+            norm = float(np.max(abs(approximate.values - exact.values) / (exact.values + lam)))
+        else:
+            norm = self._whitened_norm(lam)
+        return norm + self._rounding * (1 + norm) * self._exact.squared_norm / lam
+
+    def epsilon2(self, lam: float) -> float:
+        energy = self._exact.inverse_energy(lam, self._difference).sum()
+        return math.sqrt(energy) + self._rhs_rounding / math.sqrt(lam)
+
+    def _whitened_norm(self, lam: float) -> float:
+        exact, worst, lengths = self._exact, 0.0, list[float]()
+
+        def whiten(z: Vector) -> Vector:
+            nonlocal worst
+            w, error = exact.inverse(lam, z)
+            if error:
+                # After the start, an error counts against the whole recurrence, not its last term.
+                lengths.append(math.sqrt(max(float(exact.domain.dot(z, w)), 0)))
+                size = max(lengths[1:] or lengths)
+                worst = max(worst, error / size if size else math.inf)
+            # Returning 0 ends the run.
+            return w if worst <= _MAX_SOLVE_ERROR else w * 0.0
+
+        norm = norm_bound(self._terms, exact.generator(), whiten)
+        return norm * (1 + 4 * worst) if worst <= _MAX_SOLVE_ERROR else math.inf
+
+    @property
+    def _difference(self) -> Vector:
+        return self._approximate.problem.rhs - self._exact.problem.rhs
+
+    @property
+    def _rhs_rounding(self) -> float:
+        equation = self._approximate
+        size = math.sqrt(equation.squared_norm) * length(equation.codomain, equation.g)
+        return self._rounding * size
+
+
+class Conversion(NamedTuple):
+    """The levels that follow from ‖A_δ − A‖ ≤ operator_error and ‖g_δ − Pg‖ ≤ data_error."""
+
+    equation: Equation
+    operator_error: float
+    data_error: float
+
+    @property
+    def signal(self) -> float:
+        """A bound on ‖Pg‖."""
+        return length(self.equation.codomain, self.equation.g) + self.data_error
+
+    def delta1(self) -> float:
+        a = self.operator_error
+        return a and a * (2 * math.sqrt(self.equation.squared_norm) + a)
+
+    def delta2(self) -> float:
+        norm = math.sqrt(self.equation.squared_norm)
+        return norm * self.data_error + self.operator_error * self.signal
+
+    def epsilon1(self, lam: float) -> float:
+        # E = A*Δ + Δ*A + Δ*Δ with Δ = A_δ − A, and ‖A(T + λI)^-½‖ ≤ 1.
+        relative = self.operator_error / math.sqrt(lam)
+        return relative * (2 + relative)
+
+    def epsilon2(self, lam: float) -> float:
+        # e = A*(g_δ − Pg) + Δ*g_δ.
+        size = length(self.equation.codomain, self.equation.g)
+        return self.data_error + self.operator_error * size / math.sqrt(lam)
+
+
+def noise_norm(equation: Equation, noise: float, failure: float) -> float:
+    """A bound on the weighted norm of white Gaussian noise, by Laurent and Massart's inequality."""
+    weights, t = np.broadcast_to(equation.problem.weights, equation.g.shape), -math.log(failure)
+    spread = 2 * math.sqrt(t * np.sum(weights**2)) + 2 * t * weights.max()
+    return noise * math.sqrt(weights.sum() + spread)

@@ -1,0 +1,124 @@
+"""Leverage scores, the effective dimension, and the leverage function of learning theory."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.arrays import Array, flatten, ratio, squared_modulus
+from invprob.core.adapters import asoperator
+from invprob.core.options import require_number
+from invprob.theory.equation import Columns, Equation
+
+_MAX_PROBES, _MIN_PROBES = 192, 12
+_BATCH_ENTRIES = 2**23
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Leverage:
+    """The diagonal of A(A*A + λI)⁻¹A*: how much each datum weighs in its own fitted value."""
+
+    scores: Array = field(repr=False)
+    """ℓᵢ, between 0 and 1."""
+    values: Array = field(repr=False)
+    """ℓᵢ/wᵢ, which in learning is d(xᵢ) = ⟨k(·, xᵢ), (A*A + λI)⁻¹k(·, xᵢ)⟩; 0 at weight 0."""
+    effective_dimension: float
+    """N(λ) = Σ ℓᵢ."""
+    maximum: float
+    """The largest of `values`: d∞(λ) for a population. From a sample it does not bound d∞."""
+    is_exact: bool
+    """False if random probes estimated the scores."""
+
+
+def leverage(
+    A: Any, lam: float, *, probes: int | None = None, rng: np.random.Generator | int = 0
+) -> Leverage:
+    """The leverage of A's rows: those of a matrix, or the points of a sample or a population.
+
+    A small operator is factored. For a large one, or if `probes` is given, one batched solve on
+    that many random vectors gives a low-rank part exactly and the trace of the rest, which is
+    shared out by the lengths of the rest's rows. The scores are good to a few percent while N(λ)
+    is below half of `probes`, which is at most 192 by default.
+
+    >>> leverage(np.diag([1.0, 3.0]), lam=1.0).scores
+    array([0.5, 0.9])
+    """
+    equation, lam = _homogeneous(A, lam, rng)
+    shape, size = equation.codomain.shape, equation.codomain.size
+    spectrum = equation.factorisation if probes is None else None
+    if spectrum is not None and isinstance(spectrum.basis, Columns):
+        scores = squared_modulus(spectrum.basis.vectors) @ (
+            spectrum.values / (spectrum.values + lam)
+        )
+    else:
+        default = min(max(_BATCH_ENTRIES // size, _MIN_PROBES), _MAX_PROBES)
+        count = default if probes is None else int(require_number(probes, "probes"))
+        if count < 3:
+            raise ValueError(f"probes is {probes}. An estimate needs at least 3.")
+        scores = _estimate(equation, lam, count)
+    scores = np.clip(scores, 0, 1).reshape(shape) * (equation.problem.weights > 0)
+    values = ratio(scores, equation.problem.weights)
+    return Leverage(
+        scores=scores,
+        values=values,
+        effective_dimension=float(scores.sum()),
+        maximum=float(values.max()),
+        is_exact=spectrum is not None,
+    )
+
+
+def leverage_at(A: Any, lam: float, rows: Any) -> Array:
+    """⟨b, (A*A + λI)⁻¹b⟩ for each row b of the operator `rows`, whose weights play no part.
+
+    With two `Sampling`s it is the leverage function of the first at the points of the second.
+    An inexact solve can only raise it.
+
+    >>> leverage_at(np.diag([1.0, 3.0]), 1.0, [[2.0, 0.0]]).round(9)
+    array([2.])
+    """
+    A, rows = asoperator(A), asoperator(rows)
+    equation, lam = _homogeneous(A, lam, 0)
+    if not rows.domain.matches(A.domain):
+        raise ValueError(f"rows acts on {rows.domain} but A on {A.domain}. Use one domain.")
+    shape, size = rows.codomain.shape, rows.codomain.size
+    longest = max(size, equation.codomain.size, getattr(A.domain, "size", 0))
+    chunk, values = max(min(_BATCH_ENTRIES // longest, 256), 1), []
+    for first in range(0, size, chunk):
+        units = np.eye(min(chunk, size - first), size, first).reshape(-1, *shape)
+        b = rows.apply_transpose(units)
+        if getattr(A.domain, "weights", None) is not None:
+            b = b / np.sqrt(A.domain.weights)
+        values.append(equation.inverse_energy(lam, b))
+    return np.concatenate(values).reshape(shape)
+
+
+def _homogeneous(A: Any, lam: float, rng: np.random.Generator | int) -> tuple[Equation, float]:
+    A, lam = asoperator(A), require_number(lam, "lam")
+    equation = Equation(A, np.zeros(A.codomain.shape), rng=rng)
+    if lam <= equation.smallest_lam:
+        raise ValueError(
+            f"lam is {lam:.3g}, which is lost in the rounding of A*A. "
+            f"Raise it above {equation.smallest_lam:.3g}."
+        )
+    return equation, lam
+
+
+def _estimate(equation: Equation, lam: float, count: int) -> Array:
+    """The diagonal of the influence matrix H, as a Nyström approximation and a remainder."""
+    space = equation.codomain
+    probes = flatten(
+        space.with_dtype(float, space.is_complex).random(equation.generator(), (count,)), space.ndim
+    )
+    probes /= abs(probes)
+    f, _ = equation.fit(lam, probes.reshape(count, *space.shape), tol=1e-10)
+    images = flatten(equation.A.apply(f), space.ndim)
+    rank = 2 * count // 3
+    values, vectors = np.linalg.eigh((probes[:rank].conj() @ images[:rank].T).real)
+    kept = values > 1e-6 * values.max()
+    factor = (vectors[:, kept] / np.sqrt(values[kept])).T @ images[:rank]
+    rest = images[rank:] - (probes[rank:] @ factor.conj().T).real @ factor
+    trace = np.vdot(probes[rank:], rest).real / len(rest)
+    shares = squared_modulus(rest).sum(axis=0)
+    # Complex data are pairs of real ones, and a score is the mean over its pair.
+    explained = squared_modulus(factor).sum(axis=0) / (1 + space.is_complex)
+    return np.asarray(explained + trace * ratio(shares, shares.sum()))
