@@ -1,1 +1,3 @@
 """One call for each common imaging job."""
+
+from invprob.imaging import psfs as psfs

@@ -1,0 +1,8 @@
+"""`python -m invprob` is the `invprob` command."""
+
+import sys
+
+from invprob.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

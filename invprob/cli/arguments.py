@@ -1,0 +1,88 @@
+"""The command's options."""
+
+import argparse
+import math
+from importlib import metadata
+from pathlib import Path
+from typing import NoReturn
+
+from invprob.imaging.deblur import BOUNDARIES, PENALTIES
+
+MAX_VALUES = 200_000_000
+
+_PSF_FORMS = """\
+a psf is an image file, or one of these forms, with lengths in pixels:
+  gaussian:SIGMA     or one sigma an axis, as in gaussian:3,1.2,1.2 for z, y and x
+  disc:RADIUS        a lens out of focus
+  motion:LENGTH,DEG  a straight streak, turned anticlockwise from the rows
+  airy:RADIUS        diffraction, by the radius of the first dark ring
+  moffat:FWHM,BETA   a star seen through the air
+
+example:
+  invprob deblur photo.png --psf disc:4 -o sharp.png --report report.png"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"invprob: {message}. See {self.prog} --help.\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    program = _Parser(prog="invprob", description="Linear inverse problems.")
+    program.add_argument("--version", action="version", version=metadata.version("invprob"))
+    command = program.add_subparsers(dest="command", required=True).add_parser(
+        "deblur",
+        help="undo a known blur",
+        description="Undo a known blur in PNG, JPEG, TIFF, FITS or .npy files.",
+        epilog=_PSF_FORMS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = command.add_argument
+    add("images", nargs="+", type=Path, metavar="IMAGE")
+    add("--psf", required=True, help="the point spread function: a file or a form, see below")
+    add("-o", "--output", required=True, type=Path, help="a file, or a folder for several images")
+
+    add = command.add_argument_group("the psf").add_argument
+    add("--flip-psf", action="store_true", help="turn it by 180 degrees")
+    add("--center", type=_position, metavar="Y,X", help="its origin (default: shape // 2)")
+    add("--oversampling", type=_positive, default=1, metavar="N", help="its samples per pixel")
+
+    add = command.add_argument_group("the restoration").add_argument
+    add("--lam", type=_lam, default="auto", help="larger is smoother (default: auto)")
+    add("--penalty", choices=PENALTIES, default="gradient", help="default: gradient")
+    add("--boundary", choices=BOUNDARIES, default="unknown", help="default: unknown")
+    add("--noise", type=_positive, metavar="SIGMA", help="a pixel's standard deviation, if known")
+
+    add = command.add_argument_group("the pixels to trust").add_argument
+    add("--mask", type=Path, metavar="FILE", help="an image that is non-zero at pixels to ignore")
+    add("--saturation", type=float, metavar="LEVEL", help="ignore values at or above this level")
+    add("--weights", type=Path, metavar="FILE", help="an image of weights, such as 1/variance")
+    add("--keep-nan", action="store_true", help="leave NaN pixels NaN, rather than estimate them")
+
+    add = command.add_argument_group("files").add_argument
+    add("--hdu", "--series", dest="part", metavar="N", help="which image of a FITS or TIFF file")
+    add("--float", action="store_true", help="write floating-point values, with nothing clipped")
+    add("--report", type=Path, metavar="PNG", help="draw the result at three values of lam")
+    add("-f", "--force", "--overwrite", action="store_true", help="replace existing outputs")
+    add("--max-values", type=int, default=MAX_VALUES, metavar="N", help="default: %(default)s")
+    return program
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def _lam(text: str) -> float | str:
+    return text if text[:1].isalpha() else _positive(text)
+
+
+def _position(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(int(x) if x.strip().isdigit() else float(x) for x in text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a position such as 8,8") from None

@@ -1,0 +1,108 @@
+"""Runs the command on each input, and turns every failure into one line."""
+
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from invprob.cli import files
+from invprob.cli.arguments import parser
+from invprob.cli.job import Job, run
+from invprob.cli.picture import CommandError
+from invprob.cli.psf import read_psf
+from invprob.compute.arrays import Array
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 if every image was written, 1 if not, 2 for bad options."""
+    options = parser().parse_args(arguments)
+    try:
+        return _guarded(partial(_deblur_all, options))
+    except KeyboardInterrupt:
+        _complain("Interrupted.")
+        return _INTERRUPTED
+
+
+def _deblur_all(options: Namespace) -> int:
+    psf, jobs = read_psf(options), _jobs(options)
+    status = 0
+    for job in tqdm(jobs, unit="file", leave=False, disable=len(jobs) == 1 or None):
+        status |= _guarded(partial(_deblur_one, job, psf, options), f"{job.image}: ")
+    return status
+
+
+def _deblur_one(job: Job, psf: tuple[Array, Any], options: Namespace) -> int:
+    for path in job.outputs:
+        if path.exists() and not options.force:
+            raise CommandError(f"{path} exists. Choose another name, or pass --force.")
+    with warnings.catch_warnings(record=True, action="default") as doubts:
+        summary = run(job, *psf, options)
+    for message in dict.fromkeys(str(doubt.message) for doubt in doubts or ()):
+        _complain(f"{job.image}: warning: {message}")
+    tqdm.write(summary.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    return 0
+
+
+def _jobs(options: Namespace) -> list[Job]:
+    """Where each image goes. No output may be an input, or another output."""
+    several = len(options.images) > 1
+    folders = [options.output, options.report] if several else []
+    for folder in filter(None, folders):
+        if not folder.is_dir() and (folder.exists() or folder.suffix[1:].isalpha()):
+            raise CommandError(f"{folder} is no folder, which several images need. Name one.")
+
+    def place(target: Path, name: str) -> Path:
+        if not several and not target.parent.is_dir():
+            raise CommandError(f"The folder {target.parent} is missing. Create it first.")
+        return target / name if several or target.is_dir() else target
+
+    jobs = [
+        Job(
+            image,
+            place(options.output, image.name),
+            options.report and place(options.report, f"{image.name}.report.png"),
+        )
+        for image in options.images
+    ]
+    inputs = [*options.images, Path(options.psf), options.mask, options.weights]
+    taken = {_identity(path): "an input" for path in inputs if path}
+    for path in (path for job in jobs for path in job.outputs):
+        if _identity(path) in taken:
+            raise CommandError(
+                f"{path} is also {taken[_identity(path)]}, which is never overwritten. Choose "
+                "another name or folder."
+            )
+        taken[_identity(path)] = "another output"
+    if options.report:
+        files.load_module("report", "files").require_format(jobs[0].report)
+    for folder in filter(None, folders):
+        folder.mkdir(parents=True, exist_ok=True)
+    return jobs
+
+
+def _identity(path: Path) -> object:
+    """Equal for two names of one file, through links of either kind."""
+    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
+
+
+def _guarded(work: Callable[[], int], subject: str = "") -> int:
+    try:
+        return work()
+    except CommandError as error:
+        _complain(str(error))
+    except (ValueError, OSError) as error:
+        _complain(f"{subject}{error}")
+    except MemoryError:
+        _complain(f"{subject}There is not enough memory. Crop the image or the psf.")
+    return 1
+
+
+def _complain(message: str) -> None:
+    tqdm.write(f"invprob: {' '.join(message.split())}", file=sys.stderr)

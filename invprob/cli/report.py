@@ -1,0 +1,95 @@
+"""A sheet that lets the eye judge λ: the input, and the result at λ/10, λ and 10λ."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from invprob.cli.picture import CommandError, Picture
+from invprob.compute.arrays import Array
+from invprob.core.solution import Solution
+
+_DETAIL = 160
+_OVERVIEW = 800
+
+
+def require_format(path: Path) -> None:
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise CommandError(f"The report cannot be drawn as {path}. Name a .png, .pdf or .svg.")
+
+
+def draw(
+    path: Path, picture: Picture, solution: Solution, restore: Callable[[float], Solution]
+) -> None:
+    """One plane whole, below it the part with the most detail, and below that the rule's curve."""
+    lam, plane = solution.lam, _plane_of(picture)
+    views = {
+        "input": plane(picture.intensities),
+        f"λ/10 = {lam / 10:.3g}": plane(restore(lam / 10).f),
+        f"λ = {lam:.3g}, as written": (result := plane(solution.f)),
+        f"10λ = {lam * 10:.3g}": plane(restore(lam * 10).f),
+    }
+    height, width = result.shape[:2]
+    rows = [3.8 * float(np.clip(height / width, 0.4, 1.5)), 3.8, *[2.4] * bool(solution.choice)]
+    figure = Figure(figsize=(16, sum(rows) + 0.6), layout="constrained")
+    grid = figure.add_gridspec(len(rows), len(views), height_ratios=rows)
+    shade, detail = _shading(picture, result), _busiest_window(result)
+    step = -(-max(height, width) // _OVERVIEW)
+    origin: Any = "lower" if "fits" in picture.header else "upper"
+    for column, (title, view) in enumerate(views.items()):
+        for row, part in enumerate([view[::step, ::step], view[detail]]):
+            panel = figure.add_subplot(grid[row, column])
+            if height == 1:
+                panel.plot(part[0])
+            else:
+                panel.imshow(shade(part), cmap="gray", vmin=0, vmax=1, origin=origin)
+                panel.set_axis_off()
+            panel.set_title("" if row else title)
+    if solution.choice:
+        _draw_curve(figure.add_subplot(grid[2, 1:3]), solution)
+    figure.savefig(path, dpi=110)
+
+
+def _plane_of(picture: Picture) -> Callable[[Array], Array]:
+    """Picks, from any array like the picture's, the plane where the picture varies most."""
+    values, colour = picture.intensities, int("S" in picture.axes)
+    stack = values.shape[: max(values.ndim - colour - 2, 0)]
+    index = max(np.ndindex(stack), key=lambda k: np.nan_to_num(values[k], posinf=0, neginf=0).std())
+
+    def plane(x: Array) -> Array:
+        x = np.atleast_2d(x[index]).astype(np.float32)
+        return x.mean(axis=-1) if colour and picture.colours != 3 else x
+
+    return plane
+
+
+def _shading(picture: Picture, result: Array) -> Callable[[Array], Array]:
+    """One map to 0..1 for all the panels. A few bright objects on a dark sky get an asinh scale."""
+    low, middle, high = np.nanpercentile(result, [0.1, 50, 99.9])
+    if picture.values.dtype == np.uint8 and high > 127:
+        return lambda x: np.clip(x / 255, 0, 1)
+    knee = float(np.clip(3 * (middle - low) / ((high - low) or 1), 0.03, 1))
+    return lambda x: np.clip(
+        np.arcsinh((x - low) / ((high - low) or 1) / knee) / np.arcsinh(1 / knee), 0, 1
+    )
+
+
+def _busiest_window(result: Array) -> tuple[slice, ...]:
+    """Of windows that are small enough to show single pixels, the one with the most edges."""
+    side = min(_DETAIL, max(max(result.shape[:2]) // 2, 1))
+    starts = [range(0, max(n - side, 0) + 1, max(side // 2, 1)) for n in result.shape[:2]]
+    windows = [(slice(y, y + side), slice(x, x + side)) for y in starts[0] for x in starts[1]]
+    return max(windows, key=lambda window: np.nansum(np.diff(result[window], axis=1) ** 2))
+
+
+def _draw_curve(panel: Any, solution: Solution) -> None:
+    choice = solution.choice
+    assert choice
+    panel.plot(choice.lams, choice.criterion)
+    for factor in (0.1, 1, 10):
+        panel.axvline(factor * solution.lam, color="k", linestyle="-" if factor == 1 else ":")
+    scale = "log" if np.all(choice.criterion > 0) else "linear"
+    panel.set(xscale="log", yscale=scale, xlabel="λ", ylabel=choice.rule, title=choice.doubt)

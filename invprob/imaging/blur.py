@@ -1,0 +1,65 @@
+"""From a psf as its owner has it to the operator that blurs."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import Array, Shape, finite_array
+from invprob.compute.fft import fast_length
+from invprob.core.operator import LinearOperator
+from invprob.imaging.psfs import binned
+from invprob.operators.convolution import Convolution
+from invprob.operators.pointwise import Selection
+
+# Pixels that no datum sees, over which the scene may pass from one edge's level to the other's.
+_SEAM = 8
+
+
+def blur(psf: Array, shape: Shape, boundary: str, center: Any) -> LinearOperator:
+    """The blur that gives an image of this shape. The image's frame starts its domain."""
+    if boundary != "unknown":
+        return Convolution(psf, shape, boundary, center=center)
+    grid = tuple(
+        fast_length(n + size - 1 + _SEAM) for n, size in zip(shape, psf.shape, strict=True)
+    )
+    frame = Selection(grid, tuple(map(slice, shape)))
+    return frame @ Convolution(psf, grid, "periodic", center=center)  # type: ignore[no-any-return]
+
+
+def prepared(psf: ArrayLike, center: Any, oversampling: ArrayLike) -> tuple[Array, Any]:
+    """The psf on the image's pixels with sum 1, and the index of its origin there."""
+    psf = finite_array(psf, "psf") * np.float64(1)
+    if psf.dtype.kind == "c":
+        raise ValueError(
+            "psf is complex, but a blur spreads real intensity. Pass abs(psf)**2 if it is an "
+            "amplitude, or the real part of its inverse transform if it is a transfer function."
+        )
+    if not psf.ndim or not psf.size:
+        raise ValueError(f"psf has shape {psf.shape}. Pass an array, such as psfs.gaussian(2.0).")
+    if abs(psf.sum()) <= 1e-6 * abs(psf).sum():
+        raise ValueError(
+            "psf sums to zero, so it is no blur and cannot be normalised. If its background was "
+            "subtracted, less must be; for a filter that removes the mean, use tikhonov."
+        )
+    psf /= psf.sum()
+    if center is None and _is_about_the_corner(psf):
+        raise ValueError(
+            "psf has its origin in the corner, but it is taken at psf.shape // 2, which would "
+            "shift the image. Centre the psf with numpy.fft.fftshift if it wraps around, or give "
+            "its center if it is one-sided."
+        )
+    if np.any(np.not_equal(oversampling, 1)):
+        return binned(psf, oversampling, center), None
+    return psf, center
+
+
+def _is_about_the_corner(psf: Array) -> bool:
+    """Whether the energy lies far nearer to the first index, round the ends, than to the middle."""
+    to_corner = to_middle = 0.0
+    for axis, n in enumerate(psf.shape):
+        energy = np.einsum(psf, range(psf.ndim), psf, range(psf.ndim), [axis])
+        index = np.arange(n)
+        to_corner += energy @ np.minimum(index, n - index) ** 2
+        to_middle += energy @ (index - n // 2) ** 2
+    return max(psf.shape) > 3 and 4 * to_corner < to_middle

@@ -1,0 +1,131 @@
+"""An image with its colours, times and unobserved pixels, laid out as a series of frames."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import Array, Shape, as_floating, finite_array
+
+_MAX_COLOURS = 4
+# More values than this are not solved for at once, which bounds the memory of a long series.
+_BATCH_SIZE = 2**22
+
+
+class Batch(NamedTuple):
+    """Frames that have the same weights, and so can be solved for together."""
+
+    indices: list[tuple[int, ...]]
+    weights: Any
+    """An array, or None if all are 1."""
+
+
+class Frames:
+    """`image` with the axes that a psf of `ndim` dimensions does not blur moved to the front."""
+
+    def __init__(
+        self,
+        image: Any,
+        ndim: int,
+        channel_axis: int | tuple[int, ...] | None,
+        mask: ArrayLike | None,
+        weights: ArrayLike | None,
+    ) -> None:
+        values = np.asarray(np.ma.getdata(image))
+        self.dtype = as_floating(values.flat[:1], "image").dtype
+        if not values.size:
+            raise ValueError(f"image has shape {values.shape}, with no pixel to restore.")
+        self._image_shape = values.shape
+        self._channels = _channel_axes(values.shape, ndim, channel_axis)
+        self._values = self.view(values)
+        self.shape: Shape = self._values.shape[-ndim:]
+
+        ignored = np.ma.getmask(image) | np.isnan(values)
+        self._ignored = self.view(ignored)
+        if mask is not None:
+            self._ignored |= self._spread(finite_array(mask, "mask") != 0, "mask")
+        self._weights = None
+        if weights is not None:
+            weights = finite_array(weights, "weights")
+            if weights.dtype.kind == "c" or weights.min(initial=0) < 0:
+                raise ValueError("weights must be real and not negative: 1/variance is usual.")
+            self._weights = self._spread(weights, "weights")
+            self._ignored |= self._weights == 0
+        if self._ignored.all():
+            raise ValueError(
+                "Every pixel of image is NaN, masked or of weight 0, so there is nothing to "
+                "restore. mask is True where a pixel is to be ignored."
+            )
+        infinite = np.isinf(values) & ~ignored
+        if infinite.any():
+            raise ValueError(
+                f"image is infinite at {np.count_nonzero(infinite)} pixels, first at index "
+                f"{tuple(np.argwhere(infinite)[0].tolist())}. Pass mask=np.isinf(image)."
+            )
+
+    def view(self, image: Array) -> Array:
+        """An array of the image's shape as frames, without a copy."""
+        return np.moveaxis(image, self._channels, range(len(self._channels)))
+
+    def blank_image(self) -> Array:
+        return np.full(self._image_shape, np.nan, self.dtype)
+
+    def data(self, batch: Batch) -> Array:
+        """The batch's frames along the first axis."""
+        return np.stack([self._values[index] for index in batch.indices], dtype=self.dtype)
+
+    def batches(self) -> Iterator[Batch]:
+        """Every frame that has an observed pixel, once."""
+        room = max(1, _BATCH_SIZE // math.prod(self.shape))
+        batch = None
+        for index in np.ndindex(self._values.shape[: len(self._channels)]):
+            if self._ignored[index].all():
+                continue
+            weights = self._weights_of(index)
+            if batch and len(batch.indices) < room and np.array_equal(weights, batch.weights):
+                batch.indices.append(index)
+                continue
+            if batch:
+                yield batch
+            batch = Batch([index], weights)
+        assert batch
+        yield batch
+
+    def _weights_of(self, index: tuple[int, ...]) -> Any:
+        observed = ~self._ignored[index]
+        if self._weights is not None:
+            return self._weights[index] * observed
+        return None if observed.all() else observed
+
+    def _spread(self, x: Array, name: str) -> Array:
+        """A value for each pixel of the image or of one frame, as frames."""
+        if x.shape == self.shape or not x.ndim:
+            return np.broadcast_to(x, self._values.shape)
+        if x.ndim == len(self._image_shape) and all(
+            n == full or (n == 1 and axis in self._channels)
+            for axis, (n, full) in enumerate(zip(x.shape, self._image_shape, strict=True))
+        ):
+            return self.view(np.broadcast_to(x, self._image_shape))
+        shapes = " or ".join(map(str, dict.fromkeys([self._image_shape, self.shape])))
+        raise ValueError(f"{name} has shape {x.shape}. Give one value a pixel, in shape {shapes}.")
+
+
+def _channel_axes(shape: Shape, ndim: int, given: int | tuple[int, ...] | None) -> tuple[int, ...]:
+    """Those given. Else a short last axis is colour, and a first that is the shortest is time."""
+    axes: tuple[int, ...] = ()
+    if given is not None:
+        axes = normalize_axis_tuple(given, len(shape), "channel_axis")
+    elif len(shape) == ndim + 1 and shape[-1] <= _MAX_COLOURS:
+        axes = (ndim,)
+    elif len(shape) == ndim + 1 and shape[0] < min(shape[1:]):
+        axes = (0,)
+    left = len(shape) - len(axes)
+    if left != ndim:
+        raise ValueError(
+            f"psf has {ndim} axes but image, of shape {shape}, has {left} to deblur. Pass a "
+            f"{left}-D psf, or set channel_axis to the axes that hold colours or frames."
+        )
+    return axes

@@ -1,0 +1,203 @@
+import numpy as np
+import pytest
+from scipy import ndimage, signal
+from skimage import data as samples
+
+import invprob as ip
+
+CAMERA = samples.camera()[60:220, 150:330] / 255
+SHAKE = np.array(
+    [[0, 0, 1, 2, 0], [0, 3, 5, 0, 0], [0, 4, 6, 1, 0], [2, 1, 0, 0, 0], [3, 0, 0, 0, 0]]
+)
+SHAKE = SHAKE / SHAKE.sum()
+
+
+def observe(scene, psf, noise=0.003):
+    """The data, and the part of the scene that they show. The scene goes on beyond the frame."""
+    blurred = signal.fftconvolve(scene, psf, "valid")
+    frame = tuple(
+        slice(size - 1 - size // 2, n - size // 2)
+        for n, size in zip(scene.shape, psf.shape, strict=True)
+    )
+    return blurred + noise * np.random.default_rng(0).normal(size=blurred.shape), scene[frame]
+
+
+def rms(x):
+    return np.sqrt(np.mean(np.square(x)))
+
+
+BLURRED, SHARP = observe(CAMERA, SHAKE)
+
+
+def dense_solution(image, psf, lam, weights):
+    """The minimiser under a reflecting boundary, from SciPy's convolution and differences."""
+    units = np.eye(image.size).reshape(-1, *image.shape)
+    A = np.array([ndimage.convolve(unit, psf).ravel() for unit in units]).T
+    differences = [np.diff(units, axis=k).reshape(image.size, -1) for k in range(1, units.ndim)]
+    H = A.T * weights.ravel() @ A + lam * sum(D @ D.T for D in differences)
+    return np.linalg.solve(H, A.T @ (weights * image).ravel()).reshape(image.shape)
+
+
+def test_weights_and_mask_give_the_stated_minimiser():
+    rng = np.random.default_rng(1)
+    image, weights, mask = (
+        BLURRED[:13, :11],
+        rng.uniform(0.2, 5, (13, 11)),
+        rng.random((13, 11)) < 0.1,
+    )
+    sol = ip.deblur(
+        image, 7 * SHAKE, 0.02, boundary="reflect", weights=weights, mask=mask, tol=1e-14
+    )
+    np.testing.assert_allclose(
+        sol.f, dense_solution(image, SHAKE, 0.02, weights * ~mask), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("penalty", ["gradient", "laplacian", "identity"])
+def test_restores_up_to_the_edge(penalty):
+    sol = ip.deblur(BLURRED, SHAKE, 1e-3, penalty=penalty)
+    assert sol.converged and sol.f.shape == BLURRED.shape
+    assert rms(sol.f - SHARP) < rms(BLURRED - SHARP) / (1.2 if penalty == "identity" else 3)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(255, 0), (65535, 0), (1e-8, 0), (1e8, -5e7)])
+def test_units_are_kept_and_nothing_is_clipped(scale, offset):
+    plain = ip.deblur(BLURRED, SHAKE, 1e-3).f
+    scaled = ip.deblur(scale * BLURRED + offset, SHAKE, 1e-3).f
+    np.testing.assert_allclose((scaled - offset) / scale, plain, atol=1e-9)
+
+
+def test_integers_do_not_wrap_and_single_precision_stays():
+    step = np.repeat(np.array([[0, 255]], np.uint8), 16, axis=1).repeat(8, axis=0)
+    f = ip.deblur(step, ip.psfs.gaussian(1), 1e-3).f
+    assert f.dtype == np.float64 and f.min() < -1 and f.max() > 256
+    assert ip.deblur(step.astype(">f4"), ip.psfs.gaussian(1), 1e-3).f.dtype == np.float32
+
+
+def test_unequal_edges_and_a_cut_object_do_not_ring():
+    y, x = np.indices((110, 130))
+    scene = x / 130 + np.exp(-((y - 8) ** 2 + (x - 60) ** 2) / 200)
+    blurred, sharp = observe(scene, ip.psfs.disc(6), noise=0)
+    assert abs(ip.deblur(blurred, ip.psfs.disc(6), 1e-3).f - sharp).max() < 0.03
+    assert abs(ip.deblur(blurred, ip.psfs.disc(6), 1e-3, boundary="periodic").f - sharp).max() > 0.5
+
+
+@pytest.mark.parametrize("boundary", ["unknown", "periodic", "reflect", "zero"])
+@pytest.mark.parametrize("size", [(3, 3), (4, 6), (1, 2), (40, 33)])
+@pytest.mark.parametrize("given", [False, True])
+def test_no_shift_on_any_path(boundary, size, given):
+    image = np.random.default_rng(0).random((17, 23))
+    center = (0, size[1] - 1) if given else None
+    psf = np.zeros(size)
+    psf[center or (size[0] // 2, size[1] // 2)] = 1
+    f = ip.deblur(image, psf, 1e-6, boundary=boundary, center=center).f
+    np.testing.assert_allclose(f, image, atol=1e-4)
+
+
+def test_a_psf_deeper_than_the_stack():
+    scene = np.zeros((23, 31, 29))
+    scene[11, 14, 17] = 1
+    psf = ip.psfs.gaussian([2, 1, 1])
+    blurred, sharp = observe(scene, psf, noise=0)
+    f = ip.deblur(blurred, psf, 1e-4).f
+    assert len(psf) > len(f) and f.argmax() == sharp.argmax() and f.max() > 3 * blurred.max()
+
+
+@pytest.mark.parametrize(
+    "psf", [SHAKE / SHAKE.max(), np.round(28 * 9000 * SHAKE).astype(np.uint16)]
+)
+def test_the_psf_is_normalised(psf):
+    f = ip.deblur(BLURRED, psf, 1e-3).f
+    np.testing.assert_allclose(f, ip.deblur(BLURRED, SHAKE, 1e-3).f, atol=1e-9)
+    assert f.sum() == pytest.approx(SHARP.sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize("psf", [ip.psfs.gaussian(2), ip.psfs.disc(5), np.eye(9)[::-1], SHAKE])
+def test_a_psf_about_the_corner_is_named(psf):
+    ip.deblur(BLURRED, psf, 1.0)
+    padded = np.pad(psf, 12)
+    with pytest.raises(ValueError, match=r"origin in the corner.*fftshift"):
+        ip.deblur(BLURRED, np.fft.ifftshift(padded), 1.0)
+    with pytest.raises(ValueError, match="origin in the corner"):
+        ip.deblur(BLURRED, np.pad(psf, (0, 60)), 1.0)
+
+
+def test_an_oversampled_psf():
+    blurred, sharp = observe(CAMERA, ip.psfs.gaussian(np.sqrt(1.5**2 + 1 / 12)))
+    f = ip.deblur(blurred, ip.psfs.gaussian(6), 1e-3, oversampling=4).f
+    assert rms(f - sharp) < 0.7 * rms(blurred - sharp)
+
+
+def test_nan_and_masked_pixels_are_not_observed():
+    bad = np.random.default_rng(2).random(BLURRED.shape) < 0.03
+    bad[40:46, 50:56] = bad[:, 99] = True
+    holed, spoilt = np.where(bad, np.nan, BLURRED), np.where(bad, np.inf, BLURRED)
+    f = ip.deblur(holed, SHAKE, 1e-3).f
+    assert rms(f - SHARP) < rms(BLURRED - SHARP) / 2 and np.isnan(holed).sum() == bad.sum()
+    for image, options in [
+        (spoilt, {"mask": bad}),
+        (spoilt, {"weights": ~bad}),
+        (np.ma.array(spoilt, mask=bad), {}),
+    ]:
+        np.testing.assert_array_equal(ip.deblur(image, SHAKE, 1e-3, **options).f, f)
+
+
+def test_the_callers_mask_is_left_alone():
+    image = np.ma.array(np.where(BLURRED > 0.8, np.nan, BLURRED), mask=BLURRED < 0.05)
+    ip.deblur(image, SHAKE, 1e-2, mask=np.eye(*BLURRED.shape))
+    np.testing.assert_array_equal(image.mask, BLURRED < 0.05)
+
+
+@pytest.mark.parametrize(
+    ("count", "position", "channel_axis"),
+    [(3, 2, None), (4, 2, None), (6, 0, None), (6, 2, -1), (2, 1, 1)],
+)
+def test_channels_are_restored_apart(count, position, channel_axis):
+    planes = [BLURRED[7 * k : 7 * k + 30, 60:101] for k in range(count)]
+    sol = ip.deblur(np.stack(planes, position), SHAKE, 1e-3, channel_axis=channel_axis, tol=1e-12)
+    apart = [ip.deblur(plane, SHAKE, 1e-3, tol=1e-12) for plane in planes]
+    np.testing.assert_allclose(sol.f, np.stack([part.f for part in apart], position), atol=1e-5)
+    assert sol.objective == pytest.approx(sum(part.objective for part in apart))
+
+
+def test_each_frame_keeps_its_own_pixels():
+    series = np.stack([BLURRED[:40, :50]] * 4).reshape(2, 2, 40, 50)
+    series[0, 0, :20] = series[0, 1, 20:] = series[1, 0] = np.nan
+    sol = ip.deblur(series, SHAKE, 1e-3, channel_axis=(0, 1))
+    apart = {k: ip.deblur(series[k], SHAKE, 1e-3) for k in [(0, 0), (0, 1), (1, 1)]}
+    for index, part in apart.items():
+        np.testing.assert_allclose(sol.f[index], part.f)
+    assert np.isnan(sol.f[1, 0]).all()
+    assert sol.gap == pytest.approx(sum(part.gap for part in apart.values()))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 20), (20, 1)])
+def test_tiny_and_flat_images(shape):
+    np.testing.assert_allclose(ip.deblur(np.full(shape, 3.0), SHAKE, 1e-2).f, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"psf": np.ones((3, 3, 3))}, "psf has 3 axes.*channel_axis"),
+        ({"image": np.ones((20, 20, 9))}, "psf has 2 axes.*channel_axis"),
+        ({"channel_axis": 2}, "channel_axis"),
+        ({"psf": [[1, -1]]}, "sums to zero"),
+        ({"psf": np.zeros((3, 3))}, "sums to zero"),
+        ({"psf": SHAKE + 0j}, "psf is complex"),
+        ({"psf": SHAKE * np.nan}, "psf has NaN"),
+        ({"psf": 2.0}, "psfs.gaussian"),
+        ({"center": (5, 0)}, "center"),
+        ({"mask": np.zeros(BLURRED.shape[1])}, "mask has shape"),
+        ({"mask": np.zeros(BLURRED.T.shape)}, "mask has shape"),
+        ({"mask": np.ones(BLURRED.shape)}, "Every pixel"),
+        ({"image": BLURRED * np.nan}, "Every pixel"),
+        ({"image": np.where(BLURRED > 0.8, np.inf, 0)}, "infinite at.*index"),
+        ({"image": np.ones((0, 9))}, "no pixel"),
+        ({"weights": -np.ones(BLURRED.shape)}, "not negative"),
+        ({"penalty": "smooth"}, "Choose one of"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        ip.deblur(**{"image": BLURRED, "psf": SHAKE, "lam": 0.01} | arguments)
