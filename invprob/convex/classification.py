@@ -10,6 +10,7 @@ from invprob.convex.regression import PiecewiseLinear
 
 # Both root finders rise monotonically, by at least 1 a step while they are far from the root.
 _MAX_NEWTON_STEPS = 200
+_MANY_CLASSES = 1000  # a label above this and the number of data is no class's number
 
 
 class _Binary(Loss):
@@ -77,7 +78,7 @@ class Logistic(_Binary):
         return on_slopes(self, s, y, x_log_y(q, q) + rest)
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
-        # Newton's method cannot overshoot from the inflection point, or the bracket's end next to it.
+        # From the bracket's point nearest the inflection, Newton's method cannot overshoot.
         u = y * np.clip(0, y * p, y * p + step)
         for _ in range(_MAX_NEWTON_STEPS):
             slope, curvature = self.derivatives(u, y)
@@ -141,7 +142,7 @@ class Softmax(Loss):
     def targets(self, y: Array, ndim: int) -> Array:
         remedy = "numpy.unique(labels, return_inverse=True) numbers any labels."
         if y.ndim == ndim:
-            is_label = (y >= 0) & (y < y.size) & (y == np.floor(y))
+            is_label = (y >= 0) & (y < max(y.size, _MANY_CLASSES)) & (y == np.floor(y))
             require_data(self, y, is_label, "labels that are 0, 1, 2, …", remedy)
             classes = np.arange(max(y.max() + 1, 2)).reshape(-1, *(1,) * ndim)
             return np.asarray(y == classes, y.dtype)

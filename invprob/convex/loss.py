@@ -40,7 +40,7 @@ class Loss(ABC):
     """Whether the first axis runs over classes, and only sums over it have a meaning."""
 
     tube: float | None = None
-    """ε, if the conjugate is sy + ε|s| between finite slope limits: the loss is piecewise linear."""
+    """ε, if the conjugate is sy + ε|s| between finite slope limits, so that the dual is a QP."""
 
     @abstractmethod
     def value(self, u: Array, y: Array) -> Array:

@@ -64,5 +64,5 @@ class ConvexSolution(Solution):
 
     @property
     def coefficients(self) -> Array:
-        """c = z/λ. Under the plain quadratic penalty f = Aᴴc, which for a kernel is Σ cᵢ·k(·, xᵢ)."""
+        """c = z/λ. Under the plain quadratic penalty f = Aᴴc: for a kernel, Σ cᵢ·k(·, xᵢ)."""
         return self.dual / self.lam

@@ -11,9 +11,12 @@ from invprob.core.options import require_number
 from invprob.core.solution import ConvergenceWarning
 from invprob.core.space import Vector
 from invprob.solvers.convex.driver import solve
+from invprob.solvers.convex.least_squares import is_least_squares, with_dual
 from invprob.solvers.convex.method import ConvexSolution
+from invprob.solvers.convex.planner import METHODS
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.driver import Callback
+from invprob.solvers.tikhonov import tikhonov
 
 _SQUARE, _QUADRATIC = Square(), Quadratic()
 
@@ -39,6 +42,28 @@ def minimize(
     problem = ConvexProblem(
         A, g, loss=loss, penalty=penalty, bounds=bounds, weights=weights, bias=bias
     )
+    if is_least_squares(problem) and method not in METHODS:
+        quadratic = problem.penalty
+        assert isinstance(quadratic, Quadratic)
+        return with_dual(
+            problem,
+            tikhonov(
+                A,
+                g,
+                lam,
+                L=quadratic.L,
+                prior=quadratic.prior,
+                weights=weights,
+                noise=noise,
+                bias=bias,
+                method=method,
+                tol=tol,
+                max_iter=max_iter,
+                x0=getattr(x0, "f", x0),
+                callback=callback,
+            ),
+        )
+    problem.require_minimiser()
     lam = require_number(lam, "lam")
     solution = solve(
         problem, lam, method=method, tol=tol, max_iter=max_iter, x0=x0, callback=callback

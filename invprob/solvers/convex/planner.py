@@ -4,21 +4,29 @@ from collections.abc import Callable
 
 from invprob.core.options import require_option
 from invprob.solvers.convex.method import Method
+from invprob.solvers.convex.newton import newton
 from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.working_set import working_set
 
 Builder = Callable[[ConvexProblem, float], Method | None]
 
 # Each builder returns None if it does not apply, and the first that applies is used.
-_METHODS: dict[str, tuple[Builder, str]] = {}
+METHODS: dict[str, tuple[Builder, str]] = {
+    "working set": (
+        working_set,
+        "a piecewise linear loss, Quadratic() without L or bounds, and blocks of a large AAᴴ",
+    ),
+    "newton": (newton, "a Quadratic penalty, real data and no bounds"),
+}
 
 
 def plan(problem: ConvexProblem, lam: float, name: str) -> Method:
-    require_option(name, ["auto", *_METHODS], "method")
-    for candidate, (build, _) in _METHODS.items():
+    require_option(name, ["auto", *METHODS], "method")
+    for candidate, (build, _) in METHODS.items():
         if name in ("auto", candidate) and (method := build(problem, lam)):
             return method
     if name != "auto":
-        raise ValueError(f'method="{name}" needs {_METHODS[name][1]}. Use method="auto".')
+        raise ValueError(f'method="{name}" needs {METHODS[name][1]}. Use method="auto".')
     raise ValueError(
         f"Bounds, L1 and TotalVariation need an array as the unknown, but A acts on "
         f"{problem.A.domain}. Use Quadratic() without bounds, or represent f on a grid."

@@ -74,6 +74,20 @@ class ConvexProblem:
             )
         return as_floating(self.loss.targets(g, self.codomain.ndim), "g")
 
+    def require_minimiser(self) -> None:
+        """Refuse data whose loss never rises as the bias goes off to one side."""
+        if not self.bias:
+            return
+        axes = tuple(range(-self.codomain.ndim, 0))
+        for side, limit in zip(("−∞", "+∞"), self.slope_limits, strict=True):
+            if np.any(np.all(np.broadcast_to(limit, self.g.shape) == 0, axis=axes)):
+                seen = "a class has no datum" if self.loss.classifies else "the data are one-sided"
+                raise ValueError(
+                    f"Under {self.loss} {seen}, so the loss never rises as the bias goes to {side}, "
+                    "and there is no best bias. Give data of every class, or a count above 0, "
+                    "with positive weight, or set bias=False."
+                )
+
     def changed(self, **changes: Any) -> "ConvexProblem":
         """The same problem with other arguments."""
         names = ("A", "g", "loss", "penalty", "bounds", "bias")

@@ -1,0 +1,80 @@
+"""min ½cᵀKc + gᵀc + ε‖c‖₁ over a box, on a dense block, by sequential minimal optimisation.
+
+If the sum of c is held, a step moves the steepest entry up and its best partner down. Otherwise
+it moves the one entry that gains most.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array
+
+_PLAIN_SIZE = 128  # up to here, loading the compiler costs more than the steps
+
+
+class Box(NamedTuple):
+    """The limits of c, which include 0, the ε of its norm, and whether its sum is held."""
+
+    lowest: Array
+    highest: Array
+    tube: float
+    holds_sum: bool
+
+    def slopes(self, c: Array, gradient: Array) -> tuple[Array, Array]:
+        """The objective's derivatives to the right and to the left; ±∞ where c cannot move."""
+        right = np.where(c < self.highest, np.where(c >= 0, self.tube, -self.tube), np.inf)
+        left = np.where(c > self.lowest, np.where(c > 0, self.tube, -self.tube), -np.inf)
+        return gradient + right, gradient + left
+
+    def violation(self, right: Array, left: Array) -> float:
+        """The steepest descent that one step could follow."""
+        if self.holds_sum:
+            return float(left.max() - right.min())
+        return float(max(left.max(), -right.min()))
+
+
+def descend(K: Array, gradient: Array, c: Array, box: Box, enough: float, steps: int) -> Array:
+    """A better c. `gradient` is Kc + g. It stops once the violation is down to `enough`."""
+    if len(c) <= _PLAIN_SIZE:
+        return plain_descend(K, gradient, c, box, enough, steps)
+    from invprob.compute.box_qp_loops import descend_in_place
+
+    c = c.copy()
+    descend_in_place(K, gradient.copy(), c, *box, least_curvature(K), enough, steps)
+    return c
+
+
+def plain_descend(
+    K: Array, gradient: Array, c: Array, box: Box, enough: float, steps: int
+) -> Array:
+    """The same without the compiler."""
+    c, gradient, diagonal, floor = c.copy(), gradient.copy(), K.diagonal(), least_curvature(K)
+    for _ in range(steps):
+        right, left = box.slopes(c, gradient)
+        if box.violation(right, left) <= enough:
+            break
+        i = np.argmin(right)
+        if box.holds_sum:
+            descent, curvature = left - right[i], diagonal + diagonal[i] - 2 * K[i]
+        else:
+            descent, curvature = np.maximum(left, -right), diagonal
+        lengths = np.maximum(descent, 0) / np.maximum(curvature, floor)
+        j = np.argmax(lengths * np.maximum(descent, 0))
+        moves = [(i, 1), (j, -1)] if box.holds_sum else [(j, 1 if right[j] < 0 else -1)]
+        # An entry stops at 0, where the norm bends, and at its limit.
+        ends = [
+            0.0 if box.tube and sign * c[k] < 0 else (box.highest if sign > 0 else box.lowest)[k]
+            for k, sign in moves
+        ]
+        rooms = [abs(end - c[k]) for end, (k, _) in zip(ends, moves, strict=True)]
+        length = min(lengths[j], *rooms)
+        for (k, sign), end, room in zip(moves, ends, rooms, strict=True):
+            c[k] = end if length == room else c[k] + sign * length
+            gradient += sign * length * K[k]
+    return c
+
+
+def least_curvature(K: Array) -> float:
+    """What stands in for a curvature that is 0 to rounding, as between two equal points."""
+    return 1e-13 * float(K.diagonal().max()) or 1.0

@@ -1,0 +1,89 @@
+"""The compiled twin of `box_qp.plain_descend`. Every pass over the block vectorises."""
+
+import numba
+import numpy as np
+
+from invprob.compute.arrays import Array
+
+_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+_INDEX_BITS = 2**16 - 1
+
+
+@_compiled
+def _place_of_largest(scores: Array) -> int:
+    """Positive floats are ordered like their bits, whose last ones can carry the index."""
+    bits, best = scores.view(np.int64), 0
+    for k in range(len(bits)):
+        best = max(best, (bits[k] & ~_INDEX_BITS) | k)
+    return best & _INDEX_BITS
+
+
+@_compiled
+def descend_in_place(
+    K: Array,
+    gradient: Array,
+    c: Array,
+    lowest: Array,
+    highest: Array,
+    tube: float,
+    holds_sum: bool,
+    floor: float,
+    enough: float,
+    steps: int,
+) -> None:
+    n = len(c)
+    diagonal, right, left, scores = np.diag(K).copy(), np.empty(n), np.empty(n), np.empty(n)
+
+    def mark(k: int) -> None:
+        right[k] = (tube if c[k] >= 0 else -tube) if c[k] < highest[k] else np.inf
+        left[k] = (tube if c[k] > 0 else -tube) if c[k] > lowest[k] else -np.inf
+
+    def end(k: int, sign: float) -> float:
+        return 0.0 if tube > 0 and sign * c[k] < 0 else highest[k] if sign > 0 else lowest[k]
+
+    def move(k: int, sign: float, length: float) -> None:
+        stop = end(k, sign)
+        c[k] = stop if length == abs(stop - c[k]) else c[k] + sign * length
+        mark(k)
+
+    for k in range(n):
+        mark(k)
+    # Any entry that can fall gives a level below which the steepest rising one lies.
+    for step in range(steps):
+        if step % 16 == 0:
+            most, least = np.max(gradient + left), np.min(gradient + right)
+            if (most - least if holds_sum else max(most, -least)) <= enough:
+                return
+            level = most
+        if holds_sum:
+            for k in range(n):
+                scores[k] = level - gradient[k] - right[k]
+            i = _place_of_largest(scores)
+            slope, own, row = gradient[i] + right[i], diagonal[i], K[i]
+            for k in range(n):
+                descent = max(gradient[k] + left[k] - slope, 0.0)
+                scores[k] = descent * descent / max(diagonal[k] + own - 2 * row[k], floor)
+            j = _place_of_largest(scores)
+            if not scores[j] > 0:
+                return
+            length = (gradient[j] + left[j] - slope) / max(diagonal[j] + own - 2 * row[j], floor)
+            length = min(length, end(i, 1.0) - c[i], c[j] - end(j, -1.0))
+            move(i, 1.0, length)
+            move(j, -1.0, length)
+            other = K[j]
+            for k in range(n):
+                gradient[k] += length * (row[k] - other[k])
+        else:
+            for k in range(n):
+                descent = max(gradient[k] + left[k], -gradient[k] - right[k], 0.0)
+                scores[k] = descent * descent / max(diagonal[k], floor)
+            j = _place_of_largest(scores)
+            if not scores[j] > 0:
+                return
+            sign = 1.0 if gradient[j] + right[j] < 0 else -1.0
+            descent = max(gradient[j] + left[j], -gradient[j] - right[j])
+            length = min(descent / max(diagonal[j], floor), abs(end(j, sign) - c[j]))
+            move(j, sign, length)
+            row = K[j]
+            for k in range(n):
+                gradient[k] += sign * length * row[k]

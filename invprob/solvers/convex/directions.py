@@ -1,0 +1,221 @@
+"""A Newton step is a weighted Tikhonov problem, solved by CG on whichever side is an array.
+
+The preconditioners are those of `tikhonov`, with the loss's curvature for weights.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.arrays import Array, ratio
+from invprob.core.dense import has_matrix_form, materialise
+from invprob.core.krylov import conjugate_gradient
+from invprob.core.operator import Map
+from invprob.core.space import Space, Vector
+from invprob.solvers.convex.curvature import Curvature
+from invprob.solvers.convex.quadratic import Dual, Primal
+from invprob.solvers.factored import is_worth_factoring
+from invprob.solvers.preconditioners import primal_preconditioner
+from invprob.solvers.problem import Problem
+
+_FORCING = 1e-2  # the share of a step's gain that CG may leave
+_MAX_CG_STEPS = 300
+_DIRECT_ROWS = 2000  # up to here factoring a block of AAᴴ beats an approximate inverse
+_PROBED_UNKNOWNS = 256  # up to here any operator is made a matrix, by one call per unknown
+_CLASS_ENTRIES = 2**27  # in the dense factors of all classes together
+
+
+class PrimalSide(Primal):
+    """(AᴴHA + λLᴴL)δ = −gradient."""
+
+    def gradient(self, x: Any, image: Array, force: Array) -> Any:
+        """Of the objective, given `force`, the loss's gradient in the values."""
+        return self.form.transpose(force) + self.lam * self.pull(x, image)
+
+    def candidate(self, x: Any, force: Array, gradient: Any) -> tuple[Array, float]:
+        """A dual point, and about what the penalty adds to its gap."""
+        gap = self.penalty_gap(gradient)
+        return -force, self.dot(gradient, gradient) / (2 * self.lam) if gap is None else gap
+
+    def direction(self, gradient: Any, H: Curvature) -> Any:
+        column = None
+        if self.problem.bias and not H.couples and H.diagonal.any():
+            column = self.A.apply_transpose(H.diagonal / np.sqrt(H.diagonal.sum()))
+
+        def product(x: Any) -> Any:
+            if H.couples:
+                out = self.A.apply_transpose(H.reduced(self.A.apply(x)))
+            else:
+                out = self.A.primal_product(x, H.diagonal)
+            if column is not None:
+                out -= self.dot(column, x) * column
+            return out + self.lam * self.pull(x, H.diagonal)
+
+        space, gain = _Joint(self.form.domain), 0.0
+        steps = conjugate_gradient(product, -gradient, space, self._preconditioner(H))
+        for count, state in enumerate(steps):
+            if count == 0:
+                first = state.squared_residual
+            is_settled = count * (state.decrease - gain) <= 10 * _FORCING * state.decrease
+            needed = _FORCING if is_settled else _FORCING**3
+            if state.squared_residual <= needed * first or count == _MAX_CG_STEPS:
+                break
+            gain = float(state.decrease)
+        return state.x
+
+    @cached_property
+    def matrix(self) -> Array | None:
+        """A as a dense matrix, if factoring it at every step is affordable."""
+        is_small = (
+            has_matrix_form(self.A)
+            and (self.L is None or has_matrix_form(self.L))
+            and self.A.domain.size <= _PROBED_UNKNOWNS
+            and self.A.domain.size * self.A.codomain.size <= 2**22
+        )
+        return materialise(self.A) if is_small or is_worth_factoring(self.form) else None
+
+    @cached_property
+    def _penalty_matrix(self) -> Array | None:
+        L = None if self.L is None else materialise(self.L)
+        return None if L is None else self.lam * L.T @ L
+
+    def _preconditioner(self, H: Curvature) -> Map | None:
+        if not H.couples:
+            return self._inverse(H.diagonal)
+        size = getattr(self.form.domain, "size", None)
+        if size is None:
+            return None
+        if len(H.diagonal) * size**2 <= _CLASS_ENTRIES:
+            inverse = _for_each_class(self._inverse, H.diagonal)
+        else:
+            inverse = self._inverse(H.diagonal.mean(axis=0))
+        # Adding one function to every class changes no loss, and the penalty wants none added.
+        return inverse and (lambda r: _centred(inverse(_centred(r))))
+
+    def _inverse(self, weights: Array) -> Map | None:
+        if self.matrix is None:
+            if not weights.any():
+                return None
+            if self.L is None and (offered := self.A.primal_preconditioner(weights, self.lam)):
+                return offered
+            probe = self.problem.codomain.random(np.random.default_rng(0)).astype(float)
+            own = self.A.codomain.weights
+            weights = weights if own is None else weights * ratio(1, own)
+            return primal_preconditioner(
+                Problem(self.A, probe, L=self.L, weights=weights), self.lam
+            )
+        rows = np.flatnonzero(weights)
+        M = self.matrix[rows]
+        M *= np.sqrt(weights.ravel()[rows, None])
+        columns = M.shape[1]
+        if self.L is None and len(M) < columns:
+            # Woodbury's difference cancels entirely once the condition number nears 1/ε.
+            shift = max(self.lam, 1e-12 * float(np.vdot(M, M)))
+            inner = _solver(M @ M.T, shift)
+            return lambda r: (
+                (r - (inner(r.reshape(-1, columns) @ M.T) @ M).reshape(r.shape)) / shift
+            )
+        if self._penalty_matrix is None:
+            return _solver(M.T @ M, self.lam)
+        return _solver(M.T @ M + self._penalty_matrix, 0.0)
+
+
+class DualSide(Dual):
+    """(HK + λ)δ = −gradient for the coefficients, made symmetric by δ = δ₀ + Rx."""
+
+    def gradient(self, x: Array, image: Array, force: Array) -> Array:
+        """The coefficients of the objective's gradient."""
+        return force + self.lam * x
+
+    def candidate(self, x: Array, force: Array, gradient: Array) -> tuple[Array, float]:
+        return self.lam * x, 0.0
+
+    def direction(self, gradient: Array, H: Curvature) -> Array:
+        # Any split gradient = Rρ − λδ₀ is exact. Data without curvature must go to δ₀.
+        lam, scale = self.lam, H.scale
+        curved = scale > 1e-14 * scale.max()
+        rho = H.project(curved * gradient * ratio(1, np.sqrt(scale)))
+        flat = (H.root(rho) - gradient) / lam
+        if curved.all() and abs(flat).max() <= 1e-9 * abs(gradient).max() / lam:
+            flat = np.zeros_like(flat)
+        flat_image = self.image(flat)
+        most = (self.dot(rho, rho) + lam * self.dot(flat, flat_image)) / 2
+
+        def product(x: Array) -> Array:
+            return H.root_transpose(self.image(H.root(x))) + lam * x
+
+        b = -rho - H.root_transpose(flat_image)
+        inverse = (
+            _for_each_class(self._inverse, H.diagonal) if H.couples else self._inverse(H.diagonal)
+        )
+        precondition = inverse and (lambda r: H.project(inverse(H.project(r))))
+        steps = conjugate_gradient(product, b, _Joint(self.problem.codomain), precondition)
+        for count, state in enumerate(steps):
+            # By duality, this much is the most that the step can gain.
+            gain = max(most - lam * float(state.decrease), 1e-15 * most)
+            if state.squared_residual / 2 <= _FORCING * gain or count == _MAX_CG_STEPS:
+                break
+        return np.asarray(flat + H.root(state.x))
+
+    def _inverse(self, weights: Array) -> Map | None:
+        rows = np.flatnonzero(weights)
+        if not len(rows):
+            return lambda r: r / self.lam
+        block = self.A.dual_block(rows) if len(rows) <= _DIRECT_ROWS else None
+        if block is None:
+            return self.A.dual_preconditioner(weights, self.lam)
+        root = np.sqrt(weights.ravel()[rows])
+        block *= root
+        block *= root[:, None]
+        inner = _solver(block, self.lam)
+
+        def solve(r: Array) -> Array:
+            out = r / self.lam
+            out.flat[rows] = inner(r.flat[rows])
+            return out
+
+        return solve
+
+
+def _solver(gram: Array, shift: float) -> Map:
+    """r ↦ about (gram + shift)⁻¹r, for one flattened vector after another. It overwrites `gram`."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    if not gram.size:
+        return lambda r: r
+    diagonal = gram.diagonal()
+    # The jitter outweighs the rounding that could make a singular matrix indefinite.
+    gram.flat[:: len(gram) + 1] += shift + 1e-12 * np.where(diagonal + shift > 0, diagonal, 1)
+    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    return lambda r: cho_solve(factor, r.reshape(-1, len(gram)).T, check_finite=False).T.reshape(
+        r.shape
+    )
+
+
+def _for_each_class(build: Callable[[Array], Map | None], weights: Array) -> Map | None:
+    inverses = [inverse for inverse in map(build, weights) if inverse]
+    if len(inverses) < len(weights):
+        return None
+    return lambda r: np.stack([inverse(row) for inverse, row in zip(inverses, r, strict=True)])
+
+
+def _centred(x: Array) -> Array:
+    return np.asarray(x - x.mean(axis=0))
+
+
+class _Joint(Space):
+    """A whole batch as one vector, for classes that a loss couples."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+
+    def element(self, x: Any, name: str) -> Vector:
+        return self.space.element(x, name)
+
+    def inner(self, x: Vector, y: Vector) -> Array:
+        return np.asarray(np.sum(self.space.dot(x, y)))
+
+    def scale(self, factors: Array, x: Vector) -> Vector:
+        return x * float(factors)

@@ -1,0 +1,36 @@
+"""The square loss with a quadratic penalty and no bounds: `tikhonov` solves it."""
+
+from dataclasses import fields
+
+import numpy as np
+
+from invprob.compute.arrays import in_precision, ratio, squared_modulus
+from invprob.convex.regression import Square
+from invprob.core.solution import Solution
+from invprob.solvers.convex.method import ConvexSolution
+from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.quadratic import is_unconstrained_quadratic
+
+
+def is_least_squares(problem: ConvexProblem) -> bool:
+    return isinstance(problem.loss, Square) and is_unconstrained_quadratic(problem)
+
+
+def with_dual(problem: ConvexProblem, solution: Solution) -> ConvexSolution:
+    """Tikhonov's solution, with its values and dual variables."""
+    g, form = problem.g, problem.least_squares
+    bias = np.reshape(solution.bias, np.shape(solution.bias) + (1,) * problem.codomain.ndim)
+    values = problem.A.apply(solution.f) + bias
+    z = force = problem.weights * (g - values)
+    if form.L is None and solution.lam:
+        # The residual magnifies the error of a dual method, whose own variables are at hand.
+        c = form.A.dual_coefficients(form.reduce(solution.f, "f"))
+        z = force if c is None else solution.lam * c
+    gaps = squared_modulus(z - force) * ratio(0.5, problem.weights)
+    return ConvexSolution(
+        **{field.name: getattr(solution, field.name) for field in fields(Solution)},
+        values=in_precision(values, g.dtype),
+        dual=in_precision(z, g.dtype),
+        data_gaps=in_precision(gaps, g.dtype),
+        penalty_gap=max((solution.gap or 0.0) - float(gaps.sum()), 0.0),
+    )

@@ -1,0 +1,131 @@
+"""The quadratic penalty in normal form, ½‖Lx‖² with x = f − prior, and its share of the gap.
+
+For z orthogonal to the images of null L, that share is ‖(Lᴴ)⁺(Aᴴz − λLᴴLx)‖²/(2λ).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio
+from invprob.convex.penalties import Quadratic
+from invprob.core.space import ArraySpace, Vector
+from invprob.solvers.convex.method import Point, Start
+from invprob.solvers.convex.problem import ConvexProblem
+
+
+def is_unconstrained_quadratic(problem: ConvexProblem) -> bool:
+    return isinstance(problem.penalty, Quadratic) and problem.bounds is None
+
+
+class Primal:
+    """The unknown x as a vector of the domain."""
+
+    def __init__(self, problem: ConvexProblem, lam: float) -> None:
+        self.problem, self.lam, self.form = problem, lam, problem.least_squares
+        self.A, self.L = self.form.A, self.form.L
+        prior = self.form.prior
+        self.offset = 0.0 if prior is None else in_precision(problem.A.apply(prior), float)
+        """The prior's image."""
+        self._free = self._free_columns()
+
+    def start(self, start: Start | None) -> Any:
+        if start is None:
+            return self.A.apply_transpose(np.zeros_like(self.problem.y))
+        return self.form.reduce(start.f, "x0")
+
+    def image(self, x: Any) -> Array:
+        return np.asarray(self.A.apply(x))
+
+    def pull(self, x: Any, image: Array) -> Any:
+        """The gradient of ½‖Lx‖², given x's image."""
+        return x if self.L is None else self.L.primal_product(x, np.ones(()))
+
+    def dot(self, x: Any, other: Any) -> float:
+        return float(np.sum(self.form.domain.dot(x, other)))
+
+    def unknown(self, x: Any) -> Vector:
+        """The user's f. An array has the data's precision."""
+        f = self.form.restore(x)
+        return in_precision(f, self.problem.g.dtype) if isinstance(f, np.ndarray) else f
+
+    def penalty_gap(self, residual: Vector) -> float | None:
+        """‖(Lᴴ)⁺·residual‖²/(2λ), or None if L is too large or irregular to invert."""
+        if self.L is None:
+            return self.dot(residual, residual) / (2 * self.lam)
+        spectrum = self.form.penalty_spectrum
+        if spectrum is None or self.form.null_vectors is None:
+            return None
+        coefficients = spectrum.basis.analyse(residual)
+        squares = spectrum.basis.dot(coefficients, coefficients * ratio(1, spectrum.values))
+        return float(np.sum(squares)) / (2 * self.lam)
+
+    def certify(self, x: Any, bias: Array, z: Array) -> Point:
+        """Evaluate from scratch what the user gets, against a feasible dual point near z."""
+        f, bias = self.unknown(x), in_precision(bias, self.problem.g.dtype)
+        x = self.form.reduce(f, "f")
+        image = self.image(x)
+        z, pull = self.problem.feasible(z, self._free), self.pull(x, image)
+        force = self.form.transpose(z)
+        residual = force - self.lam * pull
+        gap = self.penalty_gap(residual)
+        point = self._point(f, bias, image, z, self.dot(x, pull), gap or 0.0)
+        if gap is not None:
+            return point
+        error = max(point.error, float(ratio(self.dot(residual, residual), self.dot(force, force))))
+        return point._replace(gap=None, error=error)
+
+    def _point(
+        self, f: Vector, bias: Array, image: Array, z: Array, squared_norm: float, gap: float
+    ) -> Point:
+        values = image + self.offset + bias
+        bias = bias.reshape(self.problem.codomain.batch_shape(bias))
+        return self.problem.point(f, bias, values, z, self.lam * max(squared_norm, 0) / 2, gap)
+
+    def _free_columns(self) -> Array | None:
+        """An orthonormal basis of the images of null L, less what the bias spans already."""
+        vectors = None if self.L is None else self.form.null_vectors
+        if vectors is None or not len(vectors):
+            return None
+        space: ArraySpace = self.problem.codomain
+        probe = self.form.domain.random(np.random.default_rng(0))
+        gain = space.norm(self.A.apply(probe)) / self.form.domain.norm(probe)
+        images = flatten(in_precision(self.A.apply(vectors), float), space.ndim)
+        # An image far below the operator's gain is rounding: A shares that null vector.
+        cutoff = 1e3 * max(EPS, self.form.eps) * max(gain, np.linalg.norm(images))
+        if self.problem.bias:
+            images = images - images.mean(axis=1, keepdims=True)
+        _, singular_values, basis = np.linalg.svd(images, full_matrices=False)
+        return np.asarray(basis[singular_values > cutoff].reshape(-1, *space.shape))
+
+
+class Dual(Primal):
+    """The unknown as coefficients c, with x = Aᴴc and no L. Only K = AAᴴ is used, never K⁻¹."""
+
+    def start(self, start: Start | None) -> Array:
+        c = None if start is None else self.A.dual_coefficients(super().start(start))
+        if c is None or c.shape != self.problem.y.shape:
+            return np.zeros_like(self.problem.y)
+        return np.array(c, float)
+
+    def image(self, x: Array) -> Array:
+        return np.asarray(self.A.apply(self.A.apply_transpose(x))) if x.any() else np.zeros_like(x)
+
+    def pull(self, x: Array, image: Array) -> Array:
+        return image
+
+    def dot(self, x: Array, other: Array) -> float:
+        return float(np.einsum("i,i", x.ravel(), other.ravel()))
+
+    def unknown(self, x: Array) -> Vector:
+        return super().unknown(self.form.transpose(x))
+
+    def certify(self, x: Array, bias: Array, z: Array) -> Point:
+        if isinstance(self.form.domain, ArraySpace):
+            return Primal(self.problem, self.lam).certify(self.form.transpose(x), bias, z)
+        z = self.problem.feasible(z)
+        slack = z / self.lam - x
+        image, slack_image = self.image(np.stack([x, slack]))
+        gap = self.lam * max(self.dot(slack, slack_image), 0) / 2
+        bias = in_precision(bias, self.problem.g.dtype)
+        return self._point(self.unknown(x), bias, image, z, self.dot(x, image), gap)

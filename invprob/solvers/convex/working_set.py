@@ -1,0 +1,98 @@
+"""Piecewise linear losses, whose dual is a quadratic programme in c = z/λ over a box:
+
+    min ½cᵀKc − gᵀc + ε‖c‖₁,   with Σc = 0 if there is a bias.
+
+Each round solves it loosely on a block of K, for the worst violators and the last round's free
+entries, and then updates all values with one product.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from invprob.compute.arrays import Array, in_precision
+from invprob.compute.box_qp import Box, descend
+from invprob.solvers.convex.method import Method, Start, Step
+from invprob.solvers.convex.newton import default_tol, newton
+from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.quadratic import Dual, is_unconstrained_quadratic
+
+_FEW_DATA = 300  # up to here Newton is done before the compiler is loaded
+T = dict(size=768, keep=0.7, loose=0.2, steps=20, stall=30)
+
+
+def working_set(problem: ConvexProblem, lam: float) -> Method | None:
+    if not is_unconstrained_quadratic(problem) or problem.loss.tube is None:
+        return None
+    form = problem.least_squares
+    if problem.codomain.size <= _FEW_DATA:
+        return None
+    if form.L is not None or form.A.dual_block(np.zeros(1, int)) is None:
+        return None
+    return Method("working set", partial(_steps, Dual(problem, lam)), default_tol(problem))
+
+
+def _steps(side: Dual, start: Start | None) -> Iterator[Step]:
+    problem, lam = side.problem, side.lam
+    shape = problem.y.shape
+    lowest, highest = (
+        np.broadcast_to(-problem.weights * limit / lam, shape).ravel()
+        for limit in reversed(problem.slope_limits)
+    )
+    box = Box(lowest, highest, float(problem.loss.tube or 0), problem.bias)
+    c = np.zeros(shape)
+    if start is not None:
+        known = lam * side.start(start) if start.dual is None else in_precision(start.dual, float)
+        c = np.clip(problem.feasible(known).ravel() / lam, lowest, highest).reshape(shape)
+    image, rows = side.image(c), np.zeros(0, int)
+    best, waited = np.inf, 0
+    while waited < T["stall"]:
+        gradient = (image + side.offset - problem.y).ravel()
+        bias = np.asarray(_best_bias(gradient, box) if problem.bias else 0.0)
+        values, penalty = image + side.offset + bias, lam * side.dot(c, image) / 2
+        estimate = problem.point(None, bias, values, lam * c, penalty, 0.0).error
+        yield Step(estimate, partial(side.unknown, c), partial(side.certify, c, bias, lam * c))
+        best, waited = (estimate, 0) if estimate < best / 2 else (best, waited + 1)
+
+        right, left = box.slopes(c.ravel(), gradient + bias)
+        rows = _choose_rows(rows, c.ravel(), right, left, box)
+        block = side.A.dual_block(rows)
+        assert block is not None
+        part = box._replace(lowest=lowest[rows], highest=highest[rows])
+        enough = T["loose"] * box.violation(right, left)
+        previous, c = c, c.copy()
+        c.flat[rows] = descend(
+            block, gradient[rows], c.flat[rows], part, enough, T["steps"] * len(rows)
+        )
+        image = image + side.image(c - previous)
+    # Descent by coordinates crawls where the free entries' block is nearly singular.
+    finish = newton(problem, lam)
+    assert finish is not None
+    yield from finish.steps(Start(side.unknown(c), bias, lam * c))
+
+
+def _choose_rows(last: Array, c: Array, right: Array, left: Array, box: Box) -> Array:
+    size = T["size"]
+    if len(c) <= size:
+        return np.arange(len(c))
+    is_free = right[last] == left[last]
+    kept = last[is_free][-int(T["keep"] * size) :]
+    right, left = right.copy(), left.copy()
+    right[kept], left[kept] = np.inf, -np.inf
+    half = (size - len(kept)) // 2
+    fresh = np.union1d(np.argpartition(right, half)[:half], np.argpartition(-left, half)[:half])
+    return np.concatenate([kept, np.setdiff1d(fresh, kept, assume_unique=True)])
+
+
+def _best_bias(differences: Array, box: Box) -> float:
+    """The b that minimises the loss of differences + b: a weighted quantile of its kinks."""
+    kinks, rises = -differences, box.highest - box.lowest
+    if box.tube:
+        kinks = np.concatenate([kinks - box.tube, kinks + box.tube])
+        rises = np.concatenate([box.highest, -box.lowest])
+    order = np.argsort(kinks)
+    slopes, level = np.cumsum(rises[order]), box.highest.sum()
+    # The middle, if the minimum is flat.
+    ends = np.searchsorted(slopes, [level * (1 - 1e-12), level * (1 + 1e-12)])
+    return float(kinks[order[np.minimum(ends, len(order) - 1)]].mean())
