@@ -22,8 +22,7 @@ def missing_data_preconditioner(
     """For R with these eigenvalues, on vectors of the entries at the flat indices `missing`."""
     if not isinstance(basis, Fourier):
         return None
-    runs = {axis: _longest_missing_run(observed, axis) for axis in range(observed.ndim)}
-    runs = {axis: run for axis, run in runs.items() if 0 < len(run) <= _MAX_WIDTH}
+    runs = _runs(observed)
     if not runs:
         return None
     kernel = basis.synthesise(np.broadcast_to(gains, basis.coefficient_shape) + 0j)
@@ -40,6 +39,19 @@ def missing_data_preconditioner(
         return z
 
     return precondition
+
+
+def missing_bands(observed: Array) -> tuple[Array, int]:
+    """Where the bands are, and how many."""
+    runs, bands = _runs(observed), np.zeros(observed.shape, bool)
+    for axis, run in runs.items():
+        np.moveaxis(bands, axis, 0)[run] = True
+    return bands, len(runs)
+
+
+def _runs(observed: Array) -> dict[int, Array]:
+    runs = {axis: _longest_missing_run(observed, axis) for axis in range(observed.ndim)}
+    return {axis: run for axis, run in runs.items() if 0 < len(run) <= _MAX_WIDTH}
 
 
 class _Band:

@@ -41,8 +41,8 @@ def _approximate_diagonal(problem: Problem, lam: float) -> tuple[Basis, Array] |
     own = None if L is None else problem.penalty_spectrum
     if A.stationary and (L is None or L.stationary):
         basis = own.basis if own and isinstance(own.basis, Fourier) else Cosine(A.domain.shape)
-        data_term = weight * _frequency_response(A, basis)
-        penalty_term = lam * (1.0 if L is None else _frequency_response(L, basis))
+        data_term = weight * frequency_response(A, basis)
+        penalty_term = lam * (1.0 if L is None else frequency_response(L, basis))
         # Boundaries couple the frequencies, so the smallest values are not to be believed.
         floor = FLOOR[0] * np.sqrt(np.max(data_term) * np.mean(penalty_term))
         return basis, data_term + penalty_term + floor
@@ -55,7 +55,7 @@ def _approximate_diagonal(problem: Problem, lam: float) -> tuple[Basis, Array] |
 FLOOR = [0.3]
 
 
-def _frequency_response(A: LinearOperator, basis: Basis) -> Array:
+def frequency_response(A: LinearOperator, basis: Basis) -> Array:
     """The diagonal of AᴴA in a cosine or Fourier basis, if it acts everywhere as at the centre."""
     centre = tuple(n // 2 for n in basis.shape)
     impulse = np.zeros(basis.shape, dtype_of(float, A.domain.is_complex))

@@ -55,6 +55,7 @@ def solve(
         method=worst.method.name,
         message=worst.message,
         history=tuple(worst.history),
+        memories=tuple(point.memory for point in points),
     )
 
 
@@ -118,10 +119,14 @@ def _starts(problem: ConvexProblem, x0: Vector | Solution | None) -> list[Start 
     bias = np.broadcast_to(bias if problem.bias else 0.0, problem.codomain.batch_shape(problem.g))
     dual = getattr(x0, "dual", None)
     dual = dual if np.shape(dual) == problem.g.shape else None
-    return [
+    starts = [
         Start(f[i] if i and f.shape else f, np.asarray(bias[i]), None if dual is None else dual[i])
         for i in np.ndindex(problem.batch_shape)
     ]
+    memories = getattr(x0, "memories", ())
+    if len(memories) != len(starts):
+        return [*starts]
+    return [start._replace(memory=memory) for start, memory in zip(starts, memories, strict=True)]
 
 
 def _batch(problem: ConvexProblem, points: list[Point]) -> Vector:

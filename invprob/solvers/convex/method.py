@@ -22,6 +22,8 @@ class Point(NamedTuple):
     penalty_gap: float
     error: float
     """What `tol` limits: gap / (objective − the loss's own minimum)."""
+    memory: object = None
+    """The rest of a method's state, for a later solve that starts here."""
 
 
 class Start(NamedTuple):
@@ -30,6 +32,7 @@ class Start(NamedTuple):
     f: Vector
     bias: Array
     dual: Array | None
+    memory: object = None
 
 
 class Step(NamedTuple):
@@ -61,6 +64,9 @@ class ConvexSolution(Solution):
     """wᵢ[v(uᵢ) + v*(sᵢ) − sᵢuᵢ] with s = −z/w: how far each datum is from that condition."""
     penalty_gap: float = field(repr=False)
     """The rest of the gap: how far Aᴴz is from being a slope of λ·penalty at f."""
+
+    memories: tuple[object, ...] = field(default=(), repr=False)
+    """The solver's state for each member of the batch, used if this solution is given as `x0`."""
 
     @property
     def coefficients(self) -> Array:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from invprob.core.options import require_option
+from invprob.solvers.convex.active_set import active_set
 from invprob.solvers.convex.method import Method
 from invprob.solvers.convex.newton import newton
+from invprob.solvers.convex.primal_dual import primal_dual
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.working_set import working_set
 
@@ -17,6 +19,8 @@ METHODS: dict[str, tuple[Builder, str]] = {
         "a piecewise linear loss, Quadratic() without L or bounds, and blocks of a large AAᴴ",
     ),
     "newton": (newton, "a Quadratic penalty, real data and no bounds"),
+    "active set": (active_set, "Square(), a Quadratic penalty, bounds and a few hundred unknowns"),
+    "primal-dual": (primal_dual, "an array as the unknown"),
 }
 
 

@@ -7,14 +7,16 @@ For values u = Af + bias, dual variables z and slopes s = −z/w, the gap is
 and each bracket is non-negative, and 0 exactly at the optimum.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import EPS, Array, as_floating, in_precision, ratio, require_finite
+from invprob.convex.bounds import as_bounds
 from invprob.convex.duality import balanced_in_box, balanced_on_simplex
 from invprob.convex.loss import Numbers, as_loss
 from invprob.convex.penalties import Penalty, Quadratic
@@ -23,6 +25,8 @@ from invprob.core.adapters import asoperator
 from invprob.core.space import ArraySpace, Vector, as_weights
 from invprob.solvers.convex.method import Point
 from invprob.solvers.problem import Problem
+
+Part = TypeVar("Part")
 
 
 class ConvexProblem:
@@ -51,7 +55,7 @@ class ConvexProblem:
                 f"penalty is {penalty!r}. Pass Quadratic(), L1() or TotalVariation(), "
                 "from invprob.penalties."
             )
-        self.penalty, self.bounds = penalty, bounds
+        self.penalty = penalty
         self.domain: Any = self.A.domain.unweighted()
         self.codomain: ArraySpace = self.A.codomain.unweighted()
         self.given_weights = None if weights is None else as_weights(weights, self.codomain.shape)
@@ -59,6 +63,9 @@ class ConvexProblem:
         given = 1 if self.given_weights is None else self.given_weights
         self.weights = as_weights(own * given, self.codomain.shape)
         self.g = self._checked_data(self.codomain.element(g, "g"))
+        is_complex = np.iscomplexobj(self.g) if self.A.is_real else self.A.domain.is_complex
+        self.bounds = as_bounds(bounds, self.domain, self.g, is_complex)
+        self._cache: dict[object, Any] = {}
 
     def _checked_data(self, g: Array) -> Array:
         if not self.weights.all():
@@ -87,6 +94,12 @@ class ConvexProblem:
                     "and there is no best bias. Give data of every class, or a count above 0, "
                     "with positive weight, or set bias=False."
                 )
+
+    def cached(self, build: Callable[["ConvexProblem"], Part]) -> Part:
+        """What a method works out from the problem, built once for all λ."""
+        if build not in self._cache:
+            self._cache[build] = build(self)
+        return self._cache[build]  # type: ignore[no-any-return]
 
     def changed(self, **changes: Any) -> "ConvexProblem":
         """The same problem with other arguments."""

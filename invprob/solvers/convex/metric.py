@@ -1,0 +1,234 @@
+"""A metric M ⪰ Σ σₖ·KₖᴴKₖ that is cheap to invert, for any steps σ.
+
+The closer M is to that sum, the less the primal-dual method feels the operators' conditioning.
+It is exact for small matrices, and for operators that are diagonal in one basis. Otherwise each
+KᴴK is bounded by a convolution if it is close to one, and else by its norm.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any, Protocol
+
+import numpy as np
+
+from invprob.compute.arrays import EPS, Array, dtype_of, flatten, in_precision, ratio
+from invprob.convex.loss import Numbers
+from invprob.core.bases import Basis, Cosine, Fourier, Standard
+from invprob.core.dense import has_matrix_form, materialise
+from invprob.core.krylov import golub_kahan
+from invprob.core.operator import Index, LinearOperator, Map
+from invprob.core.space import ArraySpace
+from invprob.core.spectrum import Spectrum, in_one_basis
+from invprob.solvers.bands import missing_bands, missing_data_preconditioner
+from invprob.solvers.preconditioners import frequency_response
+
+# (y, r) ↦ (x, Ax) for x = M⁻¹(Aᴴy + r). The first operator is A.
+Solve = Callable[[Array, Array], tuple[Array, Array]]
+
+_MAX_FACTORED = 1500
+_MAX_PROBED = 256
+_MAX_ENTRIES = 2**25
+_LANCZOS_STEPS = 10
+_FLOOR = [0.3]
+_BANDS = [0.5]
+
+
+class Metric(Protocol):
+    name: str
+    rows: Numbers
+    """What the step of each datum is multiplied by."""
+
+    def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve: ...
+
+
+def choose_metric(operators: Sequence[LinearOperator], weights: Array, is_complex: bool) -> Metric:
+    """The best metric that the operators offer. `weights` are those of the data."""
+    A, *others = operators
+    whole, index = A.completion() or (A, ())
+    own = whole.spectrum() if whole.is_real or is_complex else None
+    spectra = in_one_basis([own, *(K.spectrum() for K in others)], not is_complex)
+    is_exact = spectra is not None and whole is A and not weights.ndim
+    if not is_exact and all(map(is_small, operators)):
+        return Factored(operators, weights)
+    basis = _basis(operators, own, is_complex)
+    values = [_bound(K, basis, is_complex) for K in others]
+    if own is None or (diagonal := _in_basis(own, basis, is_complex)) is None:
+        return Diagonal(A, basis, [_bound(A, basis, is_complex), *values])
+    if diagonal.symbol is None:
+        return Diagonal(A, basis, [diagonal.values, *values])
+    return Completed(basis, [diagonal.values, *values], diagonal.symbol, index, weights > 0)
+
+
+def is_small(K: LinearOperator) -> bool:
+    """Whether K is worth holding as a dense matrix."""
+    if not has_matrix_form(K) or K.domain.size * K.codomain.size > _MAX_ENTRIES:
+        return False
+    return bool(K.domain.size <= (_MAX_PROBED if K.matrix() is None else _MAX_FACTORED))
+
+
+class Factored:
+    """The sum itself, as a matrix."""
+
+    name = "cholesky"
+
+    def __init__(self, operators: Sequence[LinearOperator], weights: Array) -> None:
+        self._A = A = operators[0]
+        self.rows: Numbers = np.maximum(weights / weights.mean(), 1e-9)
+        first, *others = map(materialise, operators)
+        self._matrix = first
+        roots = np.sqrt(np.broadcast_to(self.rows, A.codomain.shape)).reshape(-1, 1)
+        self._grams = [K.conj().T @ K for K in (roots * first, *others)]
+
+    def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve:
+        from scipy.linalg import solve_triangular
+
+        M: Any = sum(step * gram for step, gram in zip(steps, self._grams, strict=True))
+        diagonal = M.diagonal().real
+        ridge = len(M) * EPS * np.where(diagonal > 0, diagonal, diagonal.max() or 1)
+        factor = np.linalg.cholesky(M + np.diag(4 * ridge))
+        root = solve_triangular(factor, np.eye(len(M)), lower=True)
+        A, adjoint, back = self._matrix, self._matrix.conj(), root.conj()
+
+        def solve(y: Array, r: Array) -> tuple[Array, Array]:
+            x = flatten(y, self._A.codomain.ndim) @ adjoint + flatten(r, self._A.domain.ndim)
+            x = x @ root.T @ back
+            return x.reshape(r.shape), (x @ A.T).reshape(y.shape)
+
+        return solve
+
+
+class Diagonal:
+    """A bound on each KᴴK that is diagonal in one basis."""
+
+    rows: Numbers = 1.0
+
+    def __init__(self, A: LinearOperator, basis: Basis, values: Sequence[Array]) -> None:
+        self._A, self._basis, self._values, self.name = A, basis, values, basis.name
+
+    def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve:
+        gains = in_precision(_inverse_sum(steps, self._values), dtype)
+
+        def solve(y: Array, r: Array) -> tuple[Array, Array]:
+            r += self._A.apply_transpose(y)
+            x = _like(r, self._basis.filter(gains, r))
+            return x, self._A.apply(x)
+
+        return solve
+
+
+class Completed:
+    """The same for an A that observes part of a diagonal operator, without leaving the basis.
+
+    Data that are missing hold the unknown back as if they were observed. That would make the
+    pixels beyond an image's frame crawl, so the bands of missing data are taken out again by
+    Woodbury's formula, with a lower bound on the inverse that it needs.
+    """
+
+    rows: Numbers = 1.0
+
+    def __init__(
+        self, basis: Basis, values: Sequence[Array], symbol: Array, index: Index, counts: Array
+    ) -> None:
+        self._basis, self._values, self._symbol, self._index = basis, values, symbol, index
+        self.name = basis.name
+        observed = np.zeros(basis.shape, bool)
+        observed[index] = counts
+        self._bands, self._band_count = missing_bands(observed)
+        if self._bands.mean() > _BANDS[0]:
+            self._band_count = 0
+        self._missing = np.flatnonzero(self._bands)
+
+    def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve:
+        basis, missing, ndim = self._basis, self._missing, len(self._basis.shape)
+        exact = _inverse_sum(steps, self._values)
+        gains, symbol = in_precision(exact, dtype), in_precision(self._symbol, dtype)
+        adjoint = symbol.conj() * gains
+        fill: Map | None = None
+        if self._band_count:
+            rest = np.maximum(1 - steps[0] * self._values[0] * exact, 1e2 * np.finfo(dtype).eps)
+            fill = missing_data_preconditioner(basis, rest, ~self._bands, missing)
+
+        def solve(y: Array, r: Array) -> tuple[Array, Array]:
+            complete = np.zeros(r.shape, y.dtype)
+            complete[..., *self._index] = y
+            x = basis.analyse(r)
+            x *= gains
+            x += _times(basis.analyse(complete), adjoint)
+            if fill:
+                pull = flatten(_like(y, basis.synthesise(symbol * x)), ndim)[..., missing]
+                complete[...] = 0
+                # A sum of k exact inverses on bands exceeds the whole inverse at most k-fold.
+                flatten(complete, ndim)[..., missing] = fill(pull) * (steps[0] / self._band_count)
+                x += _times(basis.analyse(complete), adjoint)
+            image = _like(y, basis.synthesise(symbol * x))[..., *self._index]
+            return _like(r, basis.synthesise(x)), image
+
+        return solve
+
+
+def _times(fresh: Array, gains: Array) -> Array:
+    fresh *= gains
+    return fresh
+
+
+def _like(model: Array, x: Array) -> Array:
+    return in_precision(x if np.iscomplexobj(model) else x.real, model.dtype)
+
+
+def _inverse_sum(steps: Sequence[float], values: Sequence[Array]) -> Array:
+    total = np.asarray(sum(step * v for step, v in zip(steps, values, strict=True)))
+    return ratio(1, total * (total > (16 * EPS) ** 2 * total.max()))
+
+
+def _basis(operators: Sequence[LinearOperator], own: Spectrum | None, is_complex: bool) -> Basis:
+    """The first basis that an operator offers, unless A is close to a convolution."""
+    A, *others = operators
+    spectra = [own, *(K.spectrum() for K in others)]
+    bases = [(s.unfolded() if is_complex else s).basis for s in spectra if s and not s.is_uniform]
+    if own and own.basis.name == "diagonal":
+        # A mask or a weighting loses less by a bound than a derivative does.
+        bases.reverse()
+    return bases[0] if bases else (Cosine if own is None and A.stationary else Standard)(A.domain.shape)
+
+
+def _in_basis(spectrum: Spectrum, basis: Basis, is_complex: bool) -> Spectrum | None:
+    if spectrum.is_uniform:
+        return Spectrum(basis, spectrum.values, None if np.ndim(spectrum.symbol) else spectrum.symbol)
+    spectrum = spectrum.unfolded() if is_complex else spectrum
+    return spectrum if spectrum.basis == basis else None
+
+
+def _bound(K: LinearOperator, basis: Basis, is_complex: bool) -> Array:
+    """Values of a diagonal in `basis` that is at least KᴴK."""
+    spectrum = K.spectrum()
+    if spectrum and (exact := _in_basis(spectrum, basis, is_complex)):
+        return exact.values
+    shape = np.ones(())
+    if K.stationary and isinstance(basis, Fourier | Cosine):
+        shape = frequency_response(K, basis)
+        shape += _FLOOR[0] * shape.mean() or 1
+    elif spectrum:
+        return np.asarray(spectrum.values.max())
+    return shape * _squared_norm(K @ _Filter(basis, shape**-0.5, K.domain))
+
+
+class _Filter(LinearOperator):
+    trusted = batched = True
+
+    def __init__(self, basis: Basis, gains: Array, space: ArraySpace) -> None:
+        super().__init__(*[space.unweighted()] * 2)
+        self._basis, self._gains = basis, gains
+
+    def _forward(self, f: Array) -> Array:
+        return _like(f, self._basis.filter(self._gains, f))
+
+    _adjoint = _forward
+
+
+def _squared_norm(K: LinearOperator) -> float:
+    """‖K‖², from the largest Ritz value and its residual."""
+    start = K.codomain.random(np.random.default_rng(0))
+    start = start.astype(dtype_of(float, K.codomain.is_complex))
+    steps = [(step.beta, step.alpha) for step in islice(golub_kahan(K, start), _LANCZOS_STEPS)]
+    beta, alpha = np.transpose(steps)
+    return 1.05 * float(np.linalg.norm(np.diag(alpha) + np.diag(beta[1:], -1), 2)) ** 2

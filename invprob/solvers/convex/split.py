@@ -1,0 +1,165 @@
+"""A convex problem as a sum Σ Fₖ(Kₖf), with all that does not depend on λ."""
+
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.arrays import EPS, Array, dtype_of, in_precision, ratio
+from invprob.convex.penalties import L1, Quadratic, TotalVariation
+from invprob.convex.terms import Boxed, Lengths, Misfit, Regulariser, Squares, dot
+from invprob.core.adapters import asoperator
+from invprob.core.algebra import Identity, Scaled
+from invprob.core.gradient import Gradient
+from invprob.core.krylov import conjugate_gradient
+from invprob.core.operator import LinearOperator, Map
+from invprob.solvers.convex.metric import Metric, choose_metric
+from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.problem import Problem
+
+_FRAME_STEPS = 40
+
+
+class Split:
+    """The data term on A, the penalty on `G` unless it acts entry by entry, and the bounds.
+
+    `operators` are those of the terms after the first. The last is the identity if there are
+    bounds or there is no `G`, and then its term decides which entries of f are exactly 0.
+    """
+
+    def __init__(self, problem: ConvexProblem) -> None:
+        self.problem = problem
+        self._identity = Identity(problem.domain.shape)
+        # A Tikhonov problem with the same operator checks it, and knows its null space.
+        self._normal: Problem = problem.least_squares
+        self.G: LinearOperator | None = self._penalty_operator()
+        self.is_complex = self._normal.is_complex
+        self.has_pointwise_term = self.G is None or problem.bounds is not None
+        self.operators = [self.G] * (self.G is not None) + [self._identity] * self.has_pointwise_term
+        self.shape = problem.codomain.batch_shape(problem.g) + problem.domain.shape
+
+    def _penalty_operator(self) -> Any:
+        problem, penalty = self.problem, self.problem.penalty
+        if isinstance(penalty, TotalVariation):
+            operator: Any = Gradient(problem.domain.shape, penalty.boundary)
+        else:
+            operator = penalty.operator if isinstance(penalty, L1) else penalty.L
+        space = problem.A.domain if operator is None else asoperator(operator).codomain
+        if space.weights is not None:
+            factor = space.weights ** (0.5 if isinstance(penalty, Quadratic) else 1)
+            operator = Scaled(self._identity if operator is None else asoperator(operator), factor)
+        if operator is None:
+            return None
+        operator = asoperator(operator)
+        if not operator.domain.matches(problem.domain):
+            raise ValueError(
+                f"The penalty's operator acts on {operator.domain} but A on {problem.domain}. "
+                "Build it for A's domain."
+            )
+        if operator.codomain.weights is not None:
+            operator = Identity(operator.codomain.unweighted()) @ operator
+        self._normal = Problem(problem.A, np.zeros_like(problem.y), L=operator)
+        return operator
+
+    def misfit(self, precision: Any) -> Misfit:
+        problem = self.problem
+        g = in_precision(problem.y, precision)
+        return Misfit(problem.loss, g, problem.weights, problem.slope_limits)
+
+    def regularisers(self, lam: float, precision: Any) -> list[Regulariser]:
+        """One for each of the `operators`."""
+        penalty, bounds = self.problem.penalty, self.problem.bounds
+        term: Squares | Lengths
+        if not isinstance(penalty, Quadratic):
+            grouped = isinstance(penalty, TotalVariation)
+            term = Lengths(lam, -self.problem.domain.ndim - 1 if grouped else None)
+        elif (prior := self.problem.least_squares.prior) is None:
+            term = Squares(lam)
+        else:
+            term = Squares(lam, in_precision(self.operators[0].apply(prior), precision))
+        if bounds is None:
+            return [term]
+        return [Boxed(bounds, term)] if self.G is None else [term, Boxed(bounds, None)]
+
+    def unknown(self, value: Any, precision: Any) -> Array:
+        """A new array with the shape and kind of f."""
+        value = value if self.is_complex else np.real(value)
+        return np.broadcast_to(value, self.shape).astype(dtype_of(precision, self.is_complex))
+
+    @cached_property
+    def metric(self) -> Metric:
+        problem = self.problem
+        return choose_metric([problem.A, *self.operators], problem.weights, self.is_complex)
+
+    @cached_property
+    def null_vectors(self) -> Array | None:
+        """What the penalty leaves free, along the first axis. None if that is unknown."""
+        none = np.zeros((0, *self.problem.domain.shape))
+        if self.G is None:
+            return none
+        if self._normal.penalty_spectrum is not None:
+            return self._normal.null_vectors
+        probe = self.problem.domain.random(np.random.default_rng(0))
+        return None if self._solve_frame(in_precision(probe, float)) is None else none
+
+    @cached_property
+    def null_images(self) -> Array:
+        vectors = self.null_vectors
+        if vectors is None or not len(vectors):
+            return np.zeros((0, *self.problem.codomain.shape))
+        images = self.problem.A.apply(vectors)
+        probe = self.problem.A.apply(self.problem.domain.random(np.random.default_rng(0)))
+        # An image far below the operator's gain is rounding: A shares that null vector.
+        rounding = 100 * self._normal.eps * np.sqrt(dot(probe, probe) / vectors[0].size)
+        seen = self.problem.codomain.norm(images) > rounding
+        return self.problem.codomain.scale(1.0 * seen, images)
+
+    def preimage(self, r: Array) -> Array | None:
+        """The least p with Gᴴp = r, for r orthogonal to the `null_vectors`."""
+        if self.G is None:
+            return r
+        inverse = self._inverse_gram or self._solve_frame
+        x = inverse(r)
+        return None if x is None else self.G.apply(x if self.is_complex else x.real)
+
+    @cached_property
+    def _inverse_gram(self) -> Map | None:
+        spectrum = self._normal.penalty_spectrum
+        if spectrum is None:
+            return None
+        gains = ratio(1, spectrum.values)
+        return lambda r: spectrum.basis.filter(gains, r)
+
+    def _solve_frame(self, r: Array) -> Array | None:
+        """(GᴴG)⁻¹r to rounding, if a few steps find it, as they do for wavelets and other frames."""
+        G = self.operators[0]
+        rounding = (1e3 * max(EPS, float(np.finfo(G.domain.dtype).eps) / 100)) ** 2 * dot(r, r)
+        product = lambda f: G.primal_product(f, np.ones(()))  # noqa: E731
+        for state in islice(conjugate_gradient(product, r, self.problem.domain), _FRAME_STEPS):
+            if state.squared_residual.sum() <= rounding:
+                return np.asarray(state.x)
+        return None
+
+    @cached_property
+    def flat(self) -> tuple[Array, Array, Array]:
+        """(f, bias, Af + bias): a start that is constant, as far as the bounds allow."""
+        problem = self.problem
+        ones = problem.A.apply(self.unknown(1, float))
+        y, weighted = problem.y, problem.weights * ones
+        level = ratio(np.vdot(weighted, y), dot(weighted, ones))
+        offset = np.sum(problem.weights * y) / np.broadcast_to(problem.weights, y.shape).sum()
+        candidates = []
+        for value, bias in [(level, 0), (0, 0)] + [(0, offset)] * problem.bias:
+            f = self.unknown(value, float)
+            if problem.bounds is None or np.array_equal(f, f := problem.bounds.clip(f)):
+                u = ones * (value if self.is_complex else np.real(value)) + bias
+            else:
+                u = problem.A.apply(f) + bias
+            candidates.append((f, np.full(problem.codomain.batch_shape(y), bias * 1.0), u))
+        return min(candidates, key=lambda candidate: self.loss(candidate[2]))
+
+    def loss(self, u: Array) -> float:
+        problem = self.problem
+        values = np.where(problem.weights > 0, problem.loss.value(u, problem.y), 0)
+        return float(np.sum(problem.weights * values))

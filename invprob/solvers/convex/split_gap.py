@@ -1,0 +1,101 @@
+"""The duality gap of Σ Fₖ(Kₖf), from dual variables that are not quite feasible.
+
+They must satisfy Σ Kₖᴴyₖ = 0, each with a finite Fₖ*(yₖ). So the dual variables of the data and
+the bounds are balanced against what the penalty leaves free, the penalty's own takes up what is
+then left of the sum, and all are scaled down until that one is in its domain too.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.convex.duality import balanced_in_box
+from invprob.convex.terms import dot
+from invprob.solvers.convex.method import Point
+from invprob.solvers.convex.split import Split
+
+
+def certify(split: Split, lam: float, f: Array, bias: Array, duals: Sequence[Array]) -> Point:
+    """The certificate, in double precision, of f as the user will get it."""
+    problem = split.problem
+    f, bias, u = _in_domain(split, f, bias)
+    terms = split.regularisers(lam, float)
+    images = [K.apply(f) for K in split.operators]
+    penalty = sum(term.value(v) for term, v in zip(terms, images, strict=True))
+    y, p, *rest = (in_precision(dual, float) for dual in duals)
+    z, rest = _balanced(split, -y, rest)
+    pull = problem.least_squares.transpose(z)
+    left = pull - split.operators[0].apply_transpose(p) - sum(rest)
+    correction = None if split.null_vectors is None else split.preimage(left)
+    if correction is not None:
+        p = p + correction
+    reach = min(term.reach(y) for term, y in zip(terms, (p, *rest), strict=True))
+    gap = penalty
+    for term, y, v in zip(terms, (p, *rest), images, strict=True):
+        gap += term.conjugate(reach * y) - reach * dot(y, v)
+    point = problem.point(f, bias, u, reach * z, penalty, gap)
+    if correction is not None:
+        return point
+    imbalance = float(np.sqrt(ratio(dot(left, left), dot(pull, pull))))
+    return point._replace(gap=None, error=max(point.error, imbalance))
+
+
+def _in_domain(split: Split, f: Array, bias: Array) -> tuple[Array, Array, Array]:
+    """(f, bias, Af + bias), moved towards the flat start if the loss is infinite there.
+
+    The values of a count that is 0 approach their limit of 0 from either side.
+    """
+    problem = split.problem
+
+    def rounded(f: Array, bias: Array) -> tuple[Array, Array, Array]:
+        f, bias = (in_precision(in_precision(x, problem.g.dtype), float) for x in (f, bias))
+        f = f if problem.bounds is None else problem.bounds.clip(f)
+        return f, bias, problem.A.apply(f) + np.expand_dims(bias, axes)
+
+    axes = tuple(range(-problem.codomain.ndim, 0))
+    f, bias, u = rounded(f, np.asarray(bias))
+    if np.isfinite(split.loss(u)):
+        return f, bias, u
+    flat, flat_bias, flat_u = split.flat
+    low, high = np.log(np.finfo(problem.g.dtype).eps), 0.0
+    while high - low > 0.2:
+        middle = (low + high) / 2
+        is_inside = np.isfinite(split.loss(u + np.exp(middle) * (flat_u - u)))
+        low, high = (low, middle) if is_inside else (middle, high)
+    share = min(2 * np.exp(high), 1)
+    return rounded(f + share * (flat - f), np.asarray(bias + share * (flat_bias - bias)))
+
+
+def _balanced(split: Split, z: Array, rest: list[Array]) -> tuple[Array, list[Array]]:
+    """z and the bounds' dual q, changed so that Aᴴz − q is orthogonal to the null vectors."""
+    problem, vectors, images = split.problem, split.null_vectors, split.null_images
+    if vectors is None or not len(vectors) or not any(q.any() for q in rest):
+        return problem.feasible(z, images), rest
+    if problem.loss.couples_classes:
+        return problem.feasible(z, images), [0 * q for q in rest]
+    [q], weights = rest, np.broadcast_to(problem.weights, z.shape).ravel()
+    active, count = q != 0, np.count_nonzero(q)
+    # The active bounds join the data as slopes of a like size, each free to keep its sign.
+    unit = float(np.sqrt(dot(images, images) / len(vectors))) or 1.0
+    weight = float(weights.mean())
+    parts = [np.real, np.imag][: 1 + np.iscomplexobj(z)]
+
+    def joined(data: Array, bounds: Array) -> Array:
+        return np.concatenate([*(part(data).ravel() for part in parts), bounds])
+
+    columns = [joined(a, unit * n[active]) for a, n in zip(images, vectors, strict=True)]
+    for one in [1, 1j][: len(parts) * problem.bias]:
+        columns.append(joined(np.full(z.shape, one), np.zeros(count)))
+    signs = np.copysign(np.inf, q[active])
+    limits = [
+        np.concatenate([np.broadcast_to(limit, z.shape).ravel()] * len(parts) + [side(signs, 0)])
+        for limit, side in zip(problem.slope_limits, (np.minimum, np.maximum), strict=True)
+    ]
+    weights = np.concatenate([weights] * len(parts) + [np.full(count, weight)])
+    slopes = joined(-z, q[active] / unit) * ratio(1, weights)
+    y = weights * balanced_in_box(slopes, (limits[0], limits[1]), weights, np.array(columns))
+    q = np.zeros_like(q)
+    q[active] = unit * y[-count:]
+    z = -np.tensordot([1, 1j][: len(parts)], y[:-count].reshape(-1, *z.shape), 1)
+    return z, [q]
