@@ -74,7 +74,7 @@ class Approximation:
 
     @property
     def delta1(self) -> float:
-        """A bound on ‖A_δ*A_δ − A*A‖. A measured one is at most 1% above it."""
+        """A bound on ‖A_δ*A_δ − A*A‖. A measured one has a margin of about 1% at most."""
         return self._known.delta1
 
     @property

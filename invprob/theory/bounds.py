@@ -86,7 +86,7 @@ def measure(equation: Equation, sol: Solution) -> tuple[Candidate, float]:
             "The solution has a bias, which is no part of f and which no bound covers. Solve "
             "without it: centre the data, or give the operator or the kernel a constant term."
         )
-    f, gain = equation.unknown(sol.f), math.sqrt(equation.squared_norm)
+    f, gain = equation.unknown(sol.f), math.sqrt(equation.scale)
     image, norm = equation.A.apply(f), length(equation.domain, f)
     misfit = equation.g - image
     residual = length(equation.domain, equation.problem.transpose(misfit) - f * sol.lam)

@@ -20,7 +20,6 @@ from invprob.theory.lanczos import norm_bound
 _MAX_GRAM = 2048
 _MAX_PROBED_UNKNOWNS = 1024
 _MAX_SVD_WORK = 2e9
-_SOLVE_ERROR = 1e-4  # relative, in the norm of AᴴA + λI
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +92,18 @@ class Equation:
             return float(self.spectrum.values.max())
         return norm_bound([(1.0, self.problem)], self.generator())
 
+    @cached_property
+    def scale(self) -> float:
+        """‖A‖² roughly, from a few steps of the power method: the unit of λ and of rounding."""
+        g = in_precision(self.codomain.random(self.generator()), float)
+        for _ in range(3):
+            g = self.gram_product(g / (length(self.codomain, g) or 1))
+        return length(self.codomain, g)
+
     @property
     def smallest_lam(self) -> float:
         """Below this, rounding in AᴴA is comparable with λ, and no bound can be trusted."""
-        return 1e4 * self.problem.eps * self.squared_norm
+        return 1e4 * self.problem.eps * self.scale
 
     @cached_property
     def data_spectrum(self) -> Spectrum | None:
@@ -143,15 +150,15 @@ class Equation:
         solution = solve(problem, lam, tol=tol)
         return solution.f, math.inf if solution.gap is None else math.sqrt(2 * solution.gap)
 
-    def inverse(self, lam: float, z: Vector) -> tuple[Vector, float]:
-        """(AᴴA + λI)⁻¹z, and a bound on its error in the norm of AᴴA + λI."""
-        tol = _SOLVE_ERROR**2 * lam / (lam + self.squared_norm)
+    def inverse(self, lam: float, z: Vector, accuracy: float) -> tuple[Vector, float]:
+        """(AᴴA + λI)⁻¹z to a relative accuracy, and its error, both in the norm of AᴴA + λI."""
+        tol = accuracy**2 * lam / (lam + self.scale)
         explained, error = self.fit(lam, self.A.apply(z), tol)
         return (z - explained) / lam, error / lam
 
     def inverse_energy(self, lam: float, z: Vector) -> Array:
         """An upper bound on ⟨z, (AᴴA + λI)⁻¹z⟩ for each member, which is sharp to second order."""
-        w, _ = self.inverse(lam, z)
+        w, _ = self.inverse(lam, z, accuracy=1e-4 * math.sqrt(lam / (lam + self.scale)))
         rest = z - self.problem.normal_product(w, lam)
         energy = self.domain.dot(z + rest, w) + self.domain.dot(rest, rest) / lam
         return np.asarray(np.maximum(energy, 0))

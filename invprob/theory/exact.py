@@ -86,7 +86,7 @@ class ExactProblem:
             return signal
         f, error = equation.fit(lam, projection, tol=1e-12)
         image = equation.A.apply(f)
-        error += equation.problem.eps * (8 + equation.squared_norm / lam) * signal.signal
+        error += equation.problem.eps * (8 + equation.scale / lam) * signal.signal
         norm, root = length(equation.domain, f), math.sqrt(lam)
         distance = math.inf if solution is None else length(equation.domain, f - solution)
         note = (
@@ -141,7 +141,7 @@ class ExactProblem:
         """Iterate to rounding, for as long as the convergence is linear."""
         equation = self.equation
         goal = (100 * equation.problem.eps * length(equation.codomain, equation.g)) ** 2
-        goal, before = goal * equation.squared_norm, math.inf
+        goal, before = goal * equation.scale, math.inf
         for step, state in enumerate(lsqr(equation.A, equation.g, 0.0)):
             gradient = float(state.squared_residual.sum())
             if gradient <= goal:

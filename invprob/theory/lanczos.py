@@ -10,12 +10,14 @@ random vector of the domain is needed: a function space has none that is isotrop
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import islice
+from operator import add
 
 import numpy as np
 
-from invprob.compute.arrays import Array
-from invprob.core.operator import Map
+from invprob.compute.arrays import Array, ratio
 from invprob.core.space import ArraySpace, Vector
 from invprob.solvers.problem import Problem
 
@@ -24,47 +26,83 @@ FAILURE = 1e-6
 
 _MAX_STEPS = 300
 _MARGIN, _CHEAP_MARGIN = 1e-2, 1e-9
+_ITERATIVE_MARGIN = 3e-2  # where each step needs an iterative solve
 _CHEAP_WORK = 30_000  # steps times data, below which further digits cost next to nothing
+_MAX_SOLVE_ERROR = 1e-2
+_OFFSETS = np.concatenate([np.geomspace(1e-10, 1e-3, 15), np.geomspace(1.2e-3, 1e3, 140)])
+
+Inverse = Callable[[Vector], tuple[Vector, float]]
 
 
 def norm_bound(
-    terms: Sequence[tuple[float, Problem]], rng: np.random.Generator, whiten: Map | None = None
+    terms: Sequence[tuple[float, Problem]],
+    rng: np.random.Generator,
+    inverse: Inverse = lambda z: (z, 0.0),
 ) -> float:
-    """A bound on ‖W^-½·Σ sign·AᴴA·W^-½‖ over the (sign, problem) terms; `whiten` is W⁻¹."""
-    problems = [problem for _, problem in terms]
-    space, size = problems[0].domain, sum(problem.codomain.size for problem in problems)
-    is_complex = any(problem.is_complex for problem in problems)
+    """A bound on ‖W^-½·Σ sign·AᴴA·W^-½‖ over the (sign, problem) terms.
 
-    def probe(problem: Problem) -> Vector:
-        dtype = complex if is_complex or problem.codomain.is_complex else float
-        return problem.transpose(ArraySpace(problem.codomain.shape, dtype).random(rng))
-
-    def normalised(z: Vector) -> tuple[float, Vector, Vector]:
-        v = whiten(z) if whiten else z
-        length = math.sqrt(max(float(space.dot(z, v)), 0))
-        return length, z / (length or 1), v / (length or 1)
-
-    first, *others = map(probe, problems)
-    start, z, v = normalised(sum(others, first))
-    alphas: list[float] = []
-    betas: list[float] = []
-    previous, beta, bound = z, 0.0, math.inf
-    for step in range(1, _MAX_STEPS + 1):
-        alpha, image = 0.0, previous * -beta
-        for sign, problem in terms:
-            values = problem.whitened.apply(v)
-            alpha += sign * float(problem.codomain.dot(values, values))
-            image = image + problem.whitened.apply_transpose(sign * values)
-        previous, (beta, z, v) = z, normalised(image - z * alpha)
+    `inverse` gives W⁻¹z and its error in W's norm. The bound is infinite if that is large.
+    """
+    steps = _steps(terms, rng, inverse)
+    _, start, error = next(steps)
+    if not start:
+        return 0.0
+    size, drift = sum(problem.codomain.size for _, problem in terms), error / start
+    alphas, betas, bound = np.zeros(0), np.zeros(0), math.inf
+    for alpha, beta, error in islice(steps, _MAX_STEPS):
         if not math.isfinite(alpha + beta):
             raise ValueError("The operator's output became NaN or infinite. Look for an overflow.")
-        alphas.append(alpha)
-        betas.append(beta)
-        lower, upper = _bracket(np.array(alphas), np.array(betas), start)
-        bound = min(bound, upper)
-        if bound <= lower * (1 + (_MARGIN if step * size > _CHEAP_WORK else _CHEAP_MARGIN)):
+        alphas, betas = np.append(alphas, alpha), np.append(betas, beta)
+        lower, upper = _bracket(alphas, betas, start)
+        drift = max(drift, float(ratio(error, np.maximum(lower, beta))))
+        if drift > _MAX_SOLVE_ERROR:
+            break
+        bound = min(bound, upper * (1 + 4 * drift))
+        margin = _ITERATIVE_MARGIN if drift else _MARGIN
+        if len(alphas) * size <= _CHEAP_WORK:
+            margin = _CHEAP_MARGIN + 5 * drift
+        if bound <= lower * (1 + margin) or not beta:
             break
     return bound
+
+
+def _steps(
+    terms: Sequence[tuple[float, Problem]], rng: np.random.Generator, inverse: Inverse
+) -> Iterator[tuple[float, float, float]]:
+    """(α, β, the error of the solve) for each step. The first β is the length of the start."""
+    signs, problems = zip(*terms, strict=True)
+    space, is_complex = problems[0].domain, any(problem.is_complex for problem in problems)
+
+    def transposed(data: Sequence[Array]) -> Vector:
+        return reduce(add, (p.transpose(x) for p, x in zip(problems, data, strict=True)))
+
+    def dots(left: Sequence[Array], right: Sequence[Array]) -> Array:
+        return np.array(
+            [p.codomain.dot(x, y) for p, x, y in zip(problems, left, right, strict=True)]
+        )
+
+    # z = Wv = Σ Bᵢᴴcᵢ throughout.
+    c = [
+        p.codomain.with_dtype(float, is_complex or p.codomain.is_complex).random(rng)
+        for p in problems
+    ]
+    z, alpha = transposed(c), 0.0
+    z_before, c_before = z * 0.0, [0 * x for x in c]
+    while True:
+        v, error = inverse(z)
+        images = [p.whitened.apply(v) for p in problems]
+        # An inner product of functions costs as much as their images, which give it for free.
+        squared = space.dot(z, v) if isinstance(space, ArraySpace) else dots(c, images).sum()
+        beta = math.sqrt(max(float(squared), 0))
+        yield alpha, beta, error
+        z, c, images = z / beta, [x / beta for x in c], [x / beta for x in images]
+        alpha = float(dots(images, images) @ signs)
+        pushed = [sign * x for sign, x in zip(signs, images, strict=True)]
+        z_before, z = z, transposed(pushed) - z * alpha - z_before * beta
+        c_before, c = (
+            c,
+            [x - alpha * y - beta * w for x, y, w in zip(pushed, c, c_before, strict=True)],
+        )
 
 
 def _bracket(alphas: Array, betas: Array, start: float) -> tuple[float, float]:
@@ -78,6 +116,3 @@ def _bracket(alphas: Array, betas: Array, start: float) -> tuple[float, float]:
     growth = np.minimum(*(np.log(t[:, None] - side * ritz).sum(axis=1) for side in (1, -1)))
     needed = np.log(betas).sum() + math.log(start / (FAILURE * math.sqrt(math.pi / 2)))
     return lower, float(np.min(t, where=growth + np.log(t) / 2 >= needed, initial=math.inf))
-
-
-_OFFSETS = np.concatenate([np.geomspace(1e-10, 1e-3, 15), np.geomspace(1.2e-3, 1e3, 70)])

@@ -1,6 +1,7 @@
 """How far the normal equations of two problems are apart: measured, or converted from norms."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from invprob.core.spectrum import in_one_basis
 from invprob.theory.equation import Equation, length
 from invprob.theory.lanczos import norm_bound
 
-_MAX_SOLVE_ERROR = 1e-2
+_SOLVE_ERROR = 1e-3
 
 
 class Epsilons(NamedTuple):
@@ -38,49 +39,40 @@ class Comparison:
             norm = float(np.max(abs(approximate.values - exact.values)))
         else:
             norm = norm_bound(self._terms, self._exact.generator())
-        return norm + self._rounding * self._approximate.squared_norm
+        return self._widened(norm, self._approximate.scale)
 
     def delta2(self) -> float:
-        return length(self._exact.domain, self._difference) + self._rhs_rounding
+        return self._widened(length(self._exact.domain, self._difference), self._rhs_size)
 
     def epsilon1(self, lam: float) -> float:
         if self._spectra:
             approximate, exact = self._spectra
             norm = float(np.max(abs(approximate.values - exact.values) / (exact.values + lam)))
         else:
-            norm = self._whitened_norm(lam)
-        return norm + self._rounding * (1 + norm) * self._exact.squared_norm / lam
+            inverse = partial(self._exact.inverse, lam, accuracy=_SOLVE_ERROR)
+            norm = norm_bound(self._terms, self._exact.generator(), inverse)
+        condition = self._exact.scale / lam
+        return self._widened(norm, math.sqrt(condition)) + self._rounding * (1 + norm) * condition
 
     def epsilon2(self, lam: float) -> float:
         energy = self._exact.inverse_energy(lam, self._difference).sum()
-        return math.sqrt(energy) + self._rhs_rounding / math.sqrt(lam)
+        return self._widened(math.sqrt(energy), self._rhs_size / math.sqrt(lam))
 
-    def _whitened_norm(self, lam: float) -> float:
-        exact, worst, lengths = self._exact, 0.0, list[float]()
-
-        def whiten(z: Vector) -> Vector:
-            nonlocal worst
-            w, error = exact.inverse(lam, z)
-            if error:
-                # After the start, an error counts against the whole recurrence, not its last term.
-                lengths.append(math.sqrt(max(float(exact.domain.dot(z, w)), 0)))
-                size = max(lengths[1:] or lengths)
-                worst = max(worst, error / size if size else math.inf)
-            # Returning 0 ends the run.
-            return w if worst <= _MAX_SOLVE_ERROR else w * 0.0
-
-        norm = norm_bound(self._terms, exact.generator(), whiten)
-        return norm * (1 + 4 * worst) if worst <= _MAX_SOLVE_ERROR else math.inf
+    def _widened(self, norm: float, size: float) -> float:
+        """The norm of a difference, plus what the rounding of terms of this size could hide."""
+        if self._exact.has_array_domain:
+            return norm + self._rounding * size
+        # Functions are known by their inner products, so it is the squares that are rounded.
+        return math.sqrt(norm**2 + self._rounding * size**2)
 
     @property
     def _difference(self) -> Vector:
         return self._approximate.problem.rhs - self._exact.problem.rhs
 
     @property
-    def _rhs_rounding(self) -> float:
+    def _rhs_size(self) -> float:
         equation = self._approximate
-        size = math.sqrt(equation.squared_norm) * length(equation.codomain, equation.g)
-        return self._rounding * size
+        return math.sqrt(equation.scale) * length(equation.codomain, equation.g)
 
 
 class Conversion(NamedTuple):

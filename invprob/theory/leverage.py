@@ -7,6 +7,7 @@ import numpy as np
 
 from invprob.compute.arrays import Array, flatten, ratio, squared_modulus
 from invprob.core.adapters import asoperator
+from invprob.core.operator import Map
 from invprob.core.options import require_number
 from invprob.theory.equation import Columns, Equation
 
@@ -105,20 +106,27 @@ def _homogeneous(A: Any, lam: float, rng: np.random.Generator | int) -> tuple[Eq
 
 def _estimate(equation: Equation, lam: float, count: int) -> Array:
     """The diagonal of the influence matrix H, as a Nyström approximation and a remainder."""
-    space = equation.codomain
-    probes = flatten(
-        space.with_dtype(float, space.is_complex).random(equation.generator(), (count,)), space.ndim
+    space, rank = equation.codomain, 2 * count // 3
+
+    # Complex data are taken as pairs of real ones, and a score is the mean over its pair.
+    def on_rows(action: Map, rows: Array) -> Array:
+        data = np.ascontiguousarray(rows).view(equation.g.dtype).reshape(-1, *space.shape)
+        return np.ascontiguousarray(flatten(action(data), space.ndim)).view(float)
+
+    probes = equation.generator().choice([-1.0, 1.0], (count, space.size * (1 + space.is_complex)))
+    leading = np.linalg.qr(on_rows(equation.gram_product, probes[:rank]).T)[0].T
+    probes = probes[rank:]
+    images, rest = np.split(
+        on_rows(
+            lambda g: equation.A.apply(equation.fit(lam, g, tol=1e-10)[0]),
+            np.vstack([leading, probes]),
+        ),
+        [len(leading)],
     )
-    probes /= abs(probes)
-    f, _ = equation.fit(lam, probes.reshape(count, *space.shape), tol=1e-10)
-    images = flatten(equation.A.apply(f), space.ndim)
-    rank = 2 * count // 3
-    values, vectors = np.linalg.eigh((probes[:rank].conj() @ images[:rank].T).real)
+    values, vectors = np.linalg.eigh(leading @ images.T)
     kept = values > 1e-6 * values.max()
-    factor = (vectors[:, kept] / np.sqrt(values[kept])).T @ images[:rank]
-    rest = images[rank:] - (probes[rank:] @ factor.conj().T).real @ factor
-    trace = np.vdot(probes[rank:], rest).real / len(rest)
-    shares = squared_modulus(rest).sum(axis=0)
-    # Complex data are pairs of real ones, and a score is the mean over its pair.
-    explained = squared_modulus(factor).sum(axis=0) / (1 + space.is_complex)
-    return np.asarray(explained + trace * ratio(shares, shares.sum()))
+    factor = (vectors[:, kept] / np.sqrt(values[kept])).T @ images
+    rest -= probes @ factor.T @ factor
+    trace, shares = np.vdot(probes, rest) / len(probes), np.sum(rest**2, axis=0)
+    scores = np.sum(factor**2, axis=0) + trace * ratio(shares, shares.sum())
+    return np.asarray(scores.reshape(space.size, -1).mean(axis=1))

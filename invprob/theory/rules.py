@@ -19,8 +19,8 @@ NO_SIGNAL = "The data are within their stated error of 0, so the solution is 0."
 
 def _span(equation: Equation) -> tuple[float, float]:
     """The least λ that rounding allows, and the size of AᴴA."""
-    scale = equation.squared_norm or 1.0
-    return 1e4 * equation.problem.eps * scale * 2, scale
+    scale = equation.scale or 1.0
+    return 2 * (equation.smallest_lam or EPS), scale
 
 
 def _choice(rule: str, lam: float, seen: dict[float, float], doubt: str = "") -> Choice:
@@ -56,6 +56,8 @@ def least_bound(
     else:
         while lam >= floor and total(refined, lam) <= seen[best()]:
             lam /= _STEP
+        for lam in best() * math.sqrt(_STEP), max(best() / math.sqrt(_STEP), floor):
+            total(refined, lam)
     return _choice("a priori", best(), seen)
 
 

@@ -20,7 +20,7 @@ def check(approx, dense, lam):
     measured = approx.delta1, approx.delta2, *approx.epsilons(lam)
     true = dense.delta1, dense.delta2, *dense.epsilons(lam)
     ratios = np.divide(measured, true)
-    assert np.all((ratios > 1 - 1e-8) & (ratios < 1.011)), ratios
+    assert np.all((ratios > 1 - 1e-8) & (ratios < [1.011, 1.0001, 1.031, 1.0001])), ratios
 
 
 def psf(width):
