@@ -32,7 +32,7 @@ class Sampling(LinearOperator):
     array([ 4., 12.])
     """
 
-    trusted = batched = True
+    trusted = batched = samples = True
 
     def __init__(self, H: RKHS, X: ArrayLike, weights: ArrayLike | None = None) -> None:
         if not isinstance(H, RKHS):

@@ -13,7 +13,7 @@ from invprob.core.space import Vector
 from invprob.solvers.convex.method import ConvexSolution, Method, Point, Start
 from invprob.solvers.convex.planner import plan
 from invprob.solvers.convex.problem import ConvexProblem
-from invprob.solvers.driver import DEFAULT_MAX_ITER, Callback
+from invprob.solvers.driver import Callback, step_limit
 
 
 def solve(
@@ -27,7 +27,7 @@ def solve(
     callback: Callback | None = None,
 ) -> ConvexSolution:
     """Solve at a given λ, without a warning if that fails. `minimize` describes the arguments."""
-    limit = DEFAULT_MAX_ITER if max_iter is None else max_iter
+    limit = step_limit(max_iter)
     runs = [
         _Run(plan(member, lam, method), start, tol, limit, callback)
         for member, start in zip(problem.members, _starts(problem, x0), strict=True)
@@ -114,6 +114,8 @@ def _better(new: Point, old: Point | None) -> Point:
 def _starts(problem: ConvexProblem, x0: Vector | Solution | None) -> list[Start | None]:
     if x0 is None:
         return [None] * len(problem.members)
+    if isinstance(x0, Start):
+        return [x0]
     f, bias = (x0.f, x0.bias) if isinstance(x0, Solution) else (x0, 0.0)
     f = problem.least_squares.unknown(problem.domain, f, "x0", problem.g)
     bias = np.broadcast_to(bias if problem.bias else 0.0, problem.codomain.batch_shape(problem.g))

@@ -11,6 +11,7 @@ from invprob.convex.line_search import line_minimum
 from invprob.solvers.convex.problem import ConvexProblem
 
 _SHRINK = 3.0
+WIDE = [1.0]
 _FAST = 0.02
 _NARROWEST = 1e-8  # of the first γ; rounding in the slopes grows as 1/γ
 
@@ -20,7 +21,7 @@ class Envelope:
 
     def __init__(self, problem: ConvexProblem, u: Array, multipliers: Array) -> None:
         self.problem, self.multipliers = problem, multipliers
-        self.width = self._first_width = _natural_width(problem, u)
+        self.width = self._first_width = WIDE[0] * natural_width(problem, u)
         self._margin, self._distance = np.zeros_like(u), 0.0
 
     def slopes(self, u: Array) -> Array:
@@ -42,10 +43,13 @@ class Envelope:
     def tighten(self, u: Array, s: Array) -> None:
         """Take s, the slopes at u, as the multipliers."""
         # Values approach the edge of the loss's domain from outside, unless it is moved inwards.
-        outside = np.isinf(self.problem.loss.value(u, self.problem.y))
-        lag = self.width * (self.multipliers - s) * (self.problem.weights > 0)
-        inwards = np.where(outside, np.sign(lag), np.sign(self._margin))
         rounding = (1e3 * EPS + 4 * np.finfo(self.problem.g.dtype).eps) * abs(u).max()
+        lag = self.width * (self.multipliers - s) * (self.problem.weights > 0)
+        below, above = (
+            np.isinf(self.problem.loss.value(u + lag + shift, self.problem.y))
+            for shift in (-rounding - abs(lag), rounding + abs(lag))
+        )
+        inwards = np.sign(2.0 * below - 2.0 * above + np.sign(self._margin))
         self._margin = inwards * (abs(lag * inwards).max() + rounding)
         distance, previous = self.distance(s), self._distance
         self.multipliers, self._distance = s, distance
@@ -61,7 +65,7 @@ def _unless_rounding(share: Array) -> Array:
     return np.where(share > 1e-9, share, 0)
 
 
-def _natural_width(problem: ConvexProblem, u: Array) -> float:
+def natural_width(problem: ConvexProblem, u: Array) -> float:
     """The γ at which the prox's move from u costs as much as the loss that it leaves."""
 
     def balance(width: float) -> float:

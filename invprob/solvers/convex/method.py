@@ -52,7 +52,7 @@ class Method(NamedTuple):
     default_tol: float
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ConvexSolution(Solution):
     """A minimiser in three views, with its gap split between the two optimality conditions."""
 

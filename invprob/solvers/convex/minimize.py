@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from invprob.convex.penalties import Penalty, Quadratic
 from invprob.convex.regression import Square
-from invprob.core.options import require_number
+from invprob.core.choice import ChoiceWarning
+from invprob.core.options import require_number, require_option
 from invprob.core.solution import ConvergenceWarning
 from invprob.core.space import Vector
 from invprob.solvers.convex.driver import solve
@@ -15,6 +16,7 @@ from invprob.solvers.convex.least_squares import is_least_squares, with_dual
 from invprob.solvers.convex.method import ConvexSolution
 from invprob.solvers.convex.planner import METHODS
 from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.validation import validate
 from invprob.solvers.driver import Callback
 from invprob.solvers.tikhonov import tikhonov
 
@@ -38,36 +40,56 @@ def minimize(
     x0: Vector | None = None,
     callback: Callback | None = None,
 ) -> ConvexSolution:
-    """Minimise Σ wᵢ·loss((Af)ᵢ + bias, gᵢ) + λ·penalty(f), with f within `bounds`."""
+    """Minimise Σ wᵢ·loss((Af)ᵢ + bias, gᵢ) + λ·penalty(f), with f within `bounds`.
+
+    `loss` is one of `invprob.losses` or your own, and `penalty` one of `invprob.penalties`.
+    `bounds` is (lowest, highest), each a number, an array or None. `lam` is a positive number,
+    "auto", or "validation" for the least loss on held-out data, which "auto" means for samples
+    and class labels. `x0` is a start for f, or an earlier solution, whose dual variables help too.
+    The other arguments are those of `tikhonov`.
+
+    The solve stops once the duality gap is within `tol` of the objective's excess over the loss's
+    own minimum. The solution has the values u, the dual variables z and the gap of each datum.
+
+    >>> from invprob.convex.losses import Hinge
+    >>> svm = minimize([[-3.0], [-1.0], [1.0]], [-1, -1, 1], lam=0.5, loss=Hinge(), bias=True)
+    >>> svm.f.round(3), svm.dual.round(3) + 0
+    (array([1.]), array([ 0.  , -0.25,  0.25]))
+    """
     problem = ConvexProblem(
         A, g, loss=loss, penalty=penalty, bounds=bounds, weights=weights, bias=bias
     )
-    if is_least_squares(problem) and method not in METHODS:
-        quadratic = problem.penalty
-        assert isinstance(quadratic, Quadratic)
-        return with_dual(
-            problem,
-            tikhonov(
-                A,
-                g,
-                lam,
-                L=quadratic.L,
-                prior=quadratic.prior,
-                weights=weights,
-                noise=noise,
-                bias=bias,
-                method=method,
-                tol=tol,
-                max_iter=max_iter,
-                x0=getattr(x0, "f", x0),
-                callback=callback,
-            ),
-        )
+    options: dict[str, Any] = {
+        "method": method,
+        "tol": tol,
+        "max_iter": max_iter,
+        "callback": callback,
+    }
+    rule = lam if isinstance(lam, str) else None
+    if is_least_squares(problem) and method not in METHODS and rule != "validation":
+        assert isinstance(penalty, Quadratic)
+        options |= {"L": penalty.L, "prior": penalty.prior, "x0": getattr(x0, "f", x0)}
+        fit = tikhonov(A, g, lam, weights=weights, noise=noise, bias=bias, **options)
+        return with_dual(problem, fit)
     problem.require_minimiser()
-    lam = require_number(lam, "lam")
-    solution = solve(
-        problem, lam, method=method, tol=tol, max_iter=max_iter, x0=x0, callback=callback
-    )
+    if rule is None:
+        solution = solve(problem, require_number(lam, "lam"), x0=x0, **options)
+    else:
+        solution = _choose(problem, rule, noise, x0, options)
+    if solution.choice and solution.choice.doubt:
+        warnings.warn(solution.choice.doubt, ChoiceWarning, stacklevel=2)
     if not solution.converged:
         warnings.warn(solution.message, ConvergenceWarning, stacklevel=2)
     return solution
+
+
+def _choose(
+    problem: ConvexProblem, rule: str, noise: float | None, x0: Any, options: dict[str, Any]
+) -> ConvexSolution:
+    is_learning = problem.loss.classifies or problem.A.samples
+    if rule == "validation" or (rule == "auto" and is_learning):
+        if noise is not None:
+            raise ValueError("Validation makes no use of noise. Leave it out, or pass lam.")
+        return validate(problem, start=getattr(x0, "lam", None), **options)
+    require_option(rule, ["auto", "validation"], "lam")
+    return validate(problem, **options)

@@ -52,7 +52,7 @@ class _Newton:
             self.bias += start.bias.reshape(self.bias.shape)
             if start.dual is not None:
                 multipliers -= in_precision(start.dual, float) * ratio(1, self.problem.weights)
-        self.envelope = None
+        self.envelope, self.caution = None, np.zeros(())
         if not is_smooth:
             # The data's spread about their centre sets the width, not their distance from 0.
             self.envelope = Envelope(self.problem, self.values, multipliers)
@@ -69,6 +69,7 @@ class _Newton:
         while waited < _PATIENCE:
             self._fit_bias()
             s, h = self._derivatives(self.values)
+            h = np.maximum(h, self.caution)
             if side.L is not None:
                 # Some curvature must hold the null space of L.
                 h = np.maximum(h, 1e-10 * h.max()) if h.any() else h + self._typical_curvature(s)
@@ -99,10 +100,11 @@ class _Newton:
         assert derivatives is not None
         return derivatives
 
+    def _slopes(self, u: Array) -> Array:
+        return self.envelope.slopes(u) if self.envelope else self._derivatives(u)[0]
+
     def _slope_along(self, u: Array, change: Array, t: float) -> float:
-        u = u + t * change
-        s = self.envelope.slopes(u) if self.envelope else self._derivatives(u)[0]
-        return float(np.sum(self.problem.weights * s * change))
+        return float(np.sum(self.problem.weights * self._slopes(u + t * change) * change))
 
     def _typical_curvature(self, s: Array) -> float:
         """That of a parabola with these slopes and this loss."""
@@ -137,9 +139,15 @@ class _Newton:
             return self._slope_along(u, change, t) + linear + t * quadratic
 
         t = line_minimum(slope, 0.1)
+        self.caution = self.caution * TUNE[4] if t < TUNE[2] else np.zeros(())
+        if t < TUNE[2] and not H.couples:
+            # The step fell short at bends that H did not see. The next one allows for them.
+            reach = min(1, TUNE[3] * t) * change
+            secants = ratio((self._slopes(u + reach) - self._slopes(u)) * reach, reach**2)
+            self.caution = np.maximum(self.caution, secants * TUNE[5])
         self.x, self.image = self.x + t * direction, self.image + t * image
         self.bias = self.bias + t * bias
         return -slope(0.0) * max(t, TUNE[1]) / 2
 
 
-TUNE = [0.3, 1.0]
+TUNE = [0.3, 1.0, 0.5, 1e9, 0.0, 1.0]

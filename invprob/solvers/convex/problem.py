@@ -90,9 +90,9 @@ class ConvexProblem:
             if np.any(np.all(np.broadcast_to(limit, self.g.shape) == 0, axis=axes)):
                 seen = "a class has no datum" if self.loss.classifies else "the data are one-sided"
                 raise ValueError(
-                    f"Under {self.loss} {seen}, so the loss never rises as the bias goes to {side}, "
-                    "and there is no best bias. Give data of every class, or a count above 0, "
-                    "with positive weight, or set bias=False."
+                    f"Under {self.loss} {seen}, so the loss never rises as the bias goes to "
+                    f"{side}, and there is no best bias. Give data of every class, or a count "
+                    "above 0, with positive weight, or set bias=False."
                 )
 
     def cached(self, build: Callable[["ConvexProblem"], Part]) -> Part:

@@ -19,7 +19,7 @@ from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import Dual, is_unconstrained_quadratic
 
 _FEW_DATA = 300  # up to here Newton is done before the compiler is loaded
-T = dict(size=768, keep=0.7, loose=0.2, steps=20, stall=30)
+T = dict(size=1280, keep=0.75, loose=0.1, steps=20, stall=30, luck=4.0, grow=1.4, most=4096)
 
 
 def working_set(problem: ConvexProblem, lam: float) -> Method | None:
@@ -46,7 +46,7 @@ def _steps(side: Dual, start: Start | None) -> Iterator[Step]:
         known = lam * side.start(start) if start.dual is None else in_precision(start.dual, float)
         c = np.clip(problem.feasible(known).ravel() / lam, lowest, highest).reshape(shape)
     image, rows = side.image(c), np.zeros(0, int)
-    best, waited = np.inf, 0
+    best, waited, rng = np.inf, 0, np.random.default_rng(0)
     while waited < T["stall"]:
         gradient = (image + side.offset - problem.y).ravel()
         bias = np.asarray(_best_bias(gradient, box) if problem.bias else 0.0)
@@ -56,7 +56,7 @@ def _steps(side: Dual, start: Start | None) -> Iterator[Step]:
         best, waited = (estimate, 0) if estimate < best / 2 else (best, waited + 1)
 
         right, left = box.slopes(c.ravel(), gradient + bias)
-        rows = _choose_rows(rows, c.ravel(), right, left, box)
+        rows = _choose_rows(rows, right, left, rng)
         block = side.A.dual_block(rows)
         assert block is not None
         part = box._replace(lowest=lowest[rows], highest=highest[rows])
@@ -72,17 +72,22 @@ def _steps(side: Dual, start: Start | None) -> Iterator[Step]:
     yield from finish.steps(Start(side.unknown(c), bias, lam * c))
 
 
-def _choose_rows(last: Array, c: Array, right: Array, left: Array, box: Box) -> Array:
-    size = T["size"]
-    if len(c) <= size:
-        return np.arange(len(c))
-    is_free = right[last] == left[last]
-    kept = last[is_free][-int(T["keep"] * size) :]
-    right, left = right.copy(), left.copy()
-    right[kept], left[kept] = np.inf, -np.inf
-    half = (size - len(kept)) // 2
-    fresh = np.union1d(np.argpartition(right, half)[:half], np.argpartition(-left, half)[:half])
-    return np.concatenate([kept, np.setdiff1d(fresh, kept, assume_unique=True)])
+def _choose_rows(last: Array, right: Array, left: Array, rng: np.random.Generator) -> Array:
+    """The last free entries, and violators drawn with odds that grow with their violation.
+
+    The very worst lie close together, so that a few steps would satisfy them all.
+    """
+    size = int(np.clip(T["grow"] * np.count_nonzero(right == left), T["size"], T["most"]))
+    if len(right) <= size:
+        return np.arange(len(right))
+    kept = last[right[last] == left[last]][-int(T["keep"] * size) :]
+    half, luck = (size - len(kept)) // 2, rng.exponential(size=len(right)) ** -T["luck"]
+    fresh = [[np.argmin(right), np.argmax(left)]]
+    for violations in -right, left:
+        odds = np.where(violations > 0, violations * luck, violations)
+        odds[kept] = -np.inf
+        fresh.append(np.argpartition(-odds, half)[:half])
+    return np.concatenate([kept, np.setdiff1d(np.concatenate(fresh), kept)])
 
 
 def _best_bias(differences: Array, box: Box) -> float:
