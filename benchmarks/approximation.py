@@ -63,12 +63,12 @@ def blur():
 def learning():
     """Levels of n points against 2n nodes in 3 dimensions, at λ = 1e-3"""
     kernels = {"Gaussian": ip.kernels.Gaussian(), "Matérn 3/2": ip.kernels.Matern(1.5)}
-    cases = [(500, "Gaussian"), (10_000, "Gaussian"), (10_000, "Matérn 3/2")]
+    cases = [(500, "Gaussian"), (3000, "Matérn 3/2"), (10_000, "Gaussian")]
     return rows((f"n = {n}, {name}", samples, n, kernels[name]) for n, name in cases)
 
 
 def arpack():
-    """δ1 and ε1 of a valid 128² blur to 1%; SciPy's values are from below, with no guarantee"""
+    """δ1 and ε1 of a valid 128² blur; SciPy's values (tol 1e-2) are from below, and no bounds"""
     A_delta, g_delta, A, g = blurs(128, "valid")
     first, second = A_delta.to_scipy(), A.to_scipy()
     E, T = first.H @ first - second.H @ second, second.H @ second

@@ -68,6 +68,7 @@ class Knowledge:
 
     def compare(self, A: LinearOperator, exact: Any, rng: np.random.Generator | int) -> None:
         """Learn the exact problem, whose domain must be that of the approximate operator A."""
+        is_complex = self._equation.problem.is_complex
         if not isinstance(exact, ExactProblem):
             if not (isinstance(exact, tuple | list) and len(exact) == 2):
                 raise TypeError("exact must be the pair (A, g) of the exact operator and data.")
@@ -75,12 +76,16 @@ class Knowledge:
             g, batch = operator.codomain.element(exact[1], "The exact g"), self._batch
             if not operator.codomain.batch_shape(g):
                 g = np.broadcast_to(g, batch + g.shape)
-            exact = ExactProblem(operator, g, rng=rng)
+            exact = ExactProblem(operator, g + 0j if is_complex else g, rng=rng)
         weights = (getattr(space, "weights", None) for space in (A.domain, exact.domain))
         if not A.domain.matches(exact.domain) or not np.array_equal(*weights):  # type: ignore[arg-type]
             raise ValueError(
                 f"A_delta acts on {A.domain}, but the exact operator on {exact.domain}. Only the "
                 "data spaces may differ: compose one operator with a map between the domains."
+            )
+        if exact.equation.problem.is_complex != is_complex:
+            raise ValueError(
+                "One problem has a complex unknown and the other a real one. Make both complex."
             )
         if (batch := exact.equation.codomain.batch_shape(exact.equation.g)) != self._batch:
             raise ValueError(

@@ -29,6 +29,7 @@ _MARGIN, _CHEAP_MARGIN = 1e-2, 1e-9
 _ITERATIVE_MARGIN = 3e-2  # where each step needs an iterative solve
 _CHEAP_WORK = 30_000  # steps times data, below which further digits cost next to nothing
 _MAX_SOLVE_ERROR = 1e-2
+_SEED = 1e-5
 _OFFSETS = np.concatenate([np.geomspace(1e-10, 1e-3, 15), np.geomspace(1.2e-3, 1e3, 140)])
 
 Inverse = Callable[[Vector], tuple[Vector, float]]
@@ -76,33 +77,44 @@ def _steps(
     def transposed(data: Sequence[Array]) -> Vector:
         return reduce(add, (p.transpose(x) for p, x in zip(problems, data, strict=True)))
 
-    def dots(left: Sequence[Array], right: Sequence[Array]) -> Array:
-        return np.array(
-            [p.codomain.dot(x, y) for p, x, y in zip(problems, left, right, strict=True)]
-        )
-
-    # z = Wv = Σ Bᵢᴴcᵢ throughout.
-    c = [
+    probes = [
         p.codomain.with_dtype(float, is_complex or p.codomain.is_complex).random(rng)
         for p in problems
     ]
-    z, alpha = transposed(c), 0.0
-    z_before, c_before = z * 0.0, [0 * x for x in c]
+    # z = Wv. A function is also followed as the data c with z = Σ Bᵢᴴcᵢ: then ⟨z, v⟩ comes from
+    # the images of v, where the space would take as many products again.
+    follows_data = not isinstance(space, ArraySpace)
+    z, c, alpha = transposed(probes), _joined(probes), 0.0
+    z_before, c_before = z * 0.0, 0 * c
+    # One more coordinate, with eigenvalue 0, keeps pₖ(0) small. Coefficients that cancel in the
+    # function are multiplied by pₖ(0), and would otherwise grow until rounding took over. It is
+    # seeded at each step, as they are by rounding, and no value of it can make the bound false.
+    extra, extra_before = math.nan, 0.0
     while True:
         v, error = inverse(z)
         images = [p.whitened.apply(v) for p in problems]
-        # An inner product of functions costs as much as their images, which give it for free.
-        squared = space.dot(z, v) if isinstance(space, ArraySpace) else dots(c, images).sum()
-        beta = math.sqrt(max(float(squared), 0))
+        if follows_data:
+            squared = np.vdot(c, _joined(images)).real
+        else:
+            squared = space.dot(z, v)
+        length = math.sqrt(max(float(squared), 0))
+        extra = length if math.isnan(extra) else extra
+        beta = math.hypot(length, extra)
         yield alpha, beta, error
-        z, c, images = z / beta, [x / beta for x in c], [x / beta for x in images]
-        alpha = float(dots(images, images) @ signs)
-        pushed = [sign * x for sign, x in zip(signs, images, strict=True)]
-        z_before, z = z, transposed(pushed) - z * alpha - z_before * beta
-        c_before, c = (
-            c,
-            [x - alpha * y - beta * w for x, y, w in zip(pushed, c, c_before, strict=True)],
+        pushed = [x * (sign / beta) for sign, x in zip(signs, images, strict=True)]
+        alpha = sum(
+            sign * float(p.codomain.dot(x, x)) for (sign, p), x in zip(terms, pushed, strict=True)
         )
+        z, extra = z / beta, extra / beta
+        extra_before, extra = extra, _SEED * alpha - alpha * extra - beta * extra_before
+        z_before, z = z, transposed(pushed) - z * alpha - z_before * beta
+        if follows_data:
+            c = c / beta
+            c_before, c = c, _joined(pushed) - alpha * c - beta * c_before
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return np.concatenate([x.ravel() for x in arrays])
 
 
 def _bracket(alphas: Array, betas: Array, start: float) -> tuple[float, float]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from invprob.compute.arrays import Array, flatten, ratio, squared_modulus
 from invprob.core.adapters import asoperator
+from invprob.core.bases import Fourier
 from invprob.core.operator import Map
 from invprob.core.options import require_number
 from invprob.theory.equation import Columns, Equation
@@ -36,22 +37,19 @@ def leverage(
 ) -> Leverage:
     """The leverage of A's rows: those of a matrix, or the points of a sample or a population.
 
-    A small operator is factored. For a large one, or if `probes` is given, one batched solve on
-    that many random vectors gives a low-rank part exactly and the trace of the rest, which is
-    shared out by the lengths of the rest's rows. The scores are good to a few percent while N(λ)
-    is below half of `probes`, which is at most 192 by default.
+    They are exact for a small operator or a periodic convolution. Otherwise, or if `probes` is
+    given, one batched solve on that many random vectors (at most 192 by default) gives a low-rank
+    part and the trace of the rest, which is shared out by the lengths of the rest's rows. N(λ) is
+    then accurate, but single scores are noisy once it nears `probes`, and their maximum is high.
 
     >>> leverage(np.diag([1.0, 3.0]), lam=1.0).scores
     array([0.5, 0.9])
     """
     equation, lam = _homogeneous(A, lam, rng)
     shape, size = equation.codomain.shape, equation.codomain.size
-    spectrum = equation.factorisation if probes is None else None
-    if spectrum is not None and isinstance(spectrum.basis, Columns):
-        scores = squared_modulus(spectrum.basis.vectors) @ (
-            spectrum.values / (spectrum.values + lam)
-        )
-    else:
+    scores = _exactly(equation, lam) if probes is None else None
+    is_exact = scores is not None
+    if scores is None:
         default = min(max(_BATCH_ENTRIES // size, _MIN_PROBES), _MAX_PROBES)
         count = default if probes is None else int(require_number(probes, "probes"))
         if count < 3:
@@ -64,7 +62,7 @@ def leverage(
         values=values,
         effective_dimension=float(scores.sum()),
         maximum=float(values.max()),
-        is_exact=spectrum is not None,
+        is_exact=is_exact,
     )
 
 
@@ -102,6 +100,18 @@ def _homogeneous(A: Any, lam: float, rng: np.random.Generator | int) -> tuple[Eq
             f"Raise it above {equation.smallest_lam:.3g}."
         )
     return equation, lam
+
+
+def _exactly(equation: Equation, lam: float) -> Array | None:
+    spectrum = equation.data_spectrum
+    if spectrum is not None and isinstance(spectrum.basis, Fourier):
+        values = spectrum.unfolded().values
+        return np.full(equation.codomain.size, np.mean(values / (values + lam)))
+    spectrum = equation.factorisation
+    if spectrum is None or not isinstance(spectrum.basis, Columns):
+        return None
+    gains = spectrum.values / (spectrum.values + lam)
+    return np.asarray(squared_modulus(spectrum.basis.vectors) @ gains)
 
 
 def _estimate(equation: Equation, lam: float, count: int) -> Array:

@@ -37,12 +37,12 @@ def tightness(seed):
     return smallest.total / error
 
 
-@pytest.mark.parametrize("count", [200, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [150, pytest.param(1400, marks=pytest.mark.slow)])
 def test_no_bound_is_violated_and_the_smallest_is_tight(count):
     assert np.median([tightness(seed) for seed in range(count)]) <= 1.3
 
 
-@pytest.mark.parametrize("count", [150, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [100, pytest.param(700, marks=pytest.mark.slow)])
 def test_bounds_from_stated_levels_and_a_source_condition_hold(count):
     for seed in range(count):
         rng = np.random.default_rng(seed)

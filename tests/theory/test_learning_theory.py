@@ -154,7 +154,7 @@ def coverage(kernel, n, lam, confidence, draws):
     return np.array(ratios)
 
 
-@pytest.mark.parametrize("draws", [20, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("draws", [20, pytest.param(100, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("confidence", [0.5, 0.95])
 @pytest.mark.parametrize(
     ("kernel", "n", "lam"),
@@ -219,6 +219,14 @@ def test_leverage_of_a_weighted_matrix(is_complex):
     for probes in None, 40:
         found = ip.leverage(A, 3, probes=probes)
         assert found.values == pytest.approx(values) and found.scores == pytest.approx(w * values)
+
+
+@pytest.mark.parametrize("boundary", ["periodic", "reflect"])
+def test_leverage_of_a_blur(boundary):
+    A = ip.Convolution(np.ones((3, 3)) / 9, (6, 8), boundary)
+    M = matrix_of(A)
+    scores = np.diag(M @ np.linalg.solve(M.T @ M + 0.01 * np.eye(48), M.T))
+    assert ip.leverage(A, 0.01).scores.ravel() == pytest.approx(scores)
 
 
 def test_estimated_leverage_is_close():

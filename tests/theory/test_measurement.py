@@ -70,6 +70,16 @@ def test_levels_of_a_sample(kernel, dtype, either_path):
     assert approx.exact.is_resolved or not isinstance(kernel, ip.kernels.Polynomial)
 
 
+@pytest.mark.parametrize("kernel", [ip.kernels.Linear(), ip.kernels.Matern(0.5)], ids=str)
+def test_levels_of_reweighted_points(kernel):
+    """The relative error's eigenvalues crowd together, far from 0."""
+    rng = np.random.default_rng(0)
+    x, y, weights = rng.normal(size=(50, 8)), rng.normal(size=50), rng.uniform(1.1, 1.11, 50)
+    H, [Phi], root = ip.RKHS(kernel), features(kernel, x), np.sqrt(weights)
+    approx = ip.Approximation(ip.Sampling(H, x, weights), y, exact=(ip.Sampling(H, x, 1.0), y))
+    check(approx, Dense(Phi, y, root[:, None] * Phi, root * y), 1e-3)
+
+
 def test_a_problem_is_at_no_distance_from_itself():
     H = ip.RKHS(ip.kernels.Gaussian(0.3))
     x = np.random.default_rng(0).random(40)
