@@ -1,4 +1,4 @@
-"""Photographs, blurs and noise for the imaging benchmarks."""
+"""Photographs, blurs, noise and other inputs that several benchmarks share."""
 
 import io
 
@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage, signal
 
+import invprob as ip
 from benchmarks.harness import data_folder
 
 
@@ -78,3 +79,31 @@ def captured():
             return psnr(f[6:-6, 6:-6], truth[6:-6, 6:-6])
 
         yield name, read(folder / "blurred" / name), shake(int(kernel))[::-1, ::-1], score
+
+
+def decay():
+    """(A, g, T2) for a measured NMR decay: g = Σ f·exp(−t/T2), with times in ms."""
+    t, _, real, imaginary = np.loadtxt(data_folder("nmr") / "CPMG_bunter.txt", skiprows=168).T
+    echoes, T2 = real + 1j * imaginary, np.logspace(-2, 4, 100)
+    return np.exp(-t[:, None] / T2), np.real(echoes * np.exp(-1j * np.angle(echoes[:10].sum()))), T2
+
+
+class Counted(ip.LinearOperator):
+    """A square black box that counts its calls."""
+
+    def __init__(self, forward, adjoint, shape):
+        super().__init__(shape, shape)
+        self.functions, self.calls = (forward, adjoint), 0
+
+    def _forward(self, f):
+        self.calls += 1
+        return self.functions[0](f)
+
+    def _adjoint(self, g):
+        self.calls += 1
+        return self.functions[1](g)
+
+    def calls_of(self, solver, *arguments, **options):
+        self.calls = 0
+        result = solver(self, *arguments, **options)
+        return self.calls, result

@@ -1,3 +1,4 @@
+from . import problems as problems
 from .convex import losses as losses
 from .convex import penalties as penalties
 from .core import bases as bases
@@ -18,6 +19,11 @@ from .core.space import Space as Space
 from .core.spectrum import Spectrum as Spectrum
 from .imaging import psfs as psfs
 from .imaging.deblur import deblur as deblur
+from .imaging.fbp import fbp as fbp
+from .imaging.reconstruct import reconstruct as reconstruct
+from .imaging.rotation_axis import AxisWarning as AxisWarning
+from .imaging.rotation_axis import find_axis as find_axis
+from .imaging.sinograms import sinogram_from_counts as sinogram_from_counts
 from .operators.convolution import Convolution as Convolution
 from .operators.differences import Laplacian as Laplacian
 from .operators.pointwise import Diagonal as Diagonal
@@ -26,11 +32,18 @@ from .operators.pointwise import Mask as Mask
 from .operators.radon import Radon as Radon
 from .rkhs import kernels as kernels
 from .rkhs.function import KernelFunction as KernelFunction
+from .rkhs.nystrom import Nystrom as Nystrom
 from .rkhs.sampling import Sampling as Sampling
 from .rkhs.space import RKHS as RKHS
+from .selection import rules as rules
 from .solvers.convex.method import ConvexSolution as ConvexSolution
 from .solvers.convex.minimize import minimize as minimize
+from .solvers.early_stopping import cgls as cgls
+from .solvers.early_stopping import iterated_tikhonov as iterated_tikhonov
+from .solvers.early_stopping import landweber as landweber
+from .solvers.early_stopping import tsvd as tsvd
 from .solvers.tikhonov import tikhonov as tikhonov
+from .solvers.tikhonov import tikhonov_path as tikhonov_path
 from .theory.approximation import Approximation as Approximation
 from .theory.bounds import ErrorBound as ErrorBound
 from .theory.exact import ExactProblem as ExactProblem
@@ -39,3 +52,4 @@ from .theory.leverage import leverage as leverage
 from .theory.leverage import leverage_at as leverage_at
 from .theory.reference import SourceCondition as SourceCondition
 from .theory.sample import RandomSample as RandomSample
+from .convex.checks import check_loss as check_loss

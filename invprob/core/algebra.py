@@ -53,6 +53,7 @@ class Composite(LinearOperator):
     ) -> None:
         self.parts = parts
         self.stationary = all(part.stationary for part in parts)
+        self.samples = any(part.samples for part in parts)
         arrays = [s for A in parts for s in (A.domain, A.codomain) if isinstance(s, ArraySpace)]
         precision = min((np.finfo(s.dtype).dtype for s in arrays), default=np.dtype(float))
         super().__init__(

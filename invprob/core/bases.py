@@ -35,6 +35,11 @@ class Basis(ABC):
         """How many basis vectors each stored coefficient stands for."""
         return np.ones(())
 
+    @property
+    def angles(self) -> list[Array] | None:
+        """If the basis vectors are waves, their angular frequencies along each axis."""
+        return None
+
     def dot(self, a: Array, b: Array) -> Array:
         """Re ⟨Uᴴa, Uᴴb⟩."""
         return real_dot(a, b, len(self.shape))
@@ -83,6 +88,11 @@ class Fourier(Basis):
         return counts
 
     @property
+    def angles(self) -> list[Array]:
+        lengths = zip(self.shape, self.coefficient_shape, strict=True)
+        return [2 * np.pi * np.fft.fftfreq(n)[:count] for n, count in lengths]
+
+    @property
     def _unpaired(self) -> list[int]:
         return [0] if self.shape[-1] % 2 else [0, -1]
 
@@ -105,6 +115,10 @@ class Cosine(Basis):
     """The DCT-II, which diagonalises symmetric convolutions with a reflecting boundary."""
 
     name = "dct"
+
+    @property
+    def angles(self) -> list[Array]:
+        return [np.pi * np.arange(n) / n for n in self.shape]
 
     def analyse(self, x: Array) -> Array:
         return fft.cosine(x, len(self.shape))

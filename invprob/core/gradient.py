@@ -3,7 +3,7 @@
 import numpy as np
 
 from invprob.compute.arrays import Array
-from invprob.core.bases import Basis, Cosine, Fourier
+from invprob.core.bases import Cosine, Fourier
 from invprob.core.operator import LinearOperator
 from invprob.core.options import require_option
 from invprob.core.space import ShapeLike, as_shape
@@ -53,10 +53,7 @@ class Gradient(LinearOperator):
         ]
 
     def spectrum(self) -> Spectrum:
-        shape, periodic = self.domain.shape, self.boundary == "periodic"
-        basis: Basis = Fourier(shape, half=True) if periodic else Cosine(shape)
-        squares = [
-            (2 * np.sin(np.pi * np.arange(count) / (n if periodic else 2 * n))) ** 2
-            for count, n in zip(basis.coefficient_shape, shape, strict=True)
-        ]
+        shape = self.domain.shape
+        basis = Fourier(shape, half=True) if self.boundary == "periodic" else Cosine(shape)
+        squares = ((2 * np.sin(angle / 2)) ** 2 for angle in basis.angles)
         return Spectrum(basis, np.asarray(sum(np.ix_(*squares))))

@@ -79,18 +79,27 @@ def golub_kahan(
         v = _minus(A.apply_transpose(u), domain.scale(beta, v))
 
 
-def lsqr(
-    A: LinearOperator, g: Vector, lam: float, transposed: Vector | None = None
-) -> Iterator[Iterate]:
-    """The iterates of Paige and Saunders for (AᴴA + λI)x = Aᴴg, from x = 0 on."""
-    space = A.domain.unweighted()
+class Update(NamedTuple):
+    """A step of LSQR: x += stride·d, then d ← decay·d + v, from x = d = 0."""
+
+    stride: Array
+    decay: Array
+    v: Vector
+    squared_residual: Array
+    decrease: Array
+
+
+def lsqr_updates(
+    A: LinearOperator, g: Vector, lam: float | Array, transposed: Vector | None = None
+) -> Iterator[Update]:
+    """Paige and Saunders' recurrences for (AᴴA + λI)x = Aᴴg. Many λ may share one run of A."""
     steps = golub_kahan(A, g, transposed)
-    phi_bar, _, rho_bar, direction = next(steps)
-    gradient = rho_bar * phi_bar
-    decrease, floor = np.zeros_like(gradient), EPS * gradient
-    x = space.scale(decrease, direction)
+    phi_bar, _, rho_bar, v = next(steps)
+    gradient = rho_bar * phi_bar * np.ones_like(lam)
+    stride = decay = decrease = np.zeros_like(gradient)
+    floor = EPS * gradient
     while True:
-        yield Iterate(x, gradient**2, decrease)
+        yield Update(stride, decay, v, gradient**2, decrease)
         if not np.any(gradient > floor):
             return
         phi_bar = np.where(gradient > floor, phi_bar, 0)
@@ -101,10 +110,24 @@ def lsqr(
         rho = np.hypot(damped, beta)
         cosine, sine = ratio(damped, rho), ratio(beta, rho)
         phi, phi_bar, rho_bar = cosine * phi_bar, sine * phi_bar, -cosine * alpha
-        x += space.scale(ratio(phi, rho), direction)
-        direction = space.scale(-ratio(sine * alpha, rho), direction)
-        direction += v
+        stride, decay = ratio(phi, rho), -ratio(sine * alpha, rho)
         gradient, decrease = abs(phi_bar * rho_bar), decrease + phi**2 / 2
+
+
+def lsqr(
+    A: LinearOperator, g: Vector, lam: float, transposed: Vector | None = None
+) -> Iterator[Iterate]:
+    """The iterates for (AᴴA + λI)x = Aᴴg, from x = 0 on."""
+    space = A.domain.unweighted()
+    updates = lsqr_updates(A, g, lam, transposed)
+    first = next(updates)
+    x, direction = space.scale(first.stride, first.v), first.v
+    yield Iterate(x, first.squared_residual, first.decrease)
+    for stride, decay, v, squared_residual, decrease in updates:
+        x += space.scale(stride, direction)
+        direction = space.scale(decay, direction)
+        direction += v
+        yield Iterate(x, squared_residual, decrease)
 
 
 def _minus(fresh: Vector, other: Vector) -> Vector:

@@ -48,6 +48,9 @@ class LinearOperator:
     stationary = False
     """Whether AᴴA is close to a convolution, so that its impulse response preconditions it."""
 
+    samples = False
+    """Whether the data are independent samples, so that λ is chosen to predict new ones."""
+
     trusted = False
     """Set by the library's own classes, and never inherited. Such an operator takes either
     precision, leaves its input alone, returns new memory, and is not probed before a solve."""

@@ -27,3 +27,10 @@ def require_number(value: Any, name: str, *, allow_zero: bool = False) -> float:
         kind = "non-negative" if allow_zero else "positive"
         raise ValueError(f"{name} is {value!r}. Give one finite, {kind} number.")
     return float(number)
+
+
+def require_count(value: Any, name: str, *, least: int = 1) -> int:
+    """`value`, which must be an integer of at least `least`."""
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} is {value!r}. Give an integer of at least {least}.")
+    return int(value)

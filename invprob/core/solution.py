@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from invprob.core import plots
 from invprob.core.choice import Choice
 from invprob.core.space import Vector
 
@@ -33,6 +34,11 @@ class Solution:
     """The solver's running estimate of the quantity that `tol` limits, from the start on."""
     choice: Choice | None = None
     """How λ was chosen, or None if it was given."""
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of the rule's curve, the L-curve, the Picard plot and the
+        convergence, or of those among them that this solve has."""
+        return plots.diagnostics(self.choice, self.history, self.message)
 
     def __repr__(self) -> str:
         gap = "no certificate" if self.gap is None else f"gap={self.gap:.2g}"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.core.options import require_number
 from invprob.core.space import ArraySpace, Vector
 from invprob.solvers.problem import Problem
 
@@ -53,7 +54,7 @@ class Residuals(NamedTuple):
     objective: Array
 
 
-def residuals(problem: Problem, lam: float, f: Vector | None) -> Residuals:
+def residuals(problem: Problem, lam: float | Array, f: Vector | None) -> Residuals:
     """Evaluate f from scratch. None stands for 0, which needs no product."""
     if f is None:
         objective = problem.codomain.dot(problem.data, problem.data) / 2
@@ -71,23 +72,24 @@ def residuals(problem: Problem, lam: float, f: Vector | None) -> Residuals:
     L = problem.L
     image = f if L is None else L.apply(f)
     penalty = (problem.domain if L is None else L.codomain.unweighted()).dot(image, image)
-    gradient = problem.transpose(misfit) - lam * (f if L is None else L.apply_transpose(image))
+    pull = problem.domain.scale(lam, f if L is None else L.apply_transpose(image))
+    gradient = problem.transpose(misfit) - pull
     objective = (problem.codomain.dot(misfit, misfit) + lam * penalty) / 2
     return Residuals(f, bias, misfit, gradient, objective)
 
 
-def has_certificate(problem: Problem, lam: float) -> bool:
+def has_certificate(problem: Problem, lam: float | Array) -> bool:
     """Whether `certify` finds a gap without being given H⁻¹."""
-    return lam > 0 and (problem.L is None or problem.null_vectors is not None)
+    return bool(np.all(lam > 0)) and (problem.L is None or problem.null_vectors is not None)
 
 
 def certify(
-    problem: Problem, lam: float, f: Vector, energy: Callable[[Vector], Array] | None = None
+    problem: Problem, lam: float | Array, f: Vector, energy: Callable[[Vector], Array] | None = None
 ) -> Point:
     """Evaluate f. `energy` is r ↦ ⟨r, H⁻¹r⟩, from a method that has factored H."""
     f, bias, _, r, objective = residuals(problem, lam, f)
     gaps = []
-    if lam > 0 and energy is not None:
+    if np.all(lam > 0) and energy is not None:
         # Twice the exact value, as a margin for the rounding in the factors.
         gaps.append(energy(r))
     if has_certificate(problem, lam):
@@ -121,7 +123,9 @@ def unbounded(
     return Point(f, bias, objective, None, ratio(np.maximum(squared_r, 0), problem.squared_rhs))
 
 
-def estimate_error(problem: Problem, lam: float, squared_r: Array, objective: Array) -> Array:
+def estimate_error(
+    problem: Problem, lam: float | Array, squared_r: Array, objective: Array
+) -> Array:
     """The error that `certify` would find, roughly, from a recurrence's ‖r‖² and objective."""
     if not has_certificate(problem, lam):
         return ratio(squared_r, problem.squared_rhs)
@@ -135,7 +139,10 @@ def relative(problem: Problem, gap: Array, objective: Array) -> Array:
     return ratio(gap, np.maximum(objective, problem.eps**2 * problem.squared_data))
 
 
-def default_tolerance(problem: Problem, is_certified: bool) -> float:
+def tolerance(problem: Problem, tol: float | None, is_certified: bool) -> float:
+    """`tol`, or its default."""
+    if tol is not None:
+        return require_number(tol, "tol", allow_zero=True)
     single = problem.eps > 1e-10
     if is_certified:
         return 1e-5 if single else 1e-8

@@ -6,6 +6,8 @@ the exact minimiser. CG finds y_u at one pair of transforms a step.
 """
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -87,20 +89,17 @@ class Completion:
         f *= self.H.inverse
         return f
 
-    def steps(self, f: Vector | None) -> Iterator[Step]:
+    def _fills(self, start: Array | None) -> Iterator[tuple[Array, Array, Array]]:
+        """CG's iterates from `start` or the data's mean, with their ‖residual‖² and objective."""
         H, basis, g = self.H, self._basis, self._grid.g
-        assert H.symbol is not None
-        if f is None:
-            mean = g.sum(axis=tuple(range(-len(basis.shape), 0))) / np.count_nonzero(
-                self._grid.observed
-            )
+        if start is None:
+            mean = flatten(g, len(basis.shape)).sum(-1) / np.count_nonzero(self._grid.observed)
             start = np.repeat(np.asarray(mean, g.dtype)[..., None], len(self._missing), axis=-1)
-        else:
-            start = self._gather(H.synthesise(H.symbol * basis.analyse(f)))
         completed = self.coefficients(start)
         misfit = completed * self._gains
         cost = basis.dot(completed, misfit) / 2
         b = -self._gather(H.synthesise(misfit))
+        del completed, misfit
         empty = np.zeros_like(g)
 
         def product(fill: Array) -> Array:
@@ -108,20 +107,30 @@ class Completion:
             coefficients *= self._gains
             return self._gather(H.synthesise(coefficients))
 
-        def iterate() -> Array:
-            return H.synthesise(self._solution(self.coefficients(start + state.x)))
-
-        def certify() -> Point:
-            return self._certify(start + state.x)
-
-        # The certificate weighs a residual at the missing data by about this much.
-        weight = float(np.mean(ratio(H.power, H.penalty))) * SLACK[0]
         for state in conjugate_gradient(product, b, self._space, self._precondition):
-            gap = weight * state.squared_residual / 2
-            estimate = relative(
-                self._problem, gap, np.maximum(cost - state.decrease, self._problem.eps * cost)
-            )
-            yield Step(estimate, iterate, certify)
+            objective = np.maximum(cost - state.decrease, self._problem.eps * cost)
+            yield start + state.x, state.squared_residual, objective
+
+    def rough_fill(self, start: Array | None) -> Array:
+        """Missing data that are good enough to judge the spectrum of the rest by."""
+        previous = np.inf
+        for fill, _, objective in islice(self._fills(start), 100):  # noqa: B007
+            if objective.sum() > (1 - 1e-3) * previous:
+                break
+            previous = objective.sum()
+        return fill
+
+    def steps(self, f: Vector | None) -> Iterator[Step]:
+        H = self.H
+        start = None if f is None else self._gather(H.synthesise(H.symbol * self._basis.analyse(f)))
+        # The certificate weighs a residual at the missing data by about this much.
+        weight = float(np.mean(ratio(H.power, H.penalty)))
+        for fill, squared_residual, objective in self._fills(start):
+            estimate = relative(self._problem, weight * squared_residual / 2, objective)
+            yield Step(estimate, partial(self._iterate, fill), partial(self._certify, fill))
+
+    def _iterate(self, fill: Array) -> Array:
+        return self.H.synthesise(self._solution(self.coefficients(fill)))
 
     def _certify(self, fill: Array) -> Point:
         """The gap of `certificate.certify`, from the coefficients that are at hand."""
@@ -146,9 +155,6 @@ class Completion:
             / 2
         )
         return bounded(self._problem, H.synthesise(f), np.zeros_like(objective), objective, gap)
-
-
-SLACK = [1.0]
 
 
 def completion(problem: Problem, lam: float) -> Method | None:

@@ -1,20 +1,24 @@
 """The one loop that runs every method: it stops, certifies, restarts and reports."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from invprob.compute.arrays import in_precision
+from invprob.core.options import require_count
 from invprob.core.progress import Progress
 from invprob.core.solution import Solution
 from invprob.core.space import Vector
-from invprob.solvers.certificate import Method, Point, bounded, default_tolerance, residuals
+from invprob.solvers.certificate import Method, Point, bounded, residuals, tolerance
 from invprob.solvers.planner import plan
 from invprob.solvers.problem import Problem
 
 Callback = Callable[[Vector], object]
 
-DEFAULT_MAX_ITER = 10_000
+
+def step_limit(max_iter: int | None) -> int:
+    return 10_000 if max_iter is None else require_count(max_iter, "max_iter", least=0)
 
 
 def solve(
@@ -30,9 +34,9 @@ def solve(
     """Solve at a given λ, without a warning if that fails. `tikhonov` describes the arguments."""
     start = None if x0 is None else problem.reduce(x0, "x0")
     working, chosen = problem, plan(problem, lam, method)
-    tol = default_tolerance(problem, chosen.is_certified) if tol is None else tol
+    tol = tolerance(problem, tol, chosen.is_certified)
     with Progress(chosen.name, tol) as progress:
-        run = _Run(tol, DEFAULT_MAX_ITER if max_iter is None else max_iter, callback, progress)
+        run = _Run(tol, step_limit(max_iter), callback, progress)
         # Only a start at 0 leads to the least-squares solution of minimum norm.
         best = run.follow(working, chosen, start if lam > 0 else None)
         # A restart from the true residual removes the drift of a recurrence.
@@ -47,12 +51,20 @@ def solve(
             if best.error.max() > max(tol, previous.error.max() / 2):
                 best = min(best, previous, key=lambda point: point.error.max())
                 run.ending = run.ending or "rounding errors allow no further progress"
+    solution = report(problem, lam, best, tol, chosen.name, run.ending)
+    return replace(solution, iterations=run.iterations, history=tuple(run.history))
+
+
+def report(
+    problem: Problem, lam: float, best: Point, tol: float, method: str, ending: str = ""
+) -> Solution:
+    """A certified point as the user's solution. `ending` says what cut the solve short."""
     best = _in_precision_of(problem, lam, best)
     error = float(best.error.max())
     measure = "‖r‖²/‖A*g‖²" if best.gap is None else "the relative gap"
     message = f"Converged: {measure} is {error:.2g}, within tol = {tol:.2g}."
     if error > tol:
-        cause = run.ending or "single precision cannot hold a better solution"
+        cause = ending or "single precision cannot hold a better solution"
         message = f"Not converged: {measure} is {error:.2g}, above tol = {tol:.2g}, and {cause}."
     return Solution(
         f=problem.restore(best.f),
@@ -61,10 +73,9 @@ def solve(
         objective=float(best.objective.sum()),
         gap=None if best.gap is None else float(best.gap.sum()),
         converged=error <= tol,
-        iterations=run.iterations,
-        method=chosen.name,
+        iterations=0,
+        method=method,
         message=message,
-        history=tuple(run.history),
     )
 
 

@@ -59,10 +59,8 @@ def offered_dual(problem: Problem, lam: float) -> Method | None:
         return None
     gram = problem.A.dual_matrix()
     if gram is not None:
-        root = np.broadcast_to(problem.root, problem.codomain.shape).ravel()
-        gram = gram * root[:, None]
-        gram *= root
-        return dual_cholesky(problem, lam, gram) or _dual_eigenvectors(problem, lam, gram)
+        direct = dual_cholesky(problem, lam, problem.whitened_gram(gram))
+        return direct or _dual_eigenvectors(problem, lam, gram)
     precondition = problem.A.dual_preconditioner(problem.weights, lam) if lam > 0 else None
     if precondition is None and isinstance(problem.domain, ArraySpace):
         return None
@@ -73,11 +71,20 @@ def dual_cholesky(problem: Problem, lam: float, gram: Array) -> Method | None:
     """Factor `gram` + λI, where `gram` is the whitened AAᴴ, unless λ is lost in its rounding."""
     from scipy.linalg import cho_factor, cho_solve
 
-    if lam <= 1e-14 * np.trace(gram).real:
+    trace = np.trace(gram).real
+    if lam <= 1e-14 * trace:
         return None
     gram[np.diag_indices_from(gram)] += lam
     # The transpose is in LAPACK's order, so it is factored in place.
-    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    try:
+        factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    except np.linalg.LinAlgError:
+        if lam <= 1e-12 * trace:
+            return None
+        raise ValueError(
+            f"AA* of {problem.A} has a negative eigenvalue, so no minimum exists. "
+            "A kernel must be positive semi-definite."
+        ) from None
 
     def solve(g: Array) -> Array:
         columns = g.reshape(-1, len(gram)).T.conj()
@@ -91,11 +98,7 @@ def dual_cholesky(problem: Problem, lam: float, gram: Array) -> Method | None:
 
 def _dual_eigenvectors(problem: Problem, lam: float, gram: Array) -> Method:
     """For λ at or below rounding: invert only the eigenvalues that stand above it."""
-    if problem.bias:
-        unit = problem.bias.orthonormal[0]
-        gram -= np.outer(unit, unit @ gram)
-        gram -= np.outer(gram @ unit, unit)
-    values, vectors = np.linalg.eigh(gram)
+    values, vectors = np.linalg.eigh(problem.whitened_gram(gram, without_bias=True))
     first = len(values) - numerical_rank(values, len(values))
     values, vectors = values[first:], vectors[:, first:]
 

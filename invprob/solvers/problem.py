@@ -104,6 +104,29 @@ class Problem:
         A, g, options = self._arguments
         return Problem(A, in_precision(g, float), **options)
 
+    def with_whitened_data(self, g: Array, keep: Array | bool = True) -> "Problem":
+        """The same normal form for other data, of which only those in `keep` are observed."""
+        options = self._arguments[2]
+        weights = keep * np.asarray(1.0 if options["weights"] is None else options["weights"])
+        g = g * in_precision(ratio(1, self.root), g.dtype)
+        return Problem(self.A, g, L=options["L"], weights=weights, bias=options["bias"])
+
+    def whitened_gram(self, gram: Array, *, without_bias: bool = False) -> Array:
+        """D·gram·D as a new matrix, with the bias projected out of both sides on request."""
+        root = np.broadcast_to(self.root, self.codomain.shape).ravel()
+        gram = gram * root[:, None]
+        gram *= root
+        if without_bias and self.bias:
+            unit = self.bias.orthonormal[0]
+            gram -= np.outer(unit, unit @ gram)
+            gram -= np.outer(gram @ unit, unit)
+        return gram
+
+    @cached_property
+    def observed_count(self) -> int:
+        """How many data of one member of the batch have weight."""
+        return int(np.count_nonzero(np.broadcast_to(self.weights, self.codomain.shape)))
+
     @property
     def is_complex(self) -> bool:
         """Whether the unknown is complex."""
@@ -139,10 +162,10 @@ class Problem:
 
     def normal_product(self, f: Vector, lam: float) -> Vector:
         """Hf, where H = (QDA)ᴴQDA + λLᴴL."""
+        product = self.A.primal_product(f, self.weights)
         if self.bias:
-            product = self.whitened.apply_transpose(self.operator.apply(f))
-        else:
-            product = self.A.primal_product(f, self.weights)
+            column = self._transposed_bias
+            product -= self.domain.scale(self.domain.inner(column, f), column)
         product += lam * (f if self.L is None else self.L.primal_product(f, np.ones(())))
         return product
 
@@ -207,6 +230,12 @@ class Problem:
     @cached_property
     def _bias_column(self) -> Array:
         return np.broadcast_to(self.root, self.codomain.shape)
+
+    @cached_property
+    def _transposed_bias(self) -> Vector:
+        """a, such that projecting the bias out takes aaᴴ from (DA)ᴴDA."""
+        column = self._bias_column / self.codomain.norm(self._bias_column)
+        return self.whitened.apply_transpose(column.astype(self.g.dtype))
 
     def fit_bias(self, residual: Array) -> tuple[Array, Array]:
         """The best bias for a whitened residual, and the residual that is left."""

@@ -1,0 +1,150 @@
+"""How well and how fast λ is chosen by default. "Best" is the λ chosen against the truth."""
+
+import numpy as np
+from astropy.io import fits
+from scipy import ndimage, optimize
+from skimage import data, restoration, transform
+
+import invprob as ip
+from benchmarks import scenes
+from benchmarks.harness import data_folder, main, timed
+
+NOISES = {
+    "white, 0.3%": scenes.white(0.003),
+    "white, 1%": scenes.white(0.01),
+    "white, 3%": scenes.white(0.03),
+    "correlated, 1%, over 0.7 pixels": scenes.correlated(0.01, 0.7),
+    "correlated, 1%, over 1 pixel": scenes.correlated(0.01, 1.0),
+    "JPEG, quality 85": scenes.jpeg(85, 0),
+    "JPEG, quality 75, after 0.5%": scenes.jpeg(75, 0.005),
+}
+
+
+def against_best(image, psf, score):
+    """The score of the input, of the default, and of the best λ."""
+    chosen = ip.deblur(image, psf)
+    best = optimize.minimize_scalar(
+        lambda x: -score(ip.deblur(image, psf, chosen.lam * 10**x).f),
+        bounds=(-3, 3),
+        options={"xatol": 0.05},
+    )
+    return score(image), score(chosen.f), max(-best.fun, score(chosen.f))
+
+
+def summary(scores):
+    before, default, best = np.array(scores).T
+    return {
+        "cases": len(scores),
+        "default, dB": f"{default.mean():.2f}",
+        "mean loss to best": f"{np.mean(best - default):.2f}",
+        "worst loss": f"{np.max(best - default):.2f}",
+        "least gain over input": f"{np.min(default - before):.2f}",
+    }
+
+
+def captured():
+    """Photographs blurred by real camera shake"""
+    yield summary([against_best(*case[1:]) for case in scenes.captured()])
+
+
+def simulated():
+    """Six photographs, each under two shakes, two Gaussians and two discs"""
+    psfs = [*map(scenes.shake, (1, 4)), *map(scenes.gaussian, (1.5, 2.5)), *map(scenes.disc, (3, 5))]
+    rng = np.random.default_rng(1)
+    for name, add in NOISES.items():
+        scores = []
+        for photograph in scenes.photographs().values():
+            for psf in psfs:
+                image, truth = scenes.blurred(photograph, psf)
+                scores.append(against_best(add(image, rng), psf, lambda f, t=truth: scenes.psnr(f, t)))
+        yield {"noise": name} | summary(scores)
+
+
+def galaxies():
+    """Hubble galaxies"""
+    folder = data_folder("astro")
+    for number in range(3):
+        image, psf = (
+            fits.getdata(folder / f"AEGIS_F814w_{kind}_01.fits", number)
+            for kind in ("images", "PSF_images")
+        )
+        sol = ip.deblur(image, psf)
+        yield {
+            "λ": sol.lam,
+            "peak rises by": float(sol.f.max() / image.max()),
+            "sky's deviation grows by": float(sol.f[:15, :15].std() / image[:15, :15].std()),
+        }
+
+
+def decay():
+    """A rock core's NMR decay; the instrument's log-mean T2 is 12.777 ms"""
+    A, g, T2 = scenes.decay()
+    sol = ip.tikhonov(A, g)
+    yield {"λ": sol.lam, "log-mean T2, ms": f"{np.exp(sol.f @ np.log(T2) / sol.f.sum()):.3f}"}
+
+
+def equations():
+    """Test problems, n = 100, 100 draws: median of error / best error, and draws above 5"""
+    for name in ("shaw", "phillips", "baart", "gravity", "heat", "second_derivative", "inverse_laplace"):
+        problem = getattr(ip.problems, name)(100)
+        U, s, Vt = np.linalg.svd(problem.A)
+        inverses = s / (s**2 + s[0] ** 2 * np.logspace(-16, 1, 341)[:, None])
+        ratios = np.zeros((3, 100))
+        for row, level in enumerate((0.001, 0.01, 0.05)):
+            for draw in range(100):
+                g = problem.noisy(level, 1000 + draw)
+                best = np.linalg.norm(inverses * (U.T @ g) - Vt @ problem.f, axis=1).min()
+                ratios[row, draw] = np.linalg.norm(ip.tikhonov(problem.A, g).f - problem.f) / best
+        medians = dict(zip(("0.1%", "1%", "5%"), np.median(ratios, axis=1), strict=True))
+        yield {"problem": name} | medians | {"above 5, of 300": int(np.sum(ratios > 5))}
+
+
+def speed():
+    """Automatic deblurring beside skimage's unsupervised_wiener"""
+    rng = np.random.default_rng(0)
+    for n in (512, 1024, 2048):
+        for name, psf in (("Gaussian", scenes.gaussian(2)), ("shake", scenes.shake(4))):
+            scene = transform.resize(data.camera(), (n + len(psf) - 1,) * 2)
+            image = scenes.white(0.01)(scenes.blurred(scene, psf)[0], rng)
+            ours, _ = timed(lambda: ip.deblur(image, psf))  # noqa: B023
+            peer, _ = timed(lambda: restoration.unsupervised_wiener(image, psf, rng=0))  # noqa: B023
+            yield {"size": n, "psf": name, "ours, s": ours, "peer, s": peer, "ratio": peer / ours}
+
+
+def black_boxes():
+    heat, curvature = ip.problems.heat(1000), ip.problems.second_derivative(400)
+    for name, problem in (("heat, 1000", heat), ("second derivative, 400", curvature)):
+        A = ip.asoperator(problem.A)
+        yield name, A.apply, A.apply_transpose, problem.f, 0.001
+    for n, level in ((64, 0.01), (256, 0.01), (256, 0.001)):
+
+        def blur(f):
+            return ndimage.gaussian_filter(f, 1.5, mode="constant")
+
+        yield f"blur, {n}²", blur, blur, transform.resize(data.camera(), (n, n)), level
+
+
+def calls():
+    """Operator calls for a black box, over those of one solve"""
+    rng = np.random.default_rng(0)
+    for name, forward, adjoint, truth, level in black_boxes():
+        A = scenes.Counted(forward, adjoint, truth.shape)
+        g = forward(truth)
+        g += level * np.sqrt(np.mean(g**2)) * rng.standard_normal(g.shape)
+        automatic, sol = A.calls_of(ip.tikhonov, g)
+        single, _ = A.calls_of(ip.tikhonov, g, sol.lam)
+        lams = sol.lam * np.logspace(0, 4, 50)
+        path, _ = A.calls_of(ip.tikhonov_path, g, lams)
+        errors = [np.linalg.norm(s.f - truth) for s in ip.tikhonov_path(A, g, lams / 100)]
+        yield {
+            "operator": name,
+            "noise": level,
+            "steps of one solve": sol.iterations,
+            "automatic λ": automatic / single,
+            "error / best": np.linalg.norm(sol.f - truth) / min(errors),
+            "path of 50": path / single,
+        }
+
+
+if __name__ == "__main__":
+    main(captured, simulated, galaxies, decay, equations, speed, calls)

@@ -1,0 +1,89 @@
+"""Choosing λ for a problem: which model is built, and the rule that is run on it."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+
+from invprob.compute.arrays import Array
+from invprob.core.choice import Choice, ChoiceWarning
+from invprob.core.options import require_number
+from invprob.selection.classical import LeaveOneOut
+from invprob.selection.filters import iterated_tikhonov, truncation
+from invprob.selection.model import Refinement
+from invprob.selection.rule import Rule
+from invprob.selection.search import as_rule, search
+from invprob.selection.sweep import Filter, Setting, tikhonov_filter
+from invprob.solvers.certificate import residuals
+from invprob.solvers.models.diagonal import completed, diagonalised
+from invprob.solvers.models.factored import MAX_FORCED_ROWS, factored
+from invprob.solvers.models.lanczos import bidiagonalised, is_plain
+from invprob.solvers.models.sampled import sampled
+from invprob.solvers.path import candidates
+from invprob.solvers.problem import Problem
+
+
+def choose(
+    problem: Problem,
+    rule: str | Rule = "auto",
+    noise: float | None = None,
+    family: Filter = tikhonov_filter,
+    name: str = "lam",
+) -> Choice:
+    """The λ that a rule picks, without a warning. `name` is the argument that gave the rule."""
+    rule = as_rule(rule, name, problem.A.samples)
+    noise = None if noise is None else require_number(noise, "noise")
+    weights = np.broadcast_to(problem.weights, problem.codomain.shape)
+    mean_weight = float(weights.sum() / problem.observed_count)
+    setting = Setting(family, noise, mean_weight, partial(_k_fold, problem, {}))
+    return search(_refinement(problem, rule, family), rule, setting)
+
+
+def warn_if_in_doubt(choice: Choice, stacklevel: int = 3) -> None:
+    if choice.doubt:
+        warnings.warn(
+            f'The data do not decide λ by the rule "{choice.rule}": {choice.doubt}. '
+            f"λ = {choice.lam:.3g} was used. Look at sol.plot(), and pass noise or lam if you can.",
+            ChoiceWarning,
+            stacklevel=stacklevel,
+        )
+
+
+def _refinement(problem: Problem, rule: Rule, family: Filter) -> Refinement:
+    """The first model that applies. Only rational filters are smooth enough for the rough ones."""
+    if not isinstance(rule, LeaveOneOut):
+        is_rational = getattr(family, "func", family) in (tikhonov_filter, iterated_tikhonov)
+        return (
+            diagonalised(problem)
+            or (completed(problem) if is_rational else None)
+            or factored(problem, forced=family is truncation)
+            or (sampled if is_rational and not is_plain(problem) else bidiagonalised)(problem)
+        )
+    if exact := factored(problem, forced=True):
+        return exact
+    raise ValueError(
+        f"Leave-one-out needs a dense decomposition, which stops at {MAX_FORCED_ROWS} data and as "
+        'many unknowns. Use "gcv", which approximates it, or "kfold".'
+    )
+
+
+def _k_fold(problem: Problem, known: dict[str, float], lams: Array, folds: int) -> Array:
+    """Σ w·(error when held out)² at each λ. `known` keeps the sums between calls."""
+    if folds > problem.observed_count:
+        raise ValueError(f"There are {problem.observed_count} data for {folds} folds. Use fewer.")
+    new = np.array([lam for lam in lams if f"{lam:.9e}" not in known])
+    observed = np.broadcast_to(problem.weights > 0, problem.codomain.shape)
+    fold = np.full(observed.shape, -1)
+    fold[observed] = np.random.default_rng(0).permutation(problem.observed_count) % folds
+    totals = np.zeros(len(new))
+    for k in range(folds if len(new) else 0):
+        training = problem.with_whitened_data(problem.g, keep=fold != k)
+        for i, f in enumerate(candidates(training, new[::-1], 1e-6)):
+            state = residuals(training, new[-1 - i], f)
+            errors = problem.g - problem.whitened.apply(state.f)
+            errors = (errors - problem.root * state.bias[..., *[None] * observed.ndim]) * (
+                fold == k
+            )
+            totals[-1 - i] += problem.codomain.dot(errors, errors).sum()
+    known.update((f"{lam:.9e}", total) for lam, total in zip(new, totals, strict=True))
+    return np.array([known[f"{lam:.9e}"] for lam in lams])

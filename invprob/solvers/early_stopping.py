@@ -1,0 +1,225 @@
+"""Regularisation by stopping early: a count of steps or components plays the part of λ.
+
+Each function takes the count, or a rule for it as `tikhonov` does for λ, and `tikhonov`'s `L`,
+`prior`, `weights` and `bias`. Nothing is minimised, so `gap` is None and `objective` is
+½‖Af − g‖². `lam` is the λ of Tikhonov's method that smooths about as much.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.core import krylov
+from invprob.core.choice import Choice
+from invprob.core.options import require_count, require_number
+from invprob.core.solution import Solution
+from invprob.core.space import Vector
+from invprob.selection import filters
+from invprob.selection.rule import Rule
+from invprob.selection.sweep import Filter
+from invprob.solvers.certificate import residuals
+from invprob.solvers.choose import choose, warn_if_in_doubt
+from invprob.solvers.driver import Callback, solve
+from invprob.solvers.models.factored import decompose
+from invprob.solvers.models.standard import StandardForm, probes
+from invprob.solvers.problem import Problem
+
+Count = int | str | Rule
+
+
+def landweber(
+    A: Any,
+    g: ArrayLike,
+    steps: Count = "auto",
+    *,
+    step_size: float | None = None,
+    noise: float | None = None,
+    callback: Callback | None = None,
+    **terms: Any,
+) -> Solution:
+    """Repeat f ← f + step_size·A*(g − Af) from 0. The default `step_size` is about 1/‖A‖².
+
+    >>> landweber(np.diag([1.0, 0.5]), [1.0, 0.5], steps=2, step_size=1).f
+    array([1.    , 0.4375])
+    """
+    form = StandardForm(Problem(A, g, **terms))
+    B, limit = form.operator, float(ratio(1, _squared_norm(form))) or 1.0
+    size = limit if step_size is None else require_number(step_size, "step_size")
+    if size >= 2 * limit:
+        raise ValueError(f"step_size is {size}, which diverges. Keep it below {2 * limit:.3g}.")
+
+    def iterates() -> Iterator[Vector]:
+        x = size * B.apply_transpose(form.data)
+        while True:
+            yield form.unknown(x)
+            x = x + size * B.apply_transpose(form.data - B.apply(x))
+
+    choice = _choice(form.problem, steps, noise, partial(filters.landweber, step=size))
+    k = require_count(steps if choice is None else round(1 / (size * choice.lam)), "steps")
+    f = _last(form.problem, islice(iterates(), k), callback)
+    return _solution(form.problem, f, "landweber", k, 1 / (size * k), choice)
+
+
+def cgls(
+    A: Any,
+    g: ArrayLike,
+    steps: Count = "auto",
+    *,
+    noise: float | None = None,
+    callback: Callback | None = None,
+    **terms: Any,
+) -> Solution:
+    """Minimise ‖Af − g‖ over the span of A*g, (A*A)A*g, … with `steps` terms.
+
+    `lam` is known only if a rule chose the count, and is NaN otherwise.
+
+    >>> cgls(np.diag([1.0, 0.5]), [1.0, 0.5], steps=2).f.round(9)
+    array([1., 1.])
+    """
+    form = StandardForm(Problem(A, g, **terms))
+    choice = _choice(form.problem, steps, noise, filters.conjugate_gradients)
+    limit, target = filters.MAX_STEPS, -np.inf
+    if choice is None:
+        limit = require_count(steps, "steps")
+    elif choice.residual_norms is not None:
+        # Rounding delays the real iteration, so it is matched to the model by its residual.
+        here, *before = choice.residual_norms[choice.lams >= choice.lam]
+        target = (here + 0.01 * (before[0] - here if before else 1e-6 * here)) ** 2
+    start, taken = form.problem.codomain.dot(form.data, form.data).sum(), 0
+
+    def iterates() -> Iterator[Vector]:
+        nonlocal taken
+        for taken, state in enumerate(krylov.lsqr(form.operator, form.data, 0.0)):
+            if taken:
+                yield form.unknown(state.x)
+            if taken >= limit or start - 2 * state.decrease.sum() <= target:
+                return
+
+    f = _last(form.problem, iterates(), callback)
+    return _solution(form.problem, f, "cgls", taken, choice.lam if choice else np.nan, choice)
+
+
+def iterated_tikhonov(
+    A: Any,
+    g: ArrayLike,
+    lam: float,
+    steps: Count = "auto",
+    *,
+    noise: float | None = None,
+    callback: Callback | None = None,
+    **terms: Any,
+) -> Solution:
+    """Solve with this λ again and again, each time with the last solution as the prior.
+
+    Take λ some ten times what `tikhonov` would. Smooth solutions come out with less bias.
+
+    >>> iterated_tikhonov(np.eye(1), [8.0], lam=1.0, steps=3).f
+    array([7.])
+    """
+    problem, lam = Problem(A, g, **terms), require_number(lam, "lam")
+
+    def iterates() -> Iterator[Vector]:
+        data = problem.g
+        for _ in count():
+            # Adding the residual back to the data is the same as moving the prior.
+            step = problem.with_whitened_data(data)
+            f = step.reduce(solve(step, lam).f, "f")
+            yield f
+            data = problem.g + residuals(step, lam, f).misfit
+
+    choice = _choice(problem, steps, noise, partial(filters.iterated_tikhonov, lam=lam))
+    k = require_count(steps if choice is None else round(lam / choice.lam), "steps")
+    f = _last(problem, islice(iterates(), k), callback)
+    return _solution(problem, f, "iterated tikhonov", k, lam / k, choice)
+
+
+def tsvd(
+    A: Any, g: ArrayLike, rank: Count = "auto", *, noise: float | None = None, **terms: Any
+) -> Solution:
+    """Invert the `rank` largest singular values, with any that tie, and drop the rest.
+
+    A must offer its spectrum or be small enough to decompose. `iterations` is the rank, and `lam`
+    the square of the last singular value kept.
+
+    >>> tsvd(np.diag([2.0, 1e-9]), [2.0, 1.0], rank=1).f
+    array([1., 0.])
+    """
+    problem = Problem(A, g, **terms)
+    values, solution = _spectrum(problem)
+    falling = np.sort(values[values > 0])[::-1]
+    choice = _choice(problem, rank, noise, filters.truncation, "rank")
+    lam = choice.lam if choice else falling[: require_count(rank, "rank")].min(initial=np.inf)
+    least = lam * (1 - 1e-9)
+    kept = int(np.count_nonzero(falling >= least))
+    return _solution(problem, solution(least), "tsvd", kept, float(lam), choice)
+
+
+def _spectrum(problem: Problem) -> tuple[Array, Callable[[float], Vector]]:
+    """Every eigenvalue of the standard form, and the solution that inverts those from a level up."""
+    spectra = None if problem.bias else problem.joint_spectra(problem.whitened)
+    if spectra is None:
+        parts = decompose(problem, forced=True)
+        if parts is None:
+            raise ValueError(f"{problem.A} is too large to decompose. Use cgls, which is alike.")
+        return parts.values, lambda least: parts.solution((parts.values >= least) / parts.values)
+    data, penalty = (spectrum.unfolded() for spectrum in spectra)
+    values = np.broadcast_to(ratio(data.values, penalty.values), data.basis.shape)
+
+    def solution(least: float) -> Array:
+        gains = ratio(1, data.values * (values >= least))
+        f = data.basis.filter(gains, problem.rhs)
+        return f if problem.is_complex else f.real
+
+    return values.ravel(), solution
+
+
+def _squared_norm(form: StandardForm) -> float:
+    """‖operator‖², from a few steps of bidiagonalisation."""
+    start = form.project(probes(form.problem, 1)[0])
+    steps = [(s.alpha, s.beta) for s in islice(krylov.golub_kahan(form.operator, start), 20)]
+    alphas, betas = np.array(steps).T
+    return float(np.linalg.norm(np.diag(alphas) + np.diag(betas[1:], -1), 2) ** 2)
+
+
+def _choice(
+    problem: Problem, given: Count, noise: float | None, family: Filter, name: str = "steps"
+) -> Choice | None:
+    if not isinstance(given, str | Rule):
+        return None
+    choice = choose(problem, given, noise, family, name)
+    warn_if_in_doubt(choice, stacklevel=4)
+    return choice
+
+
+def _last(problem: Problem, iterates: Iterator[Vector], callback: Callback | None) -> Vector | None:
+    f = None
+    for f in iterates:
+        if callback:
+            callback(problem.restore(f))
+    return f
+
+
+def _solution(
+    problem: Problem, f: Vector | None, method: str, steps: int, lam: float, choice: Choice | None
+) -> Solution:
+    if isinstance(f, np.ndarray):
+        f = in_precision(f, problem.g.dtype)
+    state = residuals(problem, 0.0, problem.rhs * 0.0 if f is None else f)
+    return Solution(
+        f=problem.restore(state.f),
+        bias=in_precision(state.bias, problem.g.dtype)[()],
+        lam=lam,
+        objective=float(state.objective.sum()),
+        gap=None,
+        converged=not (choice and choice.doubt),
+        iterations=steps,
+        method=method,
+        message=f"Stopped at {steps}, "
+        + (f'by the rule "{choice.rule}".' if choice else "as asked."),
+        choice=choice,
+    )

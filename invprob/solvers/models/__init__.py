@@ -1,0 +1,1 @@
+"""Spectral models of a Tikhonov problem: exact where it can be diagonalised, else estimated."""

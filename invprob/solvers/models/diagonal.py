@@ -1,0 +1,157 @@
+"""Models from a basis that diagonalises the problem, or would if no data were missing."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from invprob.compute.arrays import EPS, Array, flatten, ratio, squared_modulus, trailing
+from invprob.core.spectrum import Spectrum
+from invprob.selection.model import Refinement, SpectralModel, full_span, patch
+from invprob.solvers.completion import Completion, Incomplete, on_complete_grid
+from invprob.solvers.problem import Problem
+
+# Filled-in data have no noise. That can be allowed for while few observed data border on them.
+_MAX_BORDERING = 0.35
+_MAX_ROUNDS = 10
+
+
+class _Bins:
+    """Coefficients grouped by eigenvalue and frequency, so that rules cost the same at any size."""
+
+    def __init__(self, problem: Problem, data: Spectrum, penalty: Spectrum) -> None:
+        self.basis = basis = data.basis
+        self._eps = problem.eps
+        self.gains, penalties, self._times = (
+            np.broadcast_to(x, basis.coefficient_shape).ravel()
+            for x in (data.values, penalty.values, basis.multiplicity)
+        )
+        seen = self.gains > (16 * EPS) ** 2 * self.gains.max()
+        penalised = penalties > (16 * EPS) ** 2 * penalties.max()
+        values = np.divide(self.gains, penalties, np.zeros(len(seen)), where=seen & penalised)
+        self._scale = float(ratio(self.gains.max(), penalties.mean()))
+        keys = _log_bins(values, 8)
+        angles = basis.angles if data.symbol is not None else None
+        if angles is not None:
+            frequency = sum(np.ix_(*(angle**2 for angle in angles))).ravel()
+            keys = keys * 512 + _log_bins(frequency, 4)
+        free = seen & ~penalised
+        keys[free] = 0
+        self.free = float(self._times[free].sum())
+        occupied = np.bincount(keys) > 0
+        occupied[0] = False
+        # Node 0 collects the free coefficients, and is dropped.
+        self.nodes = np.cumsum(occupied)[keys]
+        self.count = self.total(1.0)
+        self.values, self.gain = (self.total(x) / self.count for x in (values, self.gains))
+        self.frequency = None if angles is None else self.total(frequency) / self.count
+
+    def total(self, amounts: Array | float) -> Array:
+        return np.bincount(self.nodes, self._times * amounts)[1:]
+
+    def model(self, coefficients: Array, observed: float = 1.0) -> SpectralModel:
+        """The model of data with these coefficients, of which this share was observed."""
+        powers = (
+            squared_modulus(coefficients).reshape(-1, len(self.nodes)).astype(float, copy=False)
+        )
+        squared_power = None
+        if self.frequency is not None:
+            # The power of a real coefficient varies more than that of a complex one.
+            kurtosis = 2 if coefficients.dtype.kind == "c" else 3
+            squared_power = self.total(np.einsum("ki,ki->i", powers, powers)) / kurtosis / observed
+        return SpectralModel(
+            values=self.values,
+            power=self.total(powers.sum(axis=0)),
+            count=self.count * len(powers) * observed,
+            gain=self.gain,
+            span=full_span(self.values, max(1e-12, (100 * self._eps) ** 2) * self._scale),
+            free=self.free * len(powers),
+            frequency=self.frequency,
+            squared_power=squared_power,
+        )
+
+
+def _log_bins(x: Array, per_octave: int) -> Array:
+    """Bin numbers from 1 on, read from the bits of x/max(x), with 0 in a bin of its own."""
+    shift = 24 - per_octave.bit_length()
+    # The odd factor keeps round ratios away from the bins' edges, where rounding would decide.
+    bits = (x * (0.9871 / (x.max() or 1))).astype(np.float32).view(np.int32) >> shift
+    return bits.astype(np.intp) + 1
+
+
+def diagonalised(problem: Problem) -> Refinement | None:
+    spectra = None if problem.bias else problem.joint_spectra(problem.whitened)
+    return None if spectra is None else _diagonalised(problem, *spectra)
+
+
+def _diagonalised(problem: Problem, data: Spectrum, penalty: Spectrum) -> Refinement:
+    bins, basis, g = _Bins(problem, data, penalty), data.basis, problem.g
+    # Without A's own diagonal, the data are seen through Aᴴ, which hides its faintest components.
+    seen = data.values > (0 if data.symbol is not None else 1e-14 * data.values.max())
+    inverse = ratio(1, data.values * seen)
+
+    def fit(shares: Array | float) -> Array:
+        f = basis.filter(shares * inverse, problem.rhs)
+        return problem.whitened.apply(f if problem.is_complex else f.real)
+
+    def filtered(shares: Array) -> Array:
+        outside = shares[:, np.argmin(model.values)]
+        patches = []
+        for row, level in zip(shares, outside, strict=True):
+            inside = np.append(0, row)[bins.nodes].reshape(basis.coefficient_shape)
+            whole = (level * g + fit(inside - level)).reshape(-1, *problem.codomain.shape)
+            patches.append(whole[trailing(patch(problem.codomain.shape))])
+        return np.array(patches)
+
+    if data.symbol is not None:
+        model = bins.model(basis.analyse(g))
+    else:
+        model = bins.model(basis.analyse(problem.rhs) * np.sqrt(inverse))
+        rest = g - fit(1.0)
+        count = model.count * (model.power > 0)
+        model = replace(
+            model,
+            values=np.append(model.values, 0),
+            gain=np.append(model.gain, 0),
+            power=np.append(model.power, problem.codomain.dot(rest, rest).sum()),
+            count=np.append(count, max(g.size - model.free - count.sum(), 0)),
+        )
+    yield replace(model, filtered=filtered, skewness=_skewness(g, problem.codomain.ndim))
+
+
+def completed(problem: Problem) -> Refinement | None:
+    grid = on_complete_grid(problem)
+    if grid is None or grid.data.basis.angles is None:
+        return None
+    observed = inner = grid.observed
+    for axis in range(observed.ndim):
+        inner = inner & np.roll(observed, 1, axis) & np.roll(observed, -1, axis)
+    is_compact = np.count_nonzero(inner) >= (1 - _MAX_BORDERING) * np.count_nonzero(observed)
+    return _completed(problem, grid) if is_compact else None
+
+
+def _completed(problem: Problem, grid: Incomplete) -> Refinement:
+    """Fill in the missing data at one λ, and choose the next from the data so completed."""
+    bins, share = _Bins(problem, grid.data, grid.penalty), float(grid.observed.mean())
+    skewness = _skewness(problem.g, problem.codomain.ndim)
+    lam, fill = 0.04 * float(grid.data.values.max() / grid.penalty.values.mean()), None
+    for _ in range(_MAX_ROUNDS):
+        system = Completion(problem, lam, grid)
+        fill = system.rough_fill(fill)
+        wanted = yield replace(bins.model(system.coefficients(fill), share), skewness=skewness)
+        if 1 / 3 < wanted / lam < 3:
+            return
+        lam = float(np.clip(wanted, lam / 100, lam * 100))
+
+
+def _skewness(g: Array, ndim: int) -> float:
+    """Of an image about its median, once noise is averaged over blocks of three pixels a side."""
+    shape = g.shape[g.ndim - ndim :]
+    if ndim < 2 or min(shape) < 12 or g.dtype.kind == "c":
+        return 0.0
+    for axis in range(-ndim, 0):
+        thirds = np.moveaxis(g, axis, 0)[: g.shape[axis] // 3 * 3]
+        g = np.moveaxis(thirds[::3] + thirds[1::3] + thirds[2::3], 0, axis)
+    blocks = flatten(g, ndim).astype(float)
+    excess = blocks - np.median(blocks, axis=-1, keepdims=True)
+    squares = excess**2
+    return float(ratio(np.mean(squares * excess), np.mean(squares) ** 1.5))

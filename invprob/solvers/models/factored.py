@@ -1,0 +1,130 @@
+"""Exact models from a dense decomposition: the SVD of A, or the eigenvectors of AAᴴ."""
+
+import numpy as np
+
+from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus
+from invprob.core.dense import has_matrix_form, materialise, numerical_rank
+from invprob.core.space import ArraySpace, Vector
+from invprob.selection.model import Refinement, SpectralModel, full_span, patch
+from invprob.solvers.models.standard import StandardForm, has_standard_form
+from invprob.solvers.problem import Problem
+
+# Probing a black box costs a call for each unknown, and iterating about this many at the least.
+_MAX_PROBED_UNKNOWNS = 128
+# Above these, in multiply-adds, iterating is the better bet.
+_MAX_DENSE_WORK = 2e10
+_MAX_SPARSE_WORK = 1e9
+MAX_FORCED_ROWS = 8192
+
+
+class Decomposition:
+    """G = U·diag(values)·Uᴴ for the standard form's G = AAᴴ, where U is `left`."""
+
+    def __init__(self, form: StandardForm, gram: Array | None = None) -> None:
+        problem = self._problem = form.problem
+        self._form, self._right = form, None
+        if gram is None:
+            matrix = materialise(form.operator)
+            left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+            rank = numerical_rank(singular, max(matrix.shape))
+            self.left, self.values = left[:, :rank], singular[:rank] ** 2
+            self._right = right[:rank].conj().reshape(rank, *problem.domain.shape)
+            self._floor = max(1e-24, (100 * problem.eps) ** 2)
+        else:
+            values, vectors = np.linalg.eigh(gram)
+            seen = values > 16 * EPS * max(values.max(), np.trace(gram).real)
+            self.left, self.values, self._floor = vectors[:, seen], values[seen], 1e-11
+        data = in_precision(form.data, float).reshape(form.members, -1)
+        self._coefficients = data @ self.left.conj()
+        self._spare = problem.observed_count - len(form.free) - len(self.values)
+        self._outside = (data - self._coefficients @ self.left.T) * (self._spare > 0)
+
+    def model(self) -> SpectralModel:
+        values, members = self.values, self._form.members
+        gain = values
+        if self._right is not None and len(values):
+            vectors = self._form.unknown(self._right)
+            gain = values / self._problem.domain.dot(vectors, vectors)
+        power = squared_modulus(self._coefficients).sum(axis=0)
+        return SpectralModel(
+            values=np.append(values, 0),
+            power=np.append(power, squared_modulus(self._outside).sum()),
+            count=members * np.append(np.ones(len(values)), max(self._spare, 0)),
+            gain=np.append(gain, 0),
+            span=full_span(values, self._floor * values.max(initial=0)),
+            free=members * len(self._form.free),
+            filtered=self._filtered,
+            leave_one_out=self._leave_one_out,
+        )
+
+    def solution(self, gains: Array, outside: float = 0.0) -> Vector:
+        """Aᴴ·h(G)·data as an f, where h is `gains` on the values and `outside` on the null space."""
+        scaled, data = self._coefficients * gains, self._form.data
+        if self._right is None:
+            c = scaled @ self.left.T + outside * self._outside
+            return self._problem.whitened.apply_transpose(c.reshape(data.shape))
+        x = np.tensordot(scaled * np.sqrt(self.values), self._right, 1)
+        return self._form.unknown(x.reshape(self._problem.codomain.batch_shape(data) + x.shape[1:]))
+
+    def _filter(self, shares: Array, member: int, rows: Array | slice) -> Array:
+        inside = (shares[:, :-1] * self._coefficients[member]) @ self.left[rows].T
+        return np.asarray(inside + shares[:, -1:] * self._outside[member, rows])
+
+    def _filtered(self, shares: Array) -> Array:
+        shape = self._problem.codomain.shape
+        rows = np.arange(len(self.left)).reshape(shape)[patch(shape)]
+        members = range(min(self._form.members, 4))
+        patches = np.stack([self._filter(shares, k, rows.ravel()) for k in members], axis=1)
+        return patches.reshape(*patches.shape[:2], *rows.shape)
+
+    def _leave_one_out(self, lams: Array) -> Array:
+        """Each residual, divided by the share 1 − Hᵢᵢ of its own datum that it holds."""
+        shares = lams[:, None] / (np.append(self.values, 0) + lams[:, None])
+        total = np.zeros(len(lams))
+        for start in range(0, len(self.left), 4096):
+            rows = slice(start, start + 4096)
+            leverage = squared_modulus(self.left[rows])
+            beyond = (
+                1 - leverage.sum(axis=1) - squared_modulus(self._form.free[:, rows]).sum(axis=0)
+            )
+            unfitted = shares[:, :-1] @ leverage.T + beyond * (beyond > 1e-13)
+            for member in range(self._form.members):
+                errors = ratio(
+                    abs(self._filter(shares, member, rows)), unfitted * (unfitted > 1e-20)
+                )
+                total += np.einsum("ki,ki->k", errors, errors)
+        return total
+
+
+def decompose(
+    problem: Problem, forced: bool = False, max_probed: int = _MAX_PROBED_UNKNOWNS
+) -> Decomposition | None:
+    """The decomposition if it is cheaper than iterating or, if `forced`, within reach at all."""
+    if not has_standard_form(problem):
+        return None
+    rows = problem.codomain.size
+    if isinstance(problem.domain, ArraySpace) and has_matrix_form(problem.A):
+        columns, matrix = problem.domain.size, problem.A.matrix()
+        limit = _MAX_DENSE_WORK if isinstance(matrix, np.ndarray) else _MAX_SPARSE_WORK
+        work = rows * columns * min(rows, columns)
+        if (
+            (work <= MAX_FORCED_ROWS**3 and forced)
+            or (work <= limit and (matrix is not None or columns <= max_probed))
+        ) and max(rows, columns * (matrix is None)) * columns <= 2**27:
+            return Decomposition(StandardForm(problem))
+    gram = problem.A.dual_matrix() if problem.L is None else None
+    if gram is None and not (forced and rows <= MAX_FORCED_ROWS and problem.L is None):
+        return None
+    if gram is None:
+        units = np.eye(rows).reshape(rows, *problem.codomain.shape)
+        gram = flatten(problem.A.apply(problem.A.apply_transpose(units)), problem.codomain.ndim).T
+    return Decomposition(StandardForm(problem), problem.whitened_gram(gram, without_bias=True))
+
+
+def factored(problem: Problem, forced: bool = False) -> Refinement | None:
+    decomposition = decompose(problem, forced)
+    return None if decomposition is None else _only(decomposition.model())
+
+
+def _only(model: SpectralModel) -> Refinement:
+    yield model

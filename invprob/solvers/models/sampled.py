@@ -1,0 +1,116 @@
+"""Models of any problem at all, from ordinary solves at one λ a decade.
+
+For data z, the minimum is ½Σ mass·r and the squared residual is Σ mass·r², with r = λ/(s + λ). Any
+non-negative masses that reproduce both at each λ solved give them in between as well.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from invprob.compute.arrays import Array, ratio, trailing
+from invprob.core.space import Vector
+from invprob.selection.model import Refinement, SpectralModel, patch
+from invprob.solvers.certificate import has_certificate, residuals
+from invprob.solvers.driver import solve
+from invprob.solvers.models.standard import probes
+from invprob.solvers.problem import Problem
+
+_MARGIN = 2
+_DECADES = range(-12, 11)
+
+
+@dataclass
+class _Sample:
+    """What is kept of one solve. Each array has one entry for each member of the batch."""
+
+    moments: Array
+    patches: Array
+
+
+def sampled(problem: Problem) -> Refinement:
+    shape = problem.codomain.shape
+    data = problem.g.reshape(-1, *shape)
+    members = len(data)
+    count = int(np.clip(4000 // problem.observed_count, 1, 16)) + 1
+    batch = problem.with_whitened_data(np.concatenate([data, probes(problem, count)]))
+    scale = _typical_eigenvalue(problem)
+    samples: dict[int, _Sample] = {}
+    ends: dict[int, Vector] = {}
+    wanted = [0, -1, -2]
+    while wanted:
+        for decade in wanted:
+            lam = scale * 10.0**decade
+            start = ends.get(decade + 1, ends.get(decade - 1))
+            tol = 1e-5 if has_certificate(batch, lam) else 1e-10
+            ends[decade] = solve(batch, lam, tol=tol, max_iter=2000, x0=start).f
+            ends = {k: ends[k] for k in (min(ends), max(ends))}
+            state = residuals(batch, lam, batch.reduce(ends[decade], "f"))
+            moments = np.stack(
+                [2 * state.objective, batch.codomain.dot(state.misfit, state.misfit)]
+            )
+            samples[decade] = _Sample(
+                moments, state.misfit[: min(members, 4)][trailing(patch(shape))].copy()
+            )
+        low, high = min(samples), max(samples)
+        lams = scale * 10.0 ** np.arange(low, high + 1)
+        lam = yield _model(batch, members, lams, [samples[k] for k in sorted(samples)])
+        wanted = [low - 1] if lam < _MARGIN * lams[0] else [high + 1] * (_MARGIN * lam > lams[-1])
+        wanted = [decade for decade in wanted if decade in _DECADES]
+
+
+def _typical_eigenvalue(problem: Problem) -> float:
+    """About ‖A‖² over the mean eigenvalue of LᴴL."""
+    gain = float(
+        ratio(np.sum(problem.squared_rhs), np.sum(problem.codomain.dot(problem.data, problem.data)))
+    )
+    if problem.L is not None and problem.L.domain.size:
+        x = problem.domain.random(np.random.default_rng(0))
+        image = problem.L.apply(x)
+        gain = float(
+            ratio(
+                gain * problem.domain.dot(x, x), problem.L.codomain.unweighted().dot(image, image)
+            )
+        )
+    return gain or 1.0
+
+
+def _model(batch: Problem, members: int, lams: Array, samples: list[_Sample]) -> SpectralModel:
+    from scipy.optimize import nnls
+
+    values = np.append(0, lams[0] * 10 ** np.arange(-2, len(lams) + 2.1, 0.2))
+    shares = lams[:, None] / (values + lams[:, None])
+    moments = np.stack([sample.moments for sample in samples], axis=1)
+    # An inexact solve errs in the residual to first order, and in the minimum only to second.
+    trust = np.repeat([1, 0.1], len(lams))
+
+    def masses(observed: Array) -> Array:
+        if not observed.all():
+            return np.zeros_like(values)
+        rows = np.vstack([shares, shares**2]) * (trust * observed.max() / observed.ravel())[:, None]
+        norms = np.linalg.norm(rows, axis=0)
+        return np.asarray(
+            observed.max() * nnls(rows / norms, trust, maxiter=100 * len(values))[0] / norms
+        )
+
+    power = masses(moments[..., :members].sum(axis=-1))
+    count = members * masses(moments[..., members:].mean(axis=-1))
+    patches = np.array([sample.patches for sample in samples])
+
+    def filtered(wanted: Array) -> Array:
+        """The combination of the residuals at hand that is closest to each filter."""
+        size = np.sqrt(power)
+        norms = np.linalg.norm(shares * size, axis=1)
+        mix = np.linalg.lstsq((shares * size).T / norms, (wanted * size).T, rcond=1e-4)[0]
+        return np.tensordot(mix.T / norms, patches, 1)
+
+    return SpectralModel(
+        values=values,
+        power=power,
+        count=count,
+        gain=values if batch.L is None else np.ones_like(values),
+        span=(float(lams[0]), float(lams[-1])),
+        free=max(members * batch.observed_count - count.sum(), 0),
+        is_exact=False,
+        filtered=filtered,
+    )
