@@ -11,8 +11,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array, dtype_of, flatten, in_precision, ratio
+from invprob.compute.arrays import (
+    EPS,
+    Array,
+    dtype_of,
+    flatten,
+    in_precision,
+    ratio,
+    squared_modulus,
+)
 from invprob.convex.loss import Numbers
+from invprob.convex.terms import dot
 from invprob.core.bases import Basis, Cosine, Fourier, Standard
 from invprob.core.dense import has_matrix_form, materialise
 from invprob.core.krylov import golub_kahan
@@ -29,8 +38,8 @@ _MAX_FACTORED = 1500
 _MAX_PROBED = 256
 _MAX_ENTRIES = 2**25
 _LANCZOS_STEPS = 10
-_FLOOR = [0.3]
-_BANDS = [0.5]
+# Inverting bands that hold more of the grid than this costs as many steps as it saves.
+_MAX_BAND_SHARE = 0.5
 
 
 class Metric(Protocol):
@@ -39,6 +48,9 @@ class Metric(Protocol):
     """What the step of each datum is multiplied by."""
 
     def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve: ...
+
+    def sizes(self, f: Array, images: Sequence[Array]) -> list[float]:
+        """f's squared norm under each operator's share of M, given its images Kₖf."""
 
 
 def choose_metric(operators: Sequence[LinearOperator], weights: Array, is_complex: bool) -> Metric:
@@ -96,6 +108,10 @@ class Factored:
 
         return solve
 
+    def sizes(self, f: Array, images: Sequence[Array]) -> list[float]:
+        first, *others = images
+        return [dot(first * self.rows, first), *(dot(v, v) for v in others)]
+
 
 class Diagonal:
     """A bound on each KᴴK that is diagonal in one basis."""
@@ -115,8 +131,13 @@ class Diagonal:
 
         return solve
 
+    def sizes(self, f: Array, images: Sequence[Array]) -> list[float]:
+        c = self._basis.analyse(f)
+        power = squared_modulus(c) * self._basis.multiplicity
+        return [float(np.sum(power * values)) for values in self._values]
 
-class Completed:
+
+class Completed(Diagonal):
     """The same for an A that observes part of a diagonal operator, without leaving the basis.
 
     Data that are missing hold the unknown back as if they were observed. That would make the
@@ -134,7 +155,7 @@ class Completed:
         observed = np.zeros(basis.shape, bool)
         observed[index] = counts
         self._bands, self._band_count = missing_bands(observed)
-        if self._bands.mean() > _BANDS[0]:
+        if self._bands.mean() > _MAX_BAND_SHARE:
             self._band_count = 0
         self._missing = np.flatnonzero(self._bands)
 
@@ -165,6 +186,10 @@ class Completed:
 
         return solve
 
+    def sizes(self, f: Array, images: Sequence[Array]) -> list[float]:
+        sizes = super().sizes(f, images)
+        return [dot(images[0], images[0]), *sizes[1:]] if self._band_count else sizes
+
 
 def _times(fresh: Array, gains: Array) -> Array:
     fresh *= gains
@@ -188,12 +213,18 @@ def _basis(operators: Sequence[LinearOperator], own: Spectrum | None, is_complex
     if own and own.basis.name == "diagonal":
         # A mask or a weighting loses less by a bound than a derivative does.
         bases.reverse()
-    return bases[0] if bases else (Cosine if own is None and A.stationary else Standard)(A.domain.shape)
+    return (
+        bases[0]
+        if bases
+        else (Cosine if own is None and A.stationary else Standard)(A.domain.shape)
+    )
 
 
 def _in_basis(spectrum: Spectrum, basis: Basis, is_complex: bool) -> Spectrum | None:
     if spectrum.is_uniform:
-        return Spectrum(basis, spectrum.values, None if np.ndim(spectrum.symbol) else spectrum.symbol)
+        return Spectrum(
+            basis, spectrum.values, None if np.ndim(spectrum.symbol) else spectrum.symbol
+        )
     spectrum = spectrum.unfolded() if is_complex else spectrum
     return spectrum if spectrum.basis == basis else None
 
@@ -204,9 +235,10 @@ def _bound(K: LinearOperator, basis: Basis, is_complex: bool) -> Array:
     if spectrum and (exact := _in_basis(spectrum, basis, is_complex)):
         return exact.values
     shape = np.ones(())
-    if K.stationary and isinstance(basis, Fourier | Cosine):
+    if isinstance(basis, Fourier | Cosine):
         shape = frequency_response(K, basis)
-        shape += _FLOOR[0] * shape.mean() or 1
+        # Boundaries couple the frequencies, so the smallest values are not to be believed.
+        shape += shape.mean() or 1
     elif spectrum:
         return np.asarray(spectrum.values.max())
     return shape * _squared_norm(K @ _Filter(basis, shape**-0.5, K.domain))

@@ -1,6 +1,7 @@
 """The public solver for any convex loss and penalty."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ from invprob.solvers.convex.least_squares import is_least_squares, with_dual
 from invprob.solvers.convex.method import ConvexSolution
 from invprob.solvers.convex.planner import METHODS
 from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.residual_rules import RULES, choose_by_residuals
 from invprob.solvers.convex.validation import validate
 from invprob.solvers.driver import Callback
 from invprob.solvers.tikhonov import tikhonov
@@ -91,5 +93,9 @@ def _choose(
         if noise is not None:
             raise ValueError("Validation makes no use of noise. Leave it out, or pass lam.")
         return validate(problem, start=getattr(x0, "lam", None), **options)
-    require_option(rule, ["auto", "validation"], "lam")
-    return validate(problem, **options)
+    require_option(rule, [*RULES, "validation"], "lam")
+    chosen = choose_by_residuals(problem, rule, noise)
+    if chosen is None:
+        return validate(problem, **options)
+    choice, start = chosen
+    return replace(solve(problem, choice.lam, x0=start, **options), choice=choice)

@@ -16,7 +16,7 @@ from invprob.solvers.convex.split_gap import certify
 from invprob.solvers.convex.splitting import Splitting
 
 _SMALL = 2048
-_MAX_REPAIRS = [20]
+_MAX_REPAIRS = 20
 # Single precision carries the iteration about this far.
 _SINGLE_ERROR, _SINGLE_STEPS = 2e-4, 1000
 
@@ -25,22 +25,21 @@ def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
     if not isinstance(problem.domain, ArraySpace):
         return None
     split = problem.cached(Split)
-    if problem.domain.size <= _SMALL:
-        tol = 1e-4
-    else:
+    tol = 1e-4
+    if is_large(problem):
         tol = 1e-3 if isinstance(problem.penalty, Quadratic) else 1e-2
     return Method(f"primal-dual ({split.metric.name})", lambda s: _steps(split, lam, s), tol)
 
 
 def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
     """A certificate costs several steps, so between them its fall is extrapolated."""
-    state = Splitting(split, lam, start, _precision(split))
+    state = Splitting(split, lam, start, working_precision(split))
     latest: dict[int, Point] = {}
 
     def certificate() -> Point:
         if state.count not in latest:
-            count = 0 if split.problem.loss.couples_classes else state.count // 4
-            duals = state.repaired(min(count, _MAX_REPAIRS[0]))
+            count = 0 if split.problem.loss.couples_classes else state.count // 5
+            duals = state.repaired(min(count, _MAX_REPAIRS))
             latest.clear()
             point = certify(split, lam, state.f, state.bias, duals)
             latest[state.count] = point._replace(memory=state.start().memory)
@@ -49,20 +48,25 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
     def iterate() -> Any:
         return in_precision(state.f, split.problem.g.dtype).copy()
 
-    error, then, power, due = math.inf, 1, 1.5, 10 if start is None else 5
+    error, then, power, due = math.inf, 1, 2.0, 12 if start is None else 6
     while True:
         count = state.count
         if count >= due:
             new = certificate().error
             if 0 < new < error < math.inf:
-                power = max(math.log(error / new) / math.log(count / then), 1.5)
-            error, then, due = new, count, math.ceil(count * (2.5 if count < 50 else 1.5))
+                power = max(math.log(error / new) / math.log(count / then), 2.0)
+            error, then, due = new, count, math.ceil(count * (1.8 if count < 50 else 1.5))
             if state.precision == np.float32 and (error < _SINGLE_ERROR or count > _SINGLE_STEPS):
                 state = Splitting(split, lam, state.start(), float, count)
         yield Step(error * (then / max(count, 1)) ** power, iterate, certificate)
         state.advance()
 
 
-def _precision(split: Split) -> Any:
+def is_large(problem: ConvexProblem) -> bool:
+    """Whether the unknown is looked at as a whole, rather than read entry by entry."""
+    return bool(problem.domain.size > _SMALL)
+
+
+def working_precision(split: Split) -> Any:
     is_single = np.finfo(split.problem.g.dtype).bits == 32
     return np.float32 if is_single and split.metric.name != "cholesky" else float

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,19 @@ from invprob.solvers.problem import Problem
 _FRAME_STEPS = 40
 
 
+class Scales(NamedTuple):
+    """Rough sizes with the right units, from what a flat f leaves unexplained."""
+
+    curvature: float
+    """Of the weighted loss."""
+    gain: float
+    """‖Af‖²/‖f‖² on the signal."""
+    roughness: float
+    """The same for the penalty's operator on noise."""
+    size: float
+    """Of one entry of that operator's image of the solution."""
+
+
 class Split:
     """The data term on A, the penalty on `G` unless it acts entry by entry, and the bounds.
 
@@ -36,7 +49,9 @@ class Split:
         self.G: LinearOperator | None = self._penalty_operator()
         self.is_complex = self._normal.is_complex
         self.has_pointwise_term = self.G is None or problem.bounds is not None
-        self.operators = [self.G] * (self.G is not None) + [self._identity] * self.has_pointwise_term
+        self.operators = [self.G] * (self.G is not None) + [
+            self._identity
+        ] * self.has_pointwise_term
         self.shape = problem.codomain.batch_shape(problem.g) + problem.domain.shape
 
     def _penalty_operator(self) -> Any:
@@ -132,7 +147,7 @@ class Split:
         return lambda r: spectrum.basis.filter(gains, r)
 
     def _solve_frame(self, r: Array) -> Array | None:
-        """(GᴴG)⁻¹r to rounding, if a few steps find it, as they do for wavelets and other frames."""
+        """(GᴴG)⁻¹r to rounding, if a few steps find it, as for wavelets and other frames."""
         G = self.operators[0]
         rounding = (1e3 * max(EPS, float(np.finfo(G.domain.dtype).eps) / 100)) ** 2 * dot(r, r)
         product = lambda f: G.primal_product(f, np.ones(()))  # noqa: E731
@@ -158,6 +173,24 @@ class Split:
                 u = problem.A.apply(f) + bias
             candidates.append((f, np.full(problem.codomain.batch_shape(y), bias * 1.0), u))
         return min(candidates, key=lambda candidate: self.loss(candidate[2]))
+
+    @cached_property
+    def scales(self) -> Scales:
+        problem, u = self.problem, self.flat[2]
+        if np.allclose(u, problem.y, rtol=1e-6, atol=0):
+            u = 0 * u
+        residual = (problem.y - u) * (problem.weights > 0)
+        squared = dot(residual, residual)
+        curvature = float(ratio(self.loss(u) - problem.least_loss, squared))
+        if not 0 < curvature < np.inf:
+            curvature = float(problem.weights.mean())
+        back = problem.least_squares.transpose(residual)
+        gain = float(ratio(dot(back, back), squared)) or 1.0
+        probe = self.unknown(np.random.default_rng(0).uniform(-1, 1, self.shape), float)
+        image = self.operators[0].apply(probe)
+        roughness = dot(image, image) / dot(probe, probe) or 1.0
+        size = (squared / gain / probe.size * roughness) ** 0.5 / 5 or 1.0
+        return Scales(curvature, gain, roughness, size)
 
     def loss(self, u: Array) -> float:
         problem = self.problem

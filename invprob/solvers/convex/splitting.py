@@ -14,19 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.arrays import Array, in_precision
 from invprob.convex.loss import Numbers
 from invprob.convex.penalties import Quadratic
 from invprob.convex.terms import Term, dot
 from invprob.solvers.convex.method import Start
 from invprob.solvers.convex.split import Split
 
-_RELAXATION = [1.8]
+_RELAXATION = 1.8
 _FIRST_INTERVAL = 4
 _MAX_CHANGE = 5.0
 _MAX_RANGE = 1e6
-C = [1.0, 1.0, 1.0]
-S3 = [0.1]
 
 
 class Memory(NamedTuple):
@@ -40,7 +38,9 @@ class Memory(NamedTuple):
 class Splitting:
     """The state of the iteration. `f`, `bias` and `duals` are the latest candidates."""
 
-    def __init__(self, split: Split, lam: float, start: Start | None, precision: Any, count: int = 0) -> None:
+    def __init__(
+        self, split: Split, lam: float, start: Start | None, precision: Any, count: int = 0
+    ) -> None:
         problem = split.problem
         self.split, self.lam, self.count = split, lam, count
         self.precision = np.dtype(precision)
@@ -82,13 +82,20 @@ class Splitting:
         step = self.steps[-1]
         return self._regularisers[-1].prox(self._ahead + self.duals[-1] / step, 1 / step)
 
+    @property
+    def values(self) -> Array:
+        """Af + bias as the iteration holds it. It is changed in place."""
+        return self._images[0]
+
     def start(self) -> Start:
         """Where to resume from."""
-        return Start(self.f, self.bias, -self.duals[0], Memory(self.lam, self.duals[1:], self.steps))
+        return Start(
+            self.f, self.bias, -self.duals[0], Memory(self.lam, self.duals[1:], self.steps)
+        )
 
     def advance(self) -> None:
         self.count += 1
-        relaxation = _RELAXATION[0] if self.count > 1 else 1.0
+        relaxation = _RELAXATION if self.count > 1 else 1.0
         pulls, self.duals = [], []
         for term, y, image, step in zip(
             self.terms, self._duals, self._images, self._entry_steps, strict=True
@@ -143,6 +150,7 @@ class Splitting:
     def _begin_interval(self, factor: bool) -> None:
         self._interval_end = self.count + max(_FIRST_INTERVAL, self.count // 3)
         self._marks = [(y.copy(), v.copy()) for y, v in zip(self._duals, self._images, strict=True)]
+        self._mark = self._f.copy()
         if not factor:
             return
         metric = self.split.metric
@@ -159,10 +167,11 @@ class Splitting:
 
     def _adapt(self) -> None:
         steps = []
-        for k, (y, image) in enumerate(self._marks):
-            dy, dv = self._duals[k] - y, self._images[k] - image
+        images = [v - old for v, (_, old) in zip(self._images, self._marks, strict=True)]
+        for k, moved in enumerate(self.split.metric.sizes(self._f - self._mark, images)):
+            dy = self._duals[k] - self._marks[k][0]
             rows = self.split.metric.rows if k == 0 else 1.0
-            travelled, moved = dot(dy / rows, dy), dot(dv * rows, dv)
+            travelled = dot(dy / rows, dy)
             if not math.isfinite(travelled + moved):
                 raise ValueError(
                     "The iteration became NaN or infinite. Test the operators with check_operator "
@@ -170,33 +179,21 @@ class Splitting:
                 )
             step, natural = self.steps[k], self._natural[k]
             if travelled or moved:
-                change = (C[k] ** 2 * travelled / moved / step**2) ** 0.25 if moved else _MAX_CHANGE
+                change = (travelled / moved / step**2) ** 0.25 if moved else _MAX_CHANGE
                 step *= min(max(change, 1 / _MAX_CHANGE), _MAX_CHANGE)
             steps.append(min(max(step, natural / _MAX_RANGE), natural * _MAX_RANGE))
         # A new metric has its price, and the rate is flat about the best steps.
-        is_new = any(not 2 / 3 < new / old < 1.5 for new, old in zip(steps, self.steps, strict=True))
+        is_new = any(
+            not 2 / 3 < new / old < 1.5 for new, old in zip(steps, self.steps, strict=True)
+        )
         self.steps = steps if is_new else self.steps
         self._begin_interval(is_new)
 
 
 def _first_steps(split: Split, lam: float) -> list[float]:
-    """Steps with the right units, from the size of what a flat f leaves unexplained."""
-    problem, u = split.problem, split.flat[2]
-    if np.allclose(u, problem.y, rtol=1e-6, atol=0):
-        u = 0 * u
-    residual = (problem.y - u) * (problem.weights > 0)
-    squared = dot(residual, residual)
-    curvature = float(ratio(split.loss(u) - problem.least_loss, squared))
-    if not 0 < curvature < np.inf:
-        curvature = float(problem.weights.mean())
-    back = problem.least_squares.transpose(residual) if squared else split.unknown(0, float)
-    gain = float(ratio(dot(back, back), squared)) or 1.0
-    probe = split.unknown(np.random.default_rng(0).standard_normal(split.shape), float)
-    image = split.operators[0].apply(probe)
-    roughness = dot(image, image) / dot(probe, probe) or 1.0
-    size = math.sqrt(squared / gain / probe.size * roughness) or 1.0
-    step = lam if isinstance(problem.penalty, Quadratic) else 5 * lam / size
-    on_bounds = S3[0] * math.sqrt(step * roughness * curvature * gain)
+    curvature, gain, roughness, size = split.scales
+    step = lam if isinstance(split.problem.penalty, Quadratic) else lam / size
+    on_bounds = 0.1 * math.sqrt(step * roughness * curvature * gain)
     if split.G is None:
         return [curvature, step + on_bounds]
     return [curvature, step, *[on_bounds] * split.has_pointwise_term]

@@ -1,0 +1,178 @@
+"""Total variation and bounds: speed beside PyProximal, and the quality of the automatic λ."""
+
+import contextlib
+import itertools
+import time
+import warnings
+
+import numpy as np
+
+import invprob as ip
+from benchmarks import scenes
+from benchmarks.harness import data_folder, main, timed
+from invprob.imaging.blur import blur
+
+LAM, NOISE = 1e-3, 0.01
+
+
+class Deblurring:
+    """A square photograph, blurred within a larger scene, and the objective of its restoration."""
+
+    def __init__(self, side, psf):
+        from skimage import color, data
+
+        scene = color.rgb2gray(data.retina()) if side > 512 else data.camera() / 255
+        scene = np.pad(scene, 16, "reflect")
+        top = (len(scene) - side - len(psf)) // 2
+        scene = scene[(slice(top, top + side + len(psf) - 1),) * 2]
+        self.psf = psf / psf.sum()
+        self.g = scenes.white(NOISE)(scenes.blurred(scene, self.psf)[0], np.random.default_rng(0))
+        self.A = blur(self.psf, self.g.shape, "unknown", None)
+        self.G = ip.Gradient(self.A.domain.shape, "periodic")
+
+    def objective(self, f):
+        f = f.reshape(self.A.domain.shape)
+        return np.sum((self.A @ f - self.g) ** 2) / 2 + LAM * np.hypot(*(self.G @ f)).sum()
+
+    def ours(self, **options):
+        with warnings.catch_warnings(action="ignore", category=ip.ConvergenceWarning):
+            return ip.deblur(self.g, self.psf, LAM, penalty="tv", **options)
+
+    def peer(self, tau, weight, target, limit):
+        """(seconds, steps, objective) once PyProximal meets each `target`, or at its step limit.
+
+        It gets our FFT operators, a start that continues the image, and a step for each block.
+        Evaluating its objective is not timed.
+        """
+        import pylops
+        import pyproximal
+
+        K = pylops.VStack([self.A.to_pylops(), (weight * self.G).to_pylops()])
+        terms = [pyproximal.L2(b=self.g.ravel()), pyproximal.L21(2, LAM / weight)]
+        sizes = [self.g.size, self.G.codomain.size]
+        margins = np.subtract(self.A.domain.shape, self.g.shape)
+        start = np.pad(self.g, [(m // 2, m - m // 2) for m in margins], "edge")
+        start = np.roll(start, -(margins // 2), (0, 1))
+        power = self.A.completion()[0].spectrum().values + weight**2 * self.G.spectrum().values
+        steps, results, seconds, resumed = 0, [], 0.0, time.perf_counter()
+
+        def watch(f):
+            nonlocal steps, seconds, resumed
+            steps += 1
+            if steps % 5:
+                return
+            seconds += time.perf_counter() - resumed
+            value = self.objective(f)
+            while value <= target[len(results)] or steps >= limit:
+                results.append((seconds, steps, value))
+                if len(results) == len(target):
+                    raise StopIteration
+            resumed = time.perf_counter()
+
+        with contextlib.suppress(StopIteration):
+            pyproximal.optimization.primaldual.PrimalDual(
+                pyproximal.Quadratic(),
+                pyproximal.VStack(terms, nn=sizes),
+                K,
+                start.ravel(),
+                tau,
+                0.99 / tau / power.max(),
+                niter=limit,
+                callback=watch,
+            )
+        return results
+
+
+def tuned_steps(psf):
+    """The peer's (τ, weight of the gradient) with the least objective after 100 steps at 256²."""
+    small = Deblurring(256, psf)
+    grid = itertools.product((3, 10, 30, 100), (0.1, 0.3, 1))
+    return min(grid, key=lambda steps: small.peer(*steps, [0], 100)[0][2])
+
+
+def speed():
+    """TV deblurring in float64, unknown boundary, noise 1%: seconds to the same objective"""
+    for name, psf in {"Gaussian 2": scenes.gaussian(2), "shake 17²": scenes.shake(2)}.items():
+        steps = tuned_steps(psf)
+        for side in (512, 1024):
+            case = Deblurring(side, psf)
+            stops = {"10 steps": {"max_iter": 10}, "default": {}}
+            ours = [timed(lambda: case.ours(**stop), 2) for stop in stops.values()]  # noqa: B023
+            peer = case.peer(*steps, [solution.objective for _, solution in ours], 500)
+            for stop, (seconds, solution), (slower, count, value) in zip(
+                stops, ours, peer, strict=True
+            ):
+                yield {
+                    "blur": name,
+                    "side": side,
+                    "our stop": stop,
+                    "steps": solution.iterations,
+                    "relative gap": solution.gap / solution.objective,
+                    "invprob": seconds,
+                    "PyProximal": slower,
+                    "its steps": count,
+                    "its τ, weight": steps,
+                    "speed-up": f"{'>' * (value > solution.objective)}{slower / seconds:.1f}",
+                }
+
+
+def loss_in_db(restore, score):
+    """How far the automatic λ falls short of the best one, which is sought in steps of √2."""
+    chosen = restore("auto")
+    scores = {0: score(chosen.f)}
+    for direction in (1, -1):
+        k = 0
+        while scores[k] >= max(scores.values()) and abs(k) < 12:
+            k += direction
+            scores[k] = score(restore(chosen.lam * 2 ** (k / 2)).f)
+    return max(scores.values()) - scores[0]
+
+
+def automatic():
+    """TV with automatic λ: dB lost against the best λ"""
+    satellite = np.load(data_folder("photographs") / "satellite.npz")["x"]
+    pictures = [*scenes.photographs().values(), satellite / satellite.max()]
+    psfs = [scenes.gaussian(2), scenes.shake(2), scenes.disc(3)]
+    noises = {
+        "white 0.3%": scenes.white(0.003),
+        "white 1%": scenes.white(0.01),
+        "white 3%": scenes.white(0.03),
+        "correlated 1%": scenes.correlated(0.01, 0.7),
+    }
+
+    def loss(image, psf, score):
+        image = image.astype(np.float32)
+        return loss_in_db(lambda lam: ip.deblur(image, psf, lam, penalty="tv"), score)
+
+    def row(name, losses):
+        return {"data": name, "cases": len(losses), "mean": np.mean(losses), "worst": max(losses)}
+
+    for shift, (name, noise) in enumerate(noises.items()):
+        losses = []
+        for k, picture in enumerate(pictures):
+            psf = psfs[(k + shift) % len(psfs)]
+            image, truth = scenes.blurred(picture, psf)
+            image = noise(image, np.random.default_rng(k))
+            losses.append(loss(image, psf, lambda f, truth=truth: scenes.psnr(f, truth)))
+        yield row(f"photographs and satellite, {name}", losses)
+    captured = itertools.islice(scenes.captured(), 0, None, 3)
+    yield row("really shaken photographs", [loss(*case) for _, *case in captured])
+
+
+def decay(folder):
+    """(A, g, T2) of an NMR decay, with its phase turned so that it is real."""
+    time, _, real, imaginary = np.loadtxt(folder / "CPMG_bunter.txt", skiprows=168).T
+    signal, T2 = real + 1j * imaginary, np.geomspace(0.01, 1e4, 100)
+    return np.exp(-time[:, None] / T2), (signal / np.sign(signal[:20].sum())).real, T2
+
+
+def nmr():
+    """A rock's NMR decay, non-negative, automatic λ. The instrument's log-mean T2 is 12.777 ms"""
+    A, g, T2 = decay(data_folder("nmr"))
+    seconds, solution = timed(lambda: ip.minimize(A, g, bounds=(0, None)))
+    log_mean = np.exp(np.average(np.log(T2), weights=solution.f))
+    yield {"λ": solution.lam, "log-mean T2, ms": f"{log_mean:.3f}", "seconds": seconds}
+
+
+if __name__ == "__main__":
+    main(speed, automatic, nmr)
