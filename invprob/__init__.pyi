@@ -53,3 +53,5 @@ from .theory.leverage import leverage_at as leverage_at
 from .theory.reference import SourceCondition as SourceCondition
 from .theory.sample import RandomSample as RandomSample
 from .convex.checks import check_loss as check_loss
+from .storage import load as load
+from .storage import save as save

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, ratio
 from invprob.compute.threads import parallel_map, parallel_stream, spans
 
 LINE = 64  # bytes of one feature in a panel of points
@@ -94,6 +94,44 @@ def product(profile: Profile, scale: Array, X: Array, Z: Array, v: Array) -> Arr
             out[:, band.stop :] += mirrored[:, band.stop - band.start : len(X) - band.start]
     result: Array = np.ldexp(out, exponent).astype(v.dtype, copy=False)
     return result
+
+
+def normal_product(
+    profile: Profile, scale: Array, X: Array, Z: Array, v: Array, weights: Array
+) -> Array:
+    """v·Kᵀ·diag(weights)·K with K = K(X, Z), for float64 v of shape (b, len(Z))."""
+    if len(X) * len(Z) <= _PLAIN_ENTRIES:
+        K = plain_matrix(profile, scale, X, Z, v.dtype)
+        return np.asarray((v @ K.T * weights) @ K)
+    from invprob.compute.radial_loops import normal_rows
+
+    x, z, shape = _prepare(profile, scale, X, Z, v.dtype)
+    padded = _aligned((len(v), z.shape[0] * z.shape[2]), z.dtype)
+    padded[:, : len(Z)] = v
+    weights = np.pad(weights, (0, -len(weights) % 4))
+
+    def multiply(band: slice) -> Array:
+        out = _aligned(padded.shape, z.dtype)
+        strips = _aligned((-(-len(Z) // STRIP), 4, STRIP), z.dtype)
+        normal_rows(out, strips, x, band.start, z, padded, weights[band], shape)
+        return out[:, : len(Z)]
+
+    bands = _bands(len(weights), len(Z), X.shape[1] + 2 * len(v))
+    return np.asarray(sum(parallel_stream(multiply, bands)))
+
+
+def stretch_gradient(profile: Profile, x: Array, K: Array, M: Array) -> Array:
+    """−∂(Σ MᵢⱼKᵢⱼ)/∂ log scaleₖ, where K is the matrix of the scaled points x and M = Mᵀ."""
+    from scipy.spatial.distance import cdist
+
+    pull = M * K
+    if profile.manhattan:
+        return np.array([np.vdot(pull, cdist(c, c, "cityblock")) for c in x.T[..., None]])
+    if profile.root:
+        r, a, b = cdist(x, x), profile.linear, profile.quadratic
+        pull *= ratio(1 - a + r * (a - 2 * b + b * r), 2 * r * (1 + r * (a + b * r)))
+    np.fill_diagonal(pull, 0)
+    return np.asarray(4 * (pull.sum(axis=0) @ x**2 - np.sum(x * (pull @ x), axis=0)))
 
 
 def _bands(rows: int, columns: int, work_per_entry: int) -> list[slice]:

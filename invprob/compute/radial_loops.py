@@ -1,6 +1,6 @@
 """The compiled loops of radial kernels. One compilation per precision serves every kernel and d.
 
-Both loops work on strips of 4 rows by `STRIP` columns, which stay in the first-level cache.
+The loops work on strips of 4 rows by `STRIP` columns, which stay in the first-level cache.
 Distances come from differences, never from ‖x‖² + ‖z‖² − 2x·z, which cancels. Points are stored
 in panels: `panels[p, k, lane]` is feature k of point `p * lanes + lane`, one cache line a feature.
 `shape` is (a panel of factors on the differences, whether to skip them, *the `Profile`).
@@ -107,3 +107,29 @@ def multiply_rows(
                 out[b, i + 1] += total(s1)
                 out[b, i + 2] += total(s2)
                 out[b, i + 3] += total(s3)
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def normal_rows(
+    out: Any, strips: Any, x: Any, start: int, z: Any, v: Any, weights: Any, shape: Any
+) -> None:
+    """out[b] += Σᵢ weights[i]·⟨kᵢ, v[b]⟩·kᵢ, where kᵢ = k(x[start + i], z) is evaluated once."""
+    lanes, columns = z.shape[2], v.shape[1]
+    for i in range(0, len(weights), 4):
+        for column in range(0, columns, STRIP):
+            width = min(STRIP, columns - column)
+            _fill_strip(strips[column // STRIP], x, start + i, z, column, width, shape)
+        for b in range(v.shape[0]):
+            s0 = s1 = s2 = s3 = zeros_like(load(v, 0, LINE))
+            for j in range(0, columns, lanes):
+                at, w = j + j // STRIP * 3 * STRIP, load(v, b * columns + j, LINE)
+                s0, s1 = s0 + load(strips, at, LINE) * w, s1 + load(strips, at + STRIP, LINE) * w
+                s2 = s2 + load(strips, at + 2 * STRIP, LINE) * w
+                s3 = s3 + load(strips, at + 3 * STRIP, LINE) * w
+            u0, u1 = weights[i] * total(s0), weights[i + 1] * total(s1)
+            u2, u3 = weights[i + 2] * total(s2), weights[i + 3] * total(s3)
+            for j in range(0, columns, lanes):
+                at, sum_ = j + j // STRIP * 3 * STRIP, load(out, b * columns + j, LINE)
+                sum_ = sum_ + load(strips, at, LINE) * u0 + load(strips, at + STRIP, LINE) * u1
+                sum_ = sum_ + load(strips, at + 2 * STRIP, LINE) * u2
+                store(out, b * columns + j, sum_ + load(strips, at + 3 * STRIP, LINE) * u3)

@@ -78,6 +78,14 @@ class Kernel(ABC):
                     out[:, columns] += v[:, rows] @ tile
         return out
 
+    def _normal(self, X: Array, Z: Array, v: Array, weights: Array) -> Array:
+        """v·Kᵀ·diag(weights)·K with K = K(X, Z), for float64 v of shape (b, len(Z))."""
+        out = np.zeros_like(v)
+        for rows in spans(len(X), max(64, _TILE**2 // len(Z))):
+            tile = self._matrix(X[rows], Z, v.dtype)
+            out += (v @ tile.T * weights[rows]) @ tile
+        return out
+
     def _diagonal(self, X: Array) -> Array:
         out = np.empty(len(X))
         for rows in spans(len(X), 64):

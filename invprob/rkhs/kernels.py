@@ -70,11 +70,21 @@ class _Radial(_WithBandwidth):
         profile, rate = self._profile()
         return radial.product(profile, rate / self._lengths(X), X, Z, v)
 
+    def _normal(self, X: Array, Z: Array, v: Array, weights: Array) -> Array:
+        profile, rate = self._profile()
+        return radial.normal_product(profile, rate / self._lengths(X), X, Z, v, weights)
+
     def _diagonal(self, X: Array) -> Array:
         return np.ones(len(X))
 
     def _is_costly(self, features: int) -> bool:
         return features > 16
+
+    def _bandwidth_gradient(self, X: Array, K: Array, M: Array) -> Array:
+        """The derivatives of Σ MᵢⱼKᵢⱼ in each log-bandwidth, for K = K(X, X) and a symmetric M."""
+        profile, rate = self._profile()
+        x = (X - np.median(X, axis=0)) * (rate / self._lengths(X))
+        return radial.stretch_gradient(profile, x, K, M)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class PivotedCholesky:
         if self.diagonal.min() < 0:
             raise not_positive_definite(kernel)
         self._columns = np.empty((len(points), max_rank))
+        self.pivots = np.empty(max_rank, int)
+        """The point behind each column of F."""
         self._rounds: dict[int, tuple[Array, Array] | None] = {}
 
     def __iter__(self) -> Iterator[tuple[Array, Array]]:
@@ -59,6 +61,7 @@ class PivotedCholesky:
             return None
         kept = order[:count] - 1
         whiten = (dtrtri(np.tril(lower[:count, :count]), lower=True)[0] / size[kept]).T
+        self.pivots[rank : rank + count] = drawn[kept]
         centres, known = self.points[drawn[kept]], known[kept]
 
         def extend(rows: slice) -> Array:

@@ -23,8 +23,7 @@ def neighbourhoods(
     coordinates = kernel._coordinates(points)
     coordinates = coordinates - np.median(coordinates, axis=0)
     coordinates = ratio(coordinates, np.abs(coordinates).max())
-    with serial_blas():
-        groups = list(_bisect(coordinates, np.arange(len(points)), size, rng))
+    groups = compact_groups(coordinates, size, rng)
     groups = [groups[i] for i in rng.permutation(len(groups))]
     order = np.concatenate(groups)
     starts = np.cumsum([0, *map(len, groups)])
@@ -42,6 +41,12 @@ def neighbourhoods(
         return near[_smallest(-ratio(coupling, lengths[near]), reach)], group
 
     return blas_map(find, range(len(groups)))
+
+
+def compact_groups(coordinates: Array, size: int, rng: np.random.Generator) -> list[Array]:
+    """A partition of the points into as few groups of at most `size` close ones as there can be."""
+    with serial_blas():
+        return list(_bisect(coordinates, np.arange(len(coordinates)), size, rng))
 
 
 def _smallest(values: Array, count: int) -> Array:

@@ -4,6 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, as_floating, require_finite
+from invprob.compute.threads import spans
+
+_BLOCK_ENTRIES = 2**19
 
 
 def as_points(X: ArrayLike, name: str = "X") -> Array:
@@ -30,3 +33,8 @@ def frozen_points(X: ArrayLike) -> Array:
 
 def same_points(X: Array, Z: Array) -> bool:
     return X is Z or (np.array_equal(X[:1], Z[:1]) and np.array_equal(X, Z))
+
+
+def row_blocks(X: Array) -> list[slice]:
+    """Blocks of rows that are small enough to copy, whatever the size of X."""
+    return spans(len(X), max(256, _BLOCK_ENTRIES // max(1, X.shape[1])))

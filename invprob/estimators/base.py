@@ -1,0 +1,191 @@
+"""What the regressor and the classifier share: from a table to one call of a solver."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from invprob.compute.arrays import Array, floating
+from invprob.convex.losses import Loss, Square
+from invprob.convex.penalties import Quadratic
+from invprob.core.options import require_number, require_option
+from invprob.core.solution import Solution
+from invprob.estimators import settings
+from invprob.estimators.rows import Rows, standardization
+from invprob.estimators.tuning import Tuned, tune
+from invprob.rkhs import kernels
+from invprob.rkhs.centers import SELECTIONS, draw
+from invprob.rkhs.function import Block, KernelFunction
+from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.nystrom import Nystrom
+from invprob.rkhs.points import frozen_points, row_blocks
+from invprob.rkhs.sampling import Sampling
+from invprob.rkhs.space import RKHS
+from invprob.rkhs.standardized import Standardized
+from invprob.solvers.convex.minimize import minimize
+from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.validation import validate
+from invprob.solvers.tikhonov import tikhonov
+
+_NYSTROM_TOL = 1e-2  # less than the objective loses to a fit on few centres
+_CONVEX_TOL = 1e-4
+_FEWEST_TO_VALIDATE = 40
+
+
+class KernelModel(BaseEstimator):  # type: ignore[misc]
+    """Subclasses hold the parameters, turn y into targets, and name the loss."""
+
+    kernel: Any
+    bandwidth: Any
+    lam: Any
+    centers: Any
+    fit_intercept: bool
+    standardize: bool
+    selection: str
+    memory: float
+    tol: float | None
+    random_state: Any
+
+    def _loss(self, rows: Rows, unexplained: float) -> tuple[Loss, float]:
+        """The loss and its typical curvature, if ridge regression leaves this share of variance."""
+        raise NotImplementedError
+
+    def _fit(
+        self, X: Array, rows: Rows, proxy: Rows, is_square: bool, is_batch: bool
+    ) -> tuple[Sampling | Nystrom, Solution]:
+        """Fit `rows`, with the kernel under which ridge regression predicts `proxy` best."""
+        require_option(self.selection, SELECTIONS, "selection")
+        lam = None if settings.is_auto(self.lam, "lam") else require_number(self.lam, "lam")
+        count = settings.center_count(self.centers, len(rows.index), self.memory)
+        rng = settings.generator(self.random_state)
+        if not is_square and count is None:
+            # Folds and inexact steps would otherwise make the fit depend on the rows' order.
+            rows = rows.take(np.lexsort([*rows.targets, *X[rows.index].T]))
+        # A model on m centres resolves about as much as an exact one on a few times m rows.
+        size = min(max(4 * (count or settings.EXACT_ROWS), 1000), settings.EXACT_ROWS)
+        kernel, X, tuned = self._tuned(X, rows, proxy, lam, is_square, size, rng)
+        self.loss_, curvature = self._loss(rows, tuned.unexplained)
+        rows = rows if is_batch else rows._replace(targets=rows.targets[0])
+        A, targets = self._operator(kernel, X, rows, count, rng)
+
+        start = None
+        if lam is None:
+            lam = tuned.lam * curvature
+            # Held-out rows say nothing if a few of them carry the weight, or are repeats.
+            if not is_square and 1 / np.sum(rows.weights**2) >= max(
+                _FEWEST_TO_VALIDATE, proxy.draws.sum() / 4
+            ):
+                is_whole = len(rows.index) <= size
+                sample = rows if is_whole else rows.take(draw(rows.weights, size, rng)[0])
+                B = A if is_whole else Sampling(RKHS(kernel), X[sample.index], sample.weights)
+                g = targets if is_whole else sample.targets
+                problem = ConvexProblem(B, g, loss=self.loss_, penalty=Quadratic(), bias=self._bias)
+                problem.require_minimiser()
+                chosen = validate(problem, start=lam, tol=_NYSTROM_TOL)
+                lam, start = chosen.lam, chosen if is_whole else None
+
+        tol = self.tol
+        if tol is None and (count or not is_square):
+            tol = _NYSTROM_TOL if count else _CONVEX_TOL
+        if isinstance(self.loss_, Square):
+            solution = tikhonov(A, targets, lam, bias=self._bias, tol=tol)
+        else:
+            solution = minimize(
+                A, targets, lam, loss=self.loss_, bias=self._bias, tol=tol, x0=start
+            )
+        self._keep(A, solution, every_center=is_square)
+        return A, solution
+
+    def _tuned(
+        self,
+        X: Array,
+        rows: Rows,
+        proxy: Rows,
+        lam: float | None,
+        is_square: bool,
+        size: int,
+        rng: np.random.Generator,
+    ) -> tuple[Kernel, Array, Tuned]:
+        """The kernel, the points that it takes, and what the search on `size` rows found."""
+        kernel: Any
+        kernel, search = settings.kernel_for(self.kernel, self.bandwidth, X)
+        scaled = None
+        if self._is_precomputed:
+            X = np.arange(len(X), dtype=float)[:, None]
+        elif self.standardize:
+            scaled = Standardized(kernel, *(tuple(a.tolist()) for a in standardization(X, rows)))
+        tuned = Tuned(None, math.nan, 1.0)
+        if search or lam is None:
+            sample = proxy.take(rng.permutation(draw(proxy.weights, size, rng)[0]))
+            points = scaled.transform(X[sample.index]) if scaled else X[sample.index].astype(float)
+            tuned = tune(kernel, points, sample, search, lam if is_square else None, self._bias)
+        kernel = replace(kernel, bandwidth=tuned.bandwidth) if search else kernel
+        self.bandwidth_ = np.array(getattr(kernel, "bandwidth", None))[()]
+        return replace(scaled, kernel=kernel) if scaled else kernel, X, tuned
+
+    def _operator(
+        self, kernel: Kernel, X: Array, rows: Rows, count: int | None, rng: np.random.Generator
+    ) -> tuple[Sampling | Nystrom, Array]:
+        index, targets, weights = rows.index, rows.targets, rows.weights
+        if count is None:
+            return Sampling(RKHS(kernel), X[index], weights), targets
+        if len(index) < len(X) and len(index) * X[0].nbytes <= self.memory * 1e9 / 8:
+            X = X[index]
+        elif len(index) < len(X):  # too large to copy, so the rows to drop get weight 0
+            targets, weights = np.repeat(targets[..., :1], len(X), axis=-1), np.zeros(len(X))
+            targets[..., index], weights[index] = rows.targets, rows.weights
+        centers = self.centers if np.ndim(self.centers) else count
+        A = Nystrom(RKHS(kernel), X, centers, weights, selection=self.selection, rng=rng)
+        return A, targets
+
+    def _keep(self, A: Sampling | Nystrom, solution: Solution, every_center: bool) -> None:
+        f = A.function(solution.f) if isinstance(A, Nystrom) else solution.f
+        used = f.coefficients.reshape(-1, len(f.centers)).any(axis=0)
+        used |= every_center or not used.any()
+        block = Block(frozen_points(f.centers[used]), f.coefficients[..., used])
+        # The precomputed matrix is not kept: its centres are the numbers of its columns.
+        self.function_ = KernelFunction(
+            kernels.Linear() if self._is_precomputed else f.kernel, [block]
+        )
+        self.intercept_ = np.asarray(solution.bias, float)[()]
+        self.method_ = "nystrom" if isinstance(A, Nystrom) else "exact"
+        self.lam_, self.converged_, self.gap_ = solution.lam, solution.converged, solution.gap
+        self.objective_, self.n_iter_ = solution.objective, solution.iterations
+
+    def _values(self, X: Any) -> tuple[Array, Array]:
+        """X as checked, and f(X) + intercept with the outputs last, in the precision of X."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False)
+        if self._is_precomputed:
+            values = self.dual_coef_ @ X[:, self.centers_[:, 0].astype(int)].T
+        else:
+            parts = [self.function_.evaluate(X[rows]) for rows in row_blocks(X)]
+            values = np.concatenate(parts, axis=-1)
+        return X, (values.T + self.intercept_).astype(floating(X.dtype), copy=False)
+
+    @property
+    def centers_(self) -> Array:
+        return self.function_.blocks[0].points
+
+    @property
+    def dual_coef_(self) -> Array:
+        return self.function_.blocks[0].coefficients
+
+    @property
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    @property
+    def _bias(self) -> bool:
+        return bool(self.fit_intercept)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "function_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._is_precomputed
+        return tags

@@ -1,0 +1,193 @@
+"""Kernel regression with any loss."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import validate_data
+
+from invprob.compute.arrays import Array, ratio
+from invprob.convex import losses
+from invprob.convex.loss import as_loss
+from invprob.core.options import require_option
+from invprob.estimators import settings, uncertainty
+from invprob.estimators.base import KernelModel
+from invprob.estimators.precomputed import Precomputed
+from invprob.estimators.rows import Rows, distinct
+from invprob.rkhs.posterior import Posterior
+
+_LOSSES = "square", "absolute", "huber", "epsilon_insensitive", "pinball", "poisson"
+
+
+class KernelRegressor(RegressorMixin, KernelModel):  # type: ignore[misc]
+    """Minimises Σ wᵢ·loss(f(xᵢ) + b, yᵢ) + (λ/2)‖f‖², with weights that add up to 1.
+
+    kernel: "gaussian", "laplacian" (L1 distance), "matern12", "matern32", "matern52", "linear",
+        "polynomial" (cubic), "precomputed", one of `invprob.kernels`, or a function of two arrays
+        of points.
+    bandwidth: "auto" learns one for each feature and "shared" one for all; or give them.
+    lam: λ, or "auto". KernelRidge's `alpha` is nλ, and SVR's `C` is 1/(nλ).
+    loss: "square", "absolute", "huber", "epsilon_insensitive", "pinball", "poisson" (log link), or
+        one of `invprob.losses`.
+    centers: None fits exactly. A count or an array of points is Nyström's method. "auto" decides
+        from the number of distinct rows and `memory`, and `method_` tells which.
+    standardize: scale each feature to mean 0 and variance 1. Bandwidths are in those units.
+    quantile: that of the pinball loss.
+    epsilon: the Huber threshold or the tube's half-width, in y's units; by default from the noise.
+    selection: how centres are picked: "pivoted", "leverage" or "uniform".
+    memory: the budget in GB, beyond the data and a few vectors of their length.
+    tol: the relative duality gap at which the solver stops.
+
+    A fit sets `lam_`, `bandwidth_`, `method_`, `function_` (of raw features) and `intercept_`, its
+    `centers_` and `dual_coef_`, and the solver's `converged_`, `objective_`, `gap_` and `n_iter_`.
+
+    >>> X = np.linspace(0, 6, 100)[:, None]
+    >>> KernelRegressor().fit(X, np.sin(X[:, 0])).predict([[1.0]]).round(3)
+    array([0.841])
+    """
+
+    def __init__(
+        self,
+        kernel: Any = "gaussian",
+        bandwidth: Any = "auto",
+        lam: Any = "auto",
+        loss: Any = "square",
+        centers: Any = "auto",
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        *,
+        quantile: float = 0.5,
+        epsilon: float | None = None,
+        selection: str = "pivoted",
+        memory: float = 2.0,
+        tol: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel, self.bandwidth, self.lam, self.loss = kernel, bandwidth, lam, loss
+        self.centers, self.fit_intercept, self.standardize = centers, fit_intercept, standardize
+        self.quantile, self.epsilon, self.selection = quantile, epsilon, selection
+        self.memory, self.tol, self.random_state = memory, tol, random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Several outputs, in the columns of y, share the kernel and λ."""
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
+        weights = settings.sample_weights(sample_weight, len(X))
+        targets = np.asarray(y, float).reshape(len(y), -1).T
+        is_square = self._is_square
+        rows = distinct(X, targets, weights, weights, by_target=not is_square)
+        proxy = rows
+        if not is_square:
+            proxy = distinct(X, self._tamed(targets, rows), weights, weights, by_target=False)
+        A, solution = self._fit(X, rows, _in_common_units(proxy), is_square, y.ndim > 1)
+        self._posterior: Posterior | None = None
+        self._masses = uncertainty.masses(A) if is_square else None
+        if is_square:
+            self._draws = float(rows.draws.sum())
+            self.noise_ = uncertainty.noise(A, solution, rows).reshape(y.shape[1:])[()]
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """With `return_std`, also the standard deviation of a new observation at each row.
+
+        That reads the square-loss fit as a Gaussian process, with noise of one size: `noise_`.
+        """
+        X, values = self._values(X)
+        if not return_std:
+            return np.exp(values) if getattr(self.loss_, "link", "") == "log" else values
+        if self._masses is None or self._is_precomputed:
+            raise ValueError(
+                "return_std needs the square loss, and a kernel that is not precomputed. For a "
+                'band from any kernel, fit two quantiles with loss="pinball".'
+            )
+        if self._posterior is None:
+            limit = settings.automatic_centers(self.memory)
+            self._posterior = uncertainty.posterior(
+                self.function_, self._masses, self.lam_, self._bias, limit
+            )
+        variance = 1 + self._posterior.leverage(X, beyond_span=True) / self._draws
+        return values, np.multiply.outer(np.sqrt(variance), self.noise_).astype(values.dtype)
+
+    def loo_residuals(self, X: Any, y: Any, sample_weight: Any = None) -> Array:
+        """For each training row, y less its prediction by the fit without that row.
+
+        Pass the data of `fit` again: the model does not keep them. The kernel, the centres of a
+        Nyström fit and the other rows' weights stay as they are.
+        """
+        X, values = self._values(X)
+        if not self._is_square:
+            raise ValueError("Only the square loss has leave-one-out residuals in closed form.")
+        y, weights = np.asarray(y, float), settings.sample_weights(sample_weight, len(X))
+        if y.shape != values.shape:
+            raise ValueError(f"y has shape {y.shape}, but the predictions have {values.shape}.")
+        targets, residuals = (a.reshape(len(y), -1).T for a in (y, y - values))
+        kernel, weights = self.function_.kernel, weights / weights.sum()
+        if self._is_precomputed:
+            kernel, X = Precomputed(X), np.arange(len(X), dtype=float)[:, None]
+        if self.method_ == "nystrom":
+            residuals *= uncertainty.nystrom_magnification(
+                kernel, self.centers_, X, weights, self.lam_, self._bias
+            )
+        else:
+            used = weights > 0
+            residuals[:, used] = uncertainty.exact_residuals(
+                kernel,
+                X[used],
+                targets[:, used],
+                self.lam_ / weights[used],
+                self._bias,
+                self.memory,
+            )
+        return np.asarray(residuals.T.reshape(y.shape), values.dtype)
+
+    @property
+    def _is_square(self) -> bool:
+        if isinstance(self.loss, str):
+            return require_option(self.loss, _LOSSES, "loss") == "square"
+        return isinstance(self.loss, losses.Square)
+
+    def _tamed(self, targets: Array, rows: Rows) -> Array:
+        """Targets for the bandwidth search, without the outliers that the loss would ignore."""
+        limits = np.quantile(rows.targets, [0.025, 0.975], axis=1)[..., None]
+        return np.where(limits[0] < limits[1], np.clip(targets, *limits), targets)
+
+    def _loss(self, rows: Rows, unexplained: float) -> tuple[losses.Loss, float]:
+        if self._is_square:
+            return losses.Square(), 1.0
+        deviation = np.mean(self._tamed(rows.targets, rows).std(axis=1))
+        noise = float(deviation * np.sqrt(np.clip(unexplained, 1e-6, 1))) or 1.0
+        loss: Any = self.loss
+        if isinstance(loss, str):
+            loss = {
+                "absolute": lambda: losses.Absolute(),
+                "huber": lambda: losses.Huber(noise if self.epsilon is None else self.epsilon),
+                "epsilon_insensitive": lambda: losses.EpsilonInsensitive(
+                    noise / 2 if self.epsilon is None else self.epsilon
+                ),
+                "pinball": lambda: losses.Pinball(self.quantile),
+                "poisson": lambda: losses.Poisson("log"),
+            }[loss]()
+        loss = as_loss(loss)
+        if isinstance(loss, losses.Poisson):
+            mean = float(np.mean(rows.targets @ rows.weights)) or 1.0
+            return loss, mean if loss.link == "log" else 1 / mean
+        # A parabola through the loss at a typical residual on either side.
+        left, middle, right = loss.value(np.array([-noise, 0, noise]), np.zeros(3))
+        curvature = (left - 2 * middle + right) / noise**2
+        return loss, curvature if 0 < curvature < np.inf else 1 / noise
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {"_posterior": None} if "_posterior" in state else state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
+
+
+def _in_common_units(rows: Rows) -> Rows:
+    """Each output in units of its spread, so that none decides the bandwidths alone."""
+    factors = ratio(1, rows.targets.std(axis=1, keepdims=True))
+    factors = np.where(np.ptp(rows.targets, axis=1, keepdims=True) > 0, factors, 1)
+    return rows._replace(targets=rows.targets * factors, scatter=rows.scatter * factors**2)

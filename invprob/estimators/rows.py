@@ -1,0 +1,72 @@
+"""The distinct rows of a table, so that repeats and integer weights are one and the same."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array, ratio
+from invprob.rkhs.points import row_blocks
+
+
+class Rows(NamedTuple):
+    """Some rows of X, in the order of their first appearance, each standing for its repeats."""
+
+    index: Array
+    targets: Array
+    """The mean over the repeats, of shape (outputs, len(index))."""
+    weights: Array
+    """They add up to 1."""
+    scatter: Array
+    """The variance of the targets among the repeats, in the shape of `targets`."""
+    draws: Array
+    """How many observations a row is: 1 if its repeats all agree, as copies of one would."""
+
+    def take(self, index: Array | slice) -> "Rows":
+        """Some of the rows. Their weights stay as they are, so that a λ keeps its meaning."""
+        return Rows(*(field[..., index] for field in self))
+
+
+def distinct(X: Array, targets: Array, weights: Array, counts: Array, by_target: bool) -> Rows:
+    """Merge rows with equal features (and targets, if `by_target`), and drop those of weight 0.
+
+    `counts` says how often each row was observed.
+    """
+    used = np.flatnonzero(weights)
+    keys = _hashes(X) + _hashes(targets.T, seed=1) if by_target else _hashes(X)
+    _, first, group = np.unique(keys[used], return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    index, group = used[first[order]], np.argsort(order)[group]
+    weights = weights[used] / weights.max()
+    total = np.bincount(group, weights)
+
+    def mean(values: Array) -> Array:
+        return np.array([np.bincount(group, weights * row) for row in values]) / total
+
+    deviations = targets[:, used] - targets[:, index][:, group]
+    shift = mean(deviations)
+    scatter = mean((deviations - shift[:, group]) ** 2)
+    draws = np.where(scatter.any(axis=0), np.bincount(group, np.ceil(counts[used])), 1)
+    return Rows(index, targets[:, index] + shift, total / total.sum(), scatter, draws)
+
+
+def standardization(X: Array, rows: Rows) -> tuple[Array, Array]:
+    """The mean of each column, and 1 over its standard deviation, or 0 if it is constant."""
+    origin = X[rows.index[0]].astype(float)
+    blocks = [(rows.index[b], rows.weights[b]) for b in row_blocks(X[: len(rows.index)])]
+    shift = sum(np.einsum("i,ij->j", w, X[index] - origin) for index, w in blocks)
+    squares = (np.einsum("i,ij->j", w, (X[index] - origin - shift) ** 2) for index, w in blocks)
+    return origin + shift, ratio(1, np.sqrt(sum(squares)))
+
+
+def _hashes(X: Array, seed: int = 0) -> Array:
+    """64 bits for each row. Among ten million rows, two different ones match once in 400,000."""
+    odd = np.random.default_rng(seed).integers(2**64, size=X.shape[1], dtype=np.uint64) | 1
+
+    def mixed(rows: slice) -> Array:
+        bits = np.add(X[rows], 0.0, dtype=float).view(np.uint64)  # adding 0 turns −0 into 0
+        for _ in range(2):
+            bits ^= bits >> 32
+            bits *= odd
+        return np.asarray((bits ^ bits >> 32).sum(axis=1))
+
+    return np.concatenate([mixed(rows) for rows in row_blocks(X)])

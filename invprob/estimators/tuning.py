@@ -1,0 +1,177 @@
+"""Bandwidths and λ together, by the leave-one-out error of kernel ridge regression.
+
+The rows are cut into groups of close points, each of which is fitted exactly. A row's prediction
+rests mostly on its neighbours, so the groups' error follows that of the whole at a cost linear in
+n. It is differentiated in λ and in every bandwidth at once, and L-BFGS minimises it.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array
+from invprob.compute.blas import blas_map
+from invprob.estimators.leave_one_out import LeaveOneOut
+from invprob.estimators.precomputed import Precomputed
+from invprob.estimators.rows import Rows
+from invprob.rkhs.kernels import Custom, Kernel
+from invprob.rkhs.neighbourhoods import compact_groups
+
+_ROUGH_ROWS = 5000  # for the rough stages, which use groups of half the size
+_GROUP = 640
+_HEAVIEST = 8.0  # in median weights: the most that one row's error counts
+_PRIOR_WIDTH = 0.7  # how far a log-bandwidth is expected to stray from the common one
+_FREEDOM_COST = 3.0  # in n·log(error); fitting noise alone gains about 2 for each bandwidth
+_RIDGES = 1e-8, 1e6  # the range of λ/w, for a median row and in units of k(x, x)
+_FOREIGN_RIDGE = 1e-5  # the least for values from elsewhere, which may be single precision
+_START_RIDGE = 0.1
+
+
+class Tuned(NamedTuple):
+    bandwidth: Any
+    """One for each feature, or None if they were not searched."""
+    lam: float
+    unexplained: float
+    """The mean squared leave-one-out residual, as a share of the targets' variance."""
+
+
+def tune(
+    kernel: Kernel, X: Array, rows: Rows, search: str | None, lam: float | None, bias: bool
+) -> Tuned:
+    """`search` is "auto" (a bandwidth per feature), "shared" or None; `lam` is None if it is free.
+
+    X holds the features of `rows`, which come in random order.
+    """
+    varies = np.ptp(X, axis=0) > 0 if search else slice(None)
+    if search and not np.any(varies):
+        return tune(kernel, X, rows, None, lam, bias)._replace(bandwidth=np.ones(X.shape[1]))
+    whole = _Criterion(kernel, X[:, varies], rows, lam, bias)
+    if len(X) < 3 or whole.scale == 0:
+        bandwidth = np.full(X.shape[1], math.sqrt(X.shape[1])) if search else None
+        return Tuned(bandwidth, whole.lam(whole.start), 1.0)
+    rough = whole.first(_ROUGH_ROWS)
+    if not search:
+        starts = [whole.start + step for step in np.log([1e-4, 1e-2, 1, 1e2])]
+        theta = min(starts, key=rough.grouped(whole.start, _GROUP // 2).value)
+        theta = whole.grouped(theta, _GROUP).descend(theta, None, 10)
+        return Tuned(None, whole.lam(theta), whole.error / whole.scale)
+
+    common = rough.scan(by_feature=search == "auto")
+    theta = rough.grouped(common, _GROUP // 2).descend(common, None, 8)
+    prior = None
+    if search == "auto" and len(theta) > 2:
+        before = rough.error
+        separate = rough.grouped(theta, _GROUP // 2).descend(theta, common, 18)
+        # As in Akaike's criterion, each bandwidth set free must earn its keep.
+        if len(rough.X) * math.log(before / rough.error) > _FREEDOM_COST * (len(theta) - 2):
+            theta, prior = separate, common
+    theta = whole.grouped(theta, _GROUP).descend(theta, prior, 8)
+    bandwidth = np.full(X.shape[1], np.exp(theta[:-1].max()))
+    bandwidth[varies] = np.exp(theta[:-1])
+    return Tuned(bandwidth, whole.lam(theta), whole.error / whole.scale)
+
+
+class _Criterion:
+    """The error as a function of θ: the log-bandwidths if they are searched, then log(λ/w)."""
+
+    def __init__(self, kernel: Kernel, X: Array, rows: Rows, lam: float | None, bias: bool) -> None:
+        self.kernel, self.X, self.rows, self.bias, self._given = kernel, X, rows, bias, lam
+        typical = float(np.median(rows.weights))
+        self._unit = typical * (float(np.mean(kernel.diagonal(X))) or 1.0)
+        votes = np.minimum(rows.weights, _HEAVIEST * typical)
+        self._votes = votes / votes.sum()
+        self._targets = rows.targets - (np.median(rows.targets, axis=1)[:, None] if bias else 0)
+        self._scatter = rows.scatter.sum(axis=0)
+        self.scale = self.error = float(self._votes @ (self._targets**2).sum(axis=0))
+        self.start = np.log([_START_RIDGE if lam is None else max(lam / self._unit, 1e-300)])
+        self._groups: list[Array] = []
+
+    def lam(self, theta: Array) -> float:
+        return float(self._unit * np.exp(theta[-1])) if self._given is None else self._given
+
+    def first(self, count: int) -> "_Criterion":
+        rows = self.rows.take(slice(count))
+        return _Criterion(self.kernel, self.X[:count], rows, self._given, self.bias)
+
+    def grouped(self, theta: Array, size: int) -> "_Criterion":
+        coordinates = self._kernel(theta)._coordinates(self.X)
+        self._groups = compact_groups(coordinates, size, np.random.default_rng(0))
+        return self
+
+    def scan(self, by_feature: bool) -> Array:
+        """The best of a ladder of bandwidths, from wider than the data to their spacing."""
+        n, d = self.X.shape
+        deviations = self.X.std(axis=0)
+        shapes = [np.full(d, np.sqrt(np.mean(deviations**2)))]
+        if by_feature:
+            # Outliers inflate a deviation; a rare category has no spread between its quantiles.
+            spread = np.ptp(np.quantile(self.X, [0.05, 0.95], axis=0), axis=0) / 3.3
+            shapes = [deviations, np.where(spread > 0, spread, deviations)]
+            shapes = [np.where(shape > 0, shape, 1.0) for shape in shapes]
+        steps = np.arange(math.log(d) / 2, -math.log(n) / d - 1, -1.0)
+        best = []
+        for shape in shapes:
+            ladder = [np.append(np.log(shape) + step, self.start) for step in steps]
+            self.grouped(ladder[0], _GROUP // 2)
+            best += [(self.value(theta), theta) for theta in ladder]
+        return min(best, key=lambda pair: pair[0])[1]
+
+    def descend(self, theta: Array, prior: Array | None, steps: int) -> Array:
+        """Move each bandwidth, held near a multiple of `prior`; without one, move them together."""
+        from scipy.optimize import minimize
+
+        d = len(theta) - 1
+        strength = 2 / len(self.X) / _PRIOR_WIDTH**2
+        seen: list[tuple[float, float, Array]] = []
+
+        def objective(move: Array) -> tuple[float, Array]:
+            point = theta + np.append(np.broadcast_to(move[:-1], d), move[-1])
+            error, gradient = self._evaluate(point, with_gradient=True)
+            value, gradient = math.log(error / self.scale), gradient / error
+            if prior is None:
+                gradient = np.array([gradient[:-1].sum(), gradient[-1]])
+            else:
+                stray = (point - prior)[:-1] - np.mean((point - prior)[:-1])
+                value += strength * stray @ stray / 2
+                gradient[:-1] += strength * stray
+            seen.append((value, error, point))
+            return 10 * value, 10 * gradient
+
+        least = _FOREIGN_RIDGE if isinstance(self.kernel, Custom | Precomputed) else _RIDGES[0]
+        ridges = tuple(np.log([least, _RIDGES[1]]) - theta[-1]) if self._given is None else (0, 0)
+        limits = [(-5, 5)] * (1 if prior is None else d) + [ridges]
+        options = {"maxfun": steps, "ftol": 1e-4, "gtol": 1e-3}
+        start = np.zeros(len(limits))
+        minimize(objective, start, jac=True, method="L-BFGS-B", bounds=limits, options=options)
+        _, self.error, best = min(seen, key=lambda trial: trial[0])
+        # Digits that mean nothing would make the fit depend on rounding, and so on the units.
+        return np.asarray(theta + np.round((best - theta) * 64) / 64)
+
+    def value(self, theta: Array) -> float:
+        return self._evaluate(theta, with_gradient=False)[0]
+
+    def _kernel(self, theta: Array) -> Any:
+        kernel: Any = self.kernel
+        return replace(kernel, bandwidth=np.exp(theta[:-1])) if len(theta) > 1 else kernel
+
+    def _evaluate(self, theta: Array, with_gradient: bool) -> tuple[float, Array]:
+        kernel, ridge = self._kernel(theta), self.lam(theta) / self.rows.weights
+
+        def term(group: Array) -> tuple[float, Array]:
+            X, votes, share = self.X[group], self._votes[group], 1 / self.rows.draws[group]
+            K = kernel(X)
+            fit = LeaveOneOut(K.copy(), self._targets[:, group], ridge[group], self.bias, share)
+            squares = (fit.residuals**2).sum(axis=0) + self._scatter[group] * fit.magnification**2
+            if not with_gradient:
+                return votes @ squares, np.zeros(0)
+
+            def through_kernel(M: Array) -> Array:
+                return kernel._bandwidth_gradient(X, K, M) if len(theta) > 1 else np.zeros(0)
+
+            slopes, stretch = 2 * votes * fit.residuals, 2 * votes * squares
+            return votes @ squares, fit.pull_back(slopes, stretch, through_kernel)
+
+        errors, gradients = zip(*blas_map(term, self._groups), strict=True)
+        return float(sum(errors)) + 1e-20 * self.scale, np.sum(gradients, axis=0)

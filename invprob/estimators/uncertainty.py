@@ -1,0 +1,76 @@
+"""Error bands and leave-one-out residuals of a square-loss fit."""
+
+import numpy as np
+
+from invprob.compute.arrays import Array, ratio
+from invprob.compute.threads import spans
+from invprob.core.solution import Solution
+from invprob.estimators.leave_one_out import LeaveOneOut
+from invprob.estimators.rows import Rows
+from invprob.rkhs.centers import draw, select
+from invprob.rkhs.function import KernelFunction
+from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.nystrom import Nystrom
+from invprob.rkhs.posterior import Posterior
+from invprob.rkhs.sampling import Sampling
+from invprob.rkhs.span import Span
+
+_ROWS_PER_CENTER = 4
+
+
+def masses(A: Sampling | Nystrom) -> Array:
+    """The share of the weight that lies at each centre or, for Nyström, nearest to it.
+
+    The centres so weighted stand in for the data, which a model is too small to keep.
+    """
+    weights = np.broadcast_to(A.codomain.weights, len(A.points))
+    if isinstance(A, Sampling):
+        return weights.copy()
+    rows, shares = draw(weights, _ROWS_PER_CENTER * len(A.centers), np.random.default_rng(0))
+    halves = A.kernel.diagonal(A.centers) / 2
+    nearest = [
+        np.argmax(A.kernel(A.points[rows[block]], A.centers) - halves, axis=1)
+        for block in spans(len(rows), 1024)
+    ]
+    total = np.bincount(np.concatenate(nearest), shares, len(A.centers))
+    total = np.maximum(total, weights[rows].min())
+    return np.asarray(total / total.sum())
+
+
+def noise(A: Sampling | Nystrom, solution: Solution, rows: Rows) -> Array:
+    """The most likely deviation of each output's noise. Its square is twice the objective."""
+    twice: Array = np.array([2 * solution.objective])
+    if len(rows.targets) > 1:
+        fitted = A.apply(solution.f)
+        fitted = fitted if fitted.shape == rows.targets.shape else fitted[:, rows.index]
+        residuals = rows.targets - fitted - solution.bias[:, None]
+        twice = residuals**2 @ rows.weights + solution.lam * A.domain.dot(solution.f, solution.f)
+    return np.asarray(np.sqrt(np.maximum(twice, 0) + rows.scatter @ rows.weights))
+
+
+def posterior(f: KernelFunction, weights: Array, lam: float, bias: bool, limit: int) -> Posterior:
+    """For data at the centres of f, within the span of at most `limit` of them."""
+    centers = basis = f.centers.astype(float)
+    if len(centers) > limit:
+        rng = np.random.default_rng(0)
+        basis = centers[select(f.kernel, centers, weights, limit, "pivoted", rng)]
+    return Posterior(Span(f.kernel, basis), centers, weights, lam, bias)
+
+
+def nystrom_magnification(
+    kernel: Kernel, centers: Array, X: Array, weights: Array, lam: float, bias: bool
+) -> Array:
+    """By how much leaving a row out enlarges its residual."""
+    fit = Posterior(Span(kernel, centers), X, weights, lam, bias)
+    return ratio(1, 1 - weights * fit.leverage(X, beyond_span=False))
+
+
+def exact_residuals(
+    kernel: Kernel, X: Array, targets: Array, ridge: Array, bias: bool, memory: float
+) -> Array:
+    if 8e-9 * len(X) ** 2 > memory:
+        raise ValueError(
+            f"Exact leave-one-out residuals of {len(X)} rows need {8e-9 * len(X) ** 2:.2g} GB, "
+            f"above memory={memory}. Raise memory, or fit with a number of centers."
+        )
+    return LeaveOneOut(kernel(X, dtype=float), targets, ridge, bias).residuals

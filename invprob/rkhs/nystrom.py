@@ -1,0 +1,182 @@
+"""Sampling restricted to the span of a few centres, for any number of rows."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import Array, in_precision
+from invprob.compute.blas import blas_map, serial_blas
+from invprob.compute.threads import spans
+from invprob.core.operator import LinearOperator, Map
+from invprob.core.space import ArraySpace
+from invprob.rkhs.centers import select
+from invprob.rkhs.function import Block, KernelFunction
+from invprob.rkhs.kernel import probe
+from invprob.rkhs.points import as_points, row_blocks
+from invprob.rkhs.sketch import covariance, shifted_factor
+from invprob.rkhs.space import RKHS
+from invprob.rkhs.span import Span
+
+_BUCKETS_PER_CENTRE = 4
+_DRIFT = 0.2  # the share of the weight that may move before the sketch is made anew
+_STORED_ENTRIES = 2**22
+
+
+class Nystrom(LinearOperator):
+    """`Sampling` on the span of k(·, z₁), …, k(·, zₘ), in orthonormal coordinates.
+
+    The unknown is an array whose length is the function's norm, and `function` turns it into that
+    function. `centers` is an array of points, or how many rows of X to pick by `selection`:
+    "uniform", "leverage" (ridge leverage scores) or "pivoted" (randomly pivoted Cholesky).
+
+    X is read in blocks and never copied, so it may be a memory map, and must not change while the
+    operator is in use. Memory is a few m × m matrices and a few vectors of length n.
+
+    >>> from invprob import RKHS, kernels, tikhonov
+    >>> x = np.linspace(0, 3, 5000)
+    >>> A = Nystrom(RKHS(kernels.Gaussian(1.0)), x, centers=20)
+    >>> f = A.function(tikhonov(A, np.sin(x), lam=1e-9).f)
+    >>> f([1.0]).round(3)
+    array([0.841])
+    """
+
+    trusted = batched = samples = True
+
+    def __init__(
+        self,
+        H: RKHS,
+        X: ArrayLike,
+        centers: int | ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        selection: str = "uniform",
+        rng: Any = 0,
+    ) -> None:
+        if not isinstance(H, RKHS):
+            raise TypeError(f"Nystrom needs a space, such as RKHS(kernel), not {H!r}.")
+        self.kernel, self.points = H.kernel, _checked_in_blocks(X)
+        n = len(self.points)
+        codomain = ArraySpace(n, self.points.dtype, 1 / n if weights is None else weights)
+        if np.ndim(centers):
+            candidates = as_points(centers, "centers")
+        elif isinstance(centers, Integral) and int(centers) > 0:
+            mass, rng = self._per_row(codomain.weights), np.random.default_rng(rng)
+            rows = select(self.kernel, self.points, mass, int(centers), selection, rng)
+            candidates = as_points(self.points[rows])
+        else:
+            raise ValueError(f"centers is {centers!r}. Give a positive count, or the points.")
+        self.kernel(self.points[:1], candidates[:1])
+        probe(self.kernel, candidates)
+        self.span = Span(self.kernel, candidates)
+        super().__init__(ArraySpace(len(self.span), codomain.dtype), codomain)
+        self._stored: Array | None = None
+        self._sketch: tuple[Array, Array] | None = None
+
+    @property
+    def centers(self) -> Array:
+        """The centres, without those that the others explain to rounding."""
+        return self.span.centers
+
+    def function(self, f: ArrayLike) -> KernelFunction:
+        """The function with the coordinates f, such as `sol.f`."""
+        coefficients = self.span.coefficients(self.domain.element(f, "f"))
+        return KernelFunction(self.kernel, [Block(self.centers, coefficients)])
+
+    def full_gap(self, solution: Any) -> float:
+        """A bound on how far the objective of `minimize`'s solution is above that over all of H.
+
+        It takes one product with the n × n kernel matrix, which is not stored.
+        """
+        if not hasattr(solution, "dual"):
+            raise TypeError(
+                "The gap needs the dual variables, which this solution lacks. Solve with "
+                "minimize, whose default loss gives the same result as tikhonov."
+            )
+        z = in_precision(solution.dual, float)
+        whole = np.vdot(z, self.kernel.matvec(self.points, self.points, z))
+        unseen = max(float(whole - np.sum(self.apply_transpose(z) ** 2)), 0.0)
+        return float(solution.gap + unseen / (2 * solution.lam))
+
+    def _forward(self, f: Array) -> Array:
+        if (stored := self.matrix()) is not None:
+            return f @ stored.T
+        c, X = self.span.coefficients(f), self.points
+        parts = [self.kernel.matvec(X[rows], self.centers, c) for rows in row_blocks(X)]
+        return np.concatenate(parts, axis=-1)
+
+    def _adjoint(self, g: Array) -> Array:
+        if (stored := self.matrix()) is not None:
+            return g @ stored
+        values = np.zeros((*g.shape[:-1], len(self.span)))
+        for rows, X in self._blocks(g):
+            values += self.kernel.matvec(self.centers, X, g[..., rows])
+        return self.span.coordinates(values)
+
+    def primal_product(self, f: Array, weights: Array) -> Array:
+        if self.matrix() is not None or np.iscomplexobj(f):
+            return np.asarray(super().primal_product(f, weights))
+        c = self.span.coefficients(f).reshape(-1, len(self.span))
+        Z, w = self.centers.astype(float, copy=False), self._per_row(weights)
+        values = np.zeros_like(c)
+        for rows, X in self._blocks(w):
+            values += self.kernel._normal(X, Z, c, w[rows])
+        return in_precision(self.span.coordinates(values.reshape(f.shape)), f.dtype)
+
+    def primal_preconditioner(self, weights: Array, lam: float) -> Map:
+        """The inverse of covariance + λ, which is what remains of AᴴWA + λ beside an intercept.
+
+        Without one, the mean feature is a single large eigenvalue, which CG removes in a step.
+        """
+        from scipy.linalg import cho_solve
+
+        m, total = len(self.span), self._per_row(weights).sum()
+        gram = self._covariance(self._per_row(weights) / total)
+        factor = shifted_factor(self.span, gram, lam, total), False
+
+        def solve(r: Array) -> Array:
+            with serial_blas():
+                columns = cho_solve(factor, r.reshape(-1, m).T, check_finite=False)
+            return in_precision(columns.T.reshape(r.shape), r.dtype)
+
+        return solve
+
+    def _covariance(self, shares: Array) -> Array:
+        """Kept for the next λ, and for Newton steps that move the weights little."""
+        known = self._sketch
+        if known is None or np.abs(shares - known[0]).sum() > _DRIFT:
+            buckets = _BUCKETS_PER_CENTRE * max(len(self.span), 1024)
+            self._sketch = known = shares, covariance(self.span, self.points, shares, buckets)[0]
+        return known[1]
+
+    def matrix(self) -> Array | None:
+        n = len(self.points)
+        if self._stored is None and n * len(self.span) <= _STORED_ENTRIES:
+            tiles = blas_map(lambda rows: self.span.features(self.points[rows]), spans(n, 1024))
+            self._stored = np.concatenate(tiles)
+        return self._stored
+
+    def _per_row(self, weights: Any) -> Array:
+        return np.broadcast_to(1.0 if weights is None else weights, len(self.points))
+
+    def _blocks(self, factors: Array) -> Iterator[tuple[Array, Array]]:
+        """Indices and float64 points of the rows with a non-zero factor, a block at a time."""
+        used = np.flatnonzero(factors.reshape(-1, len(self.points)).any(axis=0))
+        for block in row_blocks(self.points[: len(used)]):
+            yield used[block], self.points[used[block]].astype(float, copy=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stored": None, "_sketch": None}
+
+
+def _checked_in_blocks(X: ArrayLike) -> Array:
+    """X as rows, in its own memory and type, once every block has passed for points."""
+    points = np.asanyarray(X)
+    points = points.reshape(-1, 1) if points.ndim < 2 else points
+    if len(points) == 0:
+        raise ValueError("X has no rows, so there is nothing to sample. Pass at least one point.")
+    for rows in row_blocks(points):
+        as_points(points[rows], f"X[{rows.start}:{rows.stop}]")
+    return np.asarray(points)

@@ -1,0 +1,149 @@
+"""Fitted estimators and RKHS functions as files that hold numbers and names, and never code.
+
+A file is an uncompressed zip archive: `manifest.json` describes the object, and each array is a
+`.npy` member.
+"""
+
+import io
+import json
+import os
+import zipfile
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from invprob.convex import losses
+from invprob.core.atomic import atomic
+from invprob.rkhs import kernel, kernels
+from invprob.rkhs.function import KernelFunction
+from invprob.rkhs.space import RKHS
+from invprob.rkhs.standardized import Standardized
+
+VERSION = 1
+_MANIFEST = "manifest.json"
+_ESTIMATORS = "KernelRegressor", "KernelClassifier"
+_RECORDS: dict[str, Any] = {
+    **{name: getattr(losses, name) for name in losses.__all__ if name != "Loss"},
+    **{
+        name: getattr(kernels, name) for name in kernels.__all__ if name not in ("Kernel", "Custom")
+    },
+    **{kind.__name__: kind for kind in (kernel.Sum, kernel.Product, kernel.Scaled, Standardized)},
+}
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator or an RKHS function. The file appears whole or not at all.
+
+    >>> import tempfile
+    >>> f = RKHS(kernels.Gaussian(2.0)).function([0.0], [3.0])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f, f"{folder}/f.invprob")
+    ...     load(f"{folder}/f.invprob")([0.0])
+    array([3.])
+    """
+    if not (isinstance(model, KernelFunction) or _is_estimator(model)):
+        raise TypeError(
+            f"save takes a fitted estimator or a function such as sol.f, not a "
+            f"{type(model).__name__}. For an array use numpy.save."
+        )
+    if _is_estimator(model) and not model.__sklearn_is_fitted__():
+        raise ValueError(f"This {type(model).__name__} is not fitted yet. Call fit before save.")
+    arrays: list[np.ndarray[Any, Any]] = []
+    manifest = json.dumps(
+        {"format": "invprob", "version": VERSION, "model": _encode(model, arrays)}
+    )
+    with atomic(Path(path)) as draft, zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote. Nothing in the file is run."""
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                manifest = json.loads(_read(archive, _MANIFEST))
+                if manifest["format"] != "invprob":
+                    raise ValueError("another format")
+                if manifest["version"] <= VERSION:
+                    return _decode(manifest["model"], archive)
+        except ImportError:
+            raise
+        except Exception as error:
+            raise ValueError(
+                f"{path} is damaged, or was not written by invprob.save ({error}). "
+                "Restore it from a copy, or fit and save the model again."
+            ) from error
+    raise ValueError(
+        f"{path} has format version {manifest['version']}, but this invprob reads only up to "
+        f"{VERSION}. Upgrade invprob."
+    )
+
+
+def _is_estimator(x: Any) -> bool:
+    return type(x).__name__ in _ESTIMATORS and type(x).__module__.startswith("invprob.")
+
+
+def _encode(x: Any, arrays: list[Any]) -> Any:
+    """JSON for x: itself if it is a plain value, else [its kind, its content]."""
+
+    def each(values: Any) -> list[Any]:
+        return [_encode(value, arrays) for value in values]
+
+    name = type(x).__name__
+    if x is None or type(x) in (bool, int, float, str):
+        return x
+    if isinstance(x, np.random.Generator | np.random.RandomState):
+        return None
+    if type(x) in (list, tuple):
+        return [name, each(x)]
+    if isinstance(x, dict):
+        return ["dict", each(x.items())]
+    if isinstance(x, KernelFunction):
+        return ["function", each([x.kernel, x.centers, x.coefficients])]
+    if _RECORDS.get(name) is type(x):
+        return [name, each((field.name, getattr(x, field.name)) for field in fields(x))]
+    if _is_estimator(x):
+        return [name, each(item for item in x.__getstate__().items() if item[0][:8] != "_sklearn")]
+    if hasattr(x, "__array__"):
+        array = np.asarray(x)
+        if array.dtype == object:
+            return ["objects", each(array.tolist())]
+        arrays.append(array)
+        return ["array", [len(arrays) - 1]]
+    raise TypeError(
+        f"{x!r} is code of your own, which a saved file cannot hold. Use the built-in kernels and "
+        "losses, or pickle the model if you trust whoever will supply the file."
+    )
+
+
+def _decode(x: Any, archive: zipfile.ZipFile) -> Any:
+    if not isinstance(x, list):
+        return x
+    kind, parts = x[0], [_decode(part, archive) for part in x[1]]
+    if kind == "array":
+        return np.load(io.BytesIO(_read(archive, f"{parts[0]}.npy")), allow_pickle=False)[()]
+    if kind == "objects":
+        return np.array(parts, dtype=object)
+    if kind == "function":
+        return RKHS(parts[0]).function(*parts[1:])
+    if kind in _RECORDS:
+        return _RECORDS[kind](**dict(parts))
+    if kind in _ESTIMATORS:
+        from invprob import estimators
+
+        model = getattr(estimators, kind)()
+        vars(model).update(parts)
+        return model
+    return {"list": list, "tuple": tuple, "dict": dict}[kind](parts)
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    """A member, with its checksum verified. Uncompressed, it cannot be larger than the file."""
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
+        raise ValueError(f"{name} is compressed")
+    return archive.read(name)
