@@ -6,7 +6,7 @@ import numpy as np
 
 from invprob.compute.arrays import Array, ratio
 from invprob.core.options import require_count, require_number
-from invprob.selection.rule import Rule, Verdict, around, minimum, valleys
+from invprob.selection.rule import Rule, Verdict, around, deepest_valley
 from invprob.selection.sweep import Sweep
 
 
@@ -126,9 +126,7 @@ class _WithinSpectrum(Rule):
     def decide(self, sweep: Sweep) -> Verdict:
         values = sweep.model.values[sweep.model.values > 0]
         inside = (values.min() <= sweep.lams) & (sweep.lams <= values.max())
-        curve = np.where(inside, self.criterion(sweep), np.inf)
-        found = valleys(curve)
-        return minimum(sweep.lams, curve, found[np.argmin(curve[found])] if found.size else None)
+        return deepest_valley(sweep.lams, np.where(inside, self.criterion(sweep), np.inf))
 
 
 class QuasiOptimality(_WithinSpectrum):

@@ -72,6 +72,12 @@ def minimum(lams: Array, curve: Array, index: int | None = None) -> Verdict:
     return Verdict(float(x[np.argmin(y)]), curve)
 
 
+def deepest_valley(lams: Array, curve: Array) -> Verdict:
+    """As `minimum`, but an end counts only if there is no valley."""
+    found = valleys(curve)
+    return minimum(lams, curve, found[np.argmin(curve[found])] if found.size else None)
+
+
 def around(lams: Array, curve: Array, index: int) -> tuple[Array, Array]:
     """The curve between the neighbours of a grid point, finely, by a local polynomial."""
     near = np.arange(max(index - 2, 0), min(index + 3, len(lams)))

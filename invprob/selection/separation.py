@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array
-from invprob.selection.model import SpectralModel
+from invprob.compute.arrays import Array, ratio
+from invprob.selection.sweep import Sweep
 
 # Real spectra stray from any smooth law, so a node of many waves counts as no more than this.
 _MOST_TRUSTED_COUNT = 5
@@ -26,50 +26,53 @@ class _Parameter(NamedTuple):
     precision: float = _VAGUE
 
 
-def separate(
-    model: SpectralModel, lam: float, level: float, known: float | None, correlated: bool
-) -> tuple[Array, Array]:
-    """The variances of signal and of noise at each node.
+def separate(sweep: Sweep, guesses: list[int], correlated: bool) -> tuple[Array, Array]:
+    """The variances of signal and of noise at each node, searched for from these points of the
+    sweep. The noise is no less than the sweep's, if that is known."""
+    fits = [_posterior(sweep, guess, correlated) for guess in guesses]
+    starts: list[dict[int, float]] = [{}, {-2: 2.0, -1: -1.0}] if correlated else [{}]
+    climbs = [(fit, fit.climb(start)) for fit in fits for start in starts]
+    best, theta = min(climbs, key=lambda climb: climb[0].cost(climb[1]))
+    signal, *noise = best.terms(theta) * _unit(sweep)
+    return signal, sum(noise[1:], noise[0])
 
-    `lam` and the noise's variance `level` are first guesses. The noise is at least `known`.
-    """
-    with np.errstate(divide="ignore"):
-        strength = np.log(model.values / lam)
-    weights = np.ones_like(strength)
-    offsets = [strength, np.zeros_like(strength)]
+
+def _unit(sweep: Sweep) -> float:
+    return float(sweep.model.power.sum() / sweep.size)
+
+
+def _posterior(sweep: Sweep, guess: int, correlated: bool) -> "_Posterior":
+    """Term 0 is the signal. At θ = 0 it equals the residual's variance where s is the guessed λ."""
+    model, unit = sweep.model, _unit(sweep)
+    level = np.log(
+        max(float(ratio(sweep.residual[guess], sweep.residual_dof[guess])) / unit, 1e-32)
+    )
+    strength = np.log(np.maximum(model.values / sweep.lams[guess], 1e-40))
+    weights, flat = np.ones_like(strength), np.zeros_like(strength)
+    offsets = [level + strength, flat]
     prior = [_Parameter(0, 1.0, 0.0)]
-    if known is None:
-        prior.append(_Parameter(1, 1.0, -3.0 * correlated))
+    if sweep.variance is None:
+        prior.append(_Parameter(1, 1.0, level - 3 * correlated))
     else:
-        prior.append(_Parameter(1, 1.0, np.log(known / level) - 3, 0.5))
-        offsets.append(np.full_like(strength, np.log(known / level)))
-    starts = [{}]
+        known = np.log(sweep.variance / unit)
+        prior.append(_Parameter(1, 1.0, known - 3, 0.5))
+        offsets.append(flat + known)
     if model.frequency is None:
-        prior.append(_Parameter(0, np.maximum(strength, -80), 0.5, 10))
+        prior.append(_Parameter(0, strength, 0.5, 10))
     else:
         waves = model.frequency > 0
         weights = waves / (1 + model.count / _MOST_TRUSTED_COUNT)
         octave = np.log(np.where(waves, model.frequency, model.frequency[waves].min() / 4))
-        with np.errstate(divide="ignore"):
-            scene = np.log(model.gain) - octave
-        # The start agrees with the first guess at the nodes that it half keeps.
-        knee = np.isfinite(strength)
-        pull = model.count[knee] / np.cosh(np.clip(strength[knee], -50, 50))
-        offsets[0] = scene + np.average(strength[knee] - scene[knee], weights=pull)
-        octave -= np.average(octave[knee], weights=pull)
+        scene = np.log(np.maximum(model.gain / model.gain.max(), 1e-40)) - octave
+        knee = model.count / np.cosh(strength)
+        offsets[0] = level + scene + np.average(strength - scene, weights=knee)
+        octave -= np.average(octave, weights=knee)
         prior += [_Parameter(0, octave, -0.3, 4), _Parameter(0, model.frequency, -0.2, 200)]
         if correlated:
             term = len(offsets)
-            offsets.append(np.zeros_like(strength))
+            offsets.append(flat + level)
             prior += [_Parameter(term, 1.0, 0.0), _Parameter(term, model.frequency, 0.0, 1)]
-            starts.append({-2: 2.0, -1: -1.0})
-    likelihood = _Posterior(
-        np.array(offsets), prior, weights * model.power / level, weights * model.count
-    )
-    signal, *noise = level * likelihood.terms(
-        min(map(likelihood.climb, starts), key=likelihood.cost)
-    )
-    return signal, sum(noise[1:], noise[0])
+    return _Posterior(np.array(offsets), prior, weights * model.power / unit, weights * model.count)
 
 
 class _Posterior:

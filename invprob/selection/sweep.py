@@ -101,7 +101,9 @@ class Sweep:
         model = self.model
         if model.squared_power is not None:
             total = _total(shares**2, model.power)
-            return ratio(model.count.sum() * _total(shares**4, model.squared_power), total**2)
+            return ratio(
+                model.count.sum() * _total((shares**2) ** 2, model.squared_power), total**2
+            )
         assert model.filtered is not None
         patches = model.filtered(shares)
         shape = patches.shape[2:]
