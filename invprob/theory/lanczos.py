@@ -27,9 +27,10 @@ FAILURE = 1e-6
 _MAX_STEPS = 300
 _MARGIN, _CHEAP_MARGIN = 1e-2, 1e-9
 _ITERATIVE_MARGIN = 3e-2  # where each step needs an iterative solve
-_CHEAP_WORK = 30_000  # steps times data, below which further digits cost next to nothing
+_CHEAP_WORK = 40_000  # steps times data, below which further digits cost next to nothing
+_STEP_OVERHEAD = 1000
 _MAX_SOLVE_ERROR = 1e-2
-_SEED = 1e-5
+_EXTRA_FLOOR = 1e-6
 _OFFSETS = np.concatenate([np.geomspace(1e-10, 1e-3, 15), np.geomspace(1.2e-3, 1e3, 140)])
 
 Inverse = Callable[[Vector], tuple[Vector, float]]
@@ -60,7 +61,7 @@ def norm_bound(
             break
         bound = min(bound, upper * (1 + 4 * drift))
         margin = _ITERATIVE_MARGIN if drift else _MARGIN
-        if len(alphas) * size <= _CHEAP_WORK:
+        if len(alphas) * (size + _STEP_OVERHEAD) <= _CHEAP_WORK:
             margin = _CHEAP_MARGIN + 5 * drift
         if bound <= lower * (1 + margin) or not beta:
             break
@@ -87,16 +88,13 @@ def _steps(
     z, c, alpha = transposed(probes), _joined(probes), 0.0
     z_before, c_before = z * 0.0, 0 * c
     # One more coordinate, with eigenvalue 0, keeps pₖ(0) small. Coefficients that cancel in the
-    # function are multiplied by pₖ(0), and would otherwise grow until rounding took over. It is
-    # seeded at each step, as they are by rounding, and no value of it can make the bound false.
-    extra, extra_before = math.nan, 0.0
+    # function are multiplied by pₖ(0), and would otherwise grow until rounding took over. Its
+    # floor stands for that rounding, and no value of it can make the bound false.
+    extra, extra_before = math.nan if follows_data else 0.0, 0.0
     while True:
         v, error = inverse(z)
         images = [p.whitened.apply(v) for p in problems]
-        if follows_data:
-            squared = np.vdot(c, _joined(images)).real
-        else:
-            squared = space.dot(z, v)
+        squared = np.vdot(c, _joined(images)).real if follows_data else space.dot(z, v)
         length = math.sqrt(max(float(squared), 0))
         extra = length if math.isnan(extra) else extra
         beta = math.hypot(length, extra)
@@ -106,9 +104,10 @@ def _steps(
             sign * float(p.codomain.dot(x, x)) for (sign, p), x in zip(terms, pushed, strict=True)
         )
         z, extra = z / beta, extra / beta
-        extra_before, extra = extra, _SEED * alpha - alpha * extra - beta * extra_before
         z_before, z = z, transposed(pushed) - z * alpha - z_before * beta
         if follows_data:
+            extra_before, extra = extra, -alpha * extra - beta * extra_before
+            extra = math.copysign(max(abs(extra), _EXTRA_FLOOR * abs(alpha)), extra)
             c = c / beta
             c_before, c = c, _joined(pushed) - alpha * c - beta * c_before
 
