@@ -1,6 +1,7 @@
 """The Radon transform of a slice, in a parallel or a fan beam."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import product
@@ -14,7 +15,7 @@ from invprob.compute.arrays import Array, in_precision
 from invprob.compute.threads import parallel_stream
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ShapeLike
-from invprob.operators.radon_geometry import Geometry, as_geometry
+from invprob.operators.radon_geometry import Geometry, as_geometry, radians_suspected
 from invprob.operators.radon_sweeps import plan_sweeps
 
 _THREADED_WORK = 2**22  # pixels times views
@@ -43,7 +44,7 @@ class Radon(LinearOperator):
            [7., 3.]])
     """
 
-    trusted = batched = True
+    trusted = batched = stationary = True
 
     def __init__(
         self,
@@ -56,6 +57,8 @@ class Radon(LinearOperator):
         fan: tuple[float, float] | None = None,
     ) -> None:
         scan = as_geometry(shape, angles_deg, detectors, axis, pixel_size, detector_size, fan)
+        if doubt := radians_suspected(scan.angles):
+            warnings.warn(doubt, stacklevel=2)
         super().__init__(scan.shape, (len(scan.angles), scan.detectors))
         self.geometry = scan
 

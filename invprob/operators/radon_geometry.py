@@ -82,6 +82,17 @@ def as_radians(angles_deg: ArrayLike) -> Array:
     return np.asarray(np.deg2rad(angles.astype(float)))
 
 
+def radians_suspected(angles: Array) -> str:
+    """What to tell someone whose degrees, here converted, look like radians; else nothing."""
+    degrees = np.rad2deg(angles)
+    if len(degrees) < 4 or not 0 < np.ptp(degrees) < 6.4 or np.allclose(degrees, degrees.round()):
+        return ""
+    return (
+        f"angles_deg runs from {degrees.min():.3g} to {degrees.max():.3g} only, like radians. So "
+        "few degrees show an object from one side. Convert radians with numpy.rad2deg."
+    )
+
+
 def as_fan(fan: Any) -> tuple[float, float] | None:
     if fan is None:
         return None

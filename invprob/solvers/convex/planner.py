@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from invprob.core.options import require_option
 from invprob.solvers.convex.active_set import active_set
+from invprob.solvers.convex.filtered import filtered_primal_dual
 from invprob.solvers.convex.method import Method
 from invprob.solvers.convex.newton import newton
 from invprob.solvers.convex.primal_dual import primal_dual
@@ -20,6 +21,11 @@ METHODS: dict[str, tuple[Builder, str]] = {
     ),
     "newton": (newton, "a Quadratic penalty, real data and no bounds"),
     "active set": (active_set, "Square(), a Quadratic penalty, bounds and a few hundred unknowns"),
+    "filtered primal-dual": (
+        filtered_primal_dual,
+        "Square() and TotalVariation() on a real 2-D image, equal weights, bounds that are "
+        "numbers, no bias, and an A that offers dual_preconditioner",
+    ),
     "primal-dual": (primal_dual, "an array as the unknown"),
 }
 

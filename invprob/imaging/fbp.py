@@ -1,0 +1,147 @@
+"""Filtered back-projection: the direct inverse of the Radon transform."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import Array, in_precision
+from invprob.compute.fft import fast_length, workers
+from invprob.core.options import require_number, require_option
+from invprob.core.space import ShapeLike
+from invprob.imaging.rotation_axis import find_axis
+from invprob.imaging.sinograms import as_sinogram, filled
+from invprob.operators.radon import Radon, back_project
+from invprob.operators.radon_geometry import Geometry, as_fan, magnification, shadow
+from invprob.operators.radon_sweeps import plan_sweeps
+
+# Of the frequency in cycles per detector.
+_WINDOWS: dict[str, Any] = {
+    "ramp": np.ones_like,
+    "shepp-logan": np.sinc,
+    "cosine": lambda frequency: np.cos(np.pi * frequency),
+    "hann": lambda frequency: np.cos(np.pi * frequency) ** 2,
+}
+_FADE = np.pi / 6  # the angle over which a scan's first and last views gain their full say
+
+
+def fbp(
+    sinogram: Any,
+    angles_deg: ArrayLike,
+    *,
+    axis: float | str | None = "auto",
+    filter: str = "ramp",
+    shape: ShapeLike | None = None,
+    pixel_size: float | None = None,
+    detector_size: float = 1,
+    fan: tuple[float, float] | None = None,
+) -> Array:
+    """The attenuation per unit length, by filtered back-projection.
+
+    The angles may be uneven and span any range: each line counts once, however often it was
+    measured. `filter` is "ramp", "shepp-logan", "cosine" or "hann", from sharpest to quietest.
+    The other arguments are those of `reconstruct`; NaN data are interpolated.
+
+    >>> disc = np.hypot(*np.ogrid[-16:17, -16:17]) < 10
+    >>> angles = np.arange(0, 180, 3)
+    >>> image = fbp(Radon(disc.shape, angles, detectors=33) @ disc, angles)
+    >>> float(image[14:19, 14:19].mean().round(2))
+    1.0
+    """
+    require_option(filter, _WINDOWS, "filter")
+    g = filled(as_sinogram(sinogram, angles_deg))
+    A = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan)
+    return filter_and_back_project(g, A.geometry, filter)
+
+
+def scanner(
+    g: Array,
+    angles_deg: ArrayLike,
+    axis: Any,
+    shape: ShapeLike | None,
+    pixel_size: float | None,
+    detector_size: float,
+    fan: tuple[float, float] | None,
+) -> Radon:
+    """The operator that measured g: by default, with a pixel for each ray at the axis."""
+    if isinstance(axis, str):
+        require_option(axis, ["auto"], "axis, unless it is a detector index,")
+        axis = find_axis(g, angles_deg, fan)
+    if pixel_size is None:
+        pixel_size = require_number(detector_size, "detector_size") / magnification(as_fan(fan))
+    detectors = g.shape[-1]
+    shape = (detectors, detectors) if shape is None else shape
+    A = Radon(shape, angles_deg, detectors, axis, pixel_size, detector_size, fan)
+    if not -0.5 <= A.geometry.axis <= detectors - 0.5:
+        raise ValueError(
+            f"axis is {axis}, outside the {detectors} detectors, so no ray meets the middle of the "
+            "image. Give the detector index of the axis, not its offset from the middle."
+        )
+    return A
+
+
+def filter_and_back_project(g: Array, scan: Geometry, window: str) -> Array:
+    from scipy import fft
+
+    weights = _ray_weights(scan) * scan.spacing / scan.pixel_size**2
+    if scan.fan:
+        weights *= scan.fan[0] / scan.pixel_size * np.cos(scan.tilts(np.arange(scan.detectors)))
+    # The ramp's tails reach beyond the detector, and the image's corners need them.
+    reach = shadow(scan.shape, scan.pixel_size, scan.fan) / scan.detector_size
+    before = min(max(math.ceil(reach - scan.axis), 0), scan.detectors)
+    after = min(max(math.ceil(reach + scan.axis + 1 - scan.detectors), 0), scan.detectors)
+    wide = replace(scan, detectors=before + scan.detectors + after, axis=scan.axis + before)
+    fade = scan.detectors // 4
+    length = fast_length(2 * (scan.detectors + fade + max(before, after)))
+    response = _ramp(length) * _WINDOWS[window](fft.rfftfreq(length)) / scan.spacing
+    sweeps, options = plan_sweeps(wide), {"power": 2} if scan.fan else {}
+    f = np.empty(g.shape[:-2] + scan.shape, g.dtype)
+    for member in np.ndindex(g.shape[:-2]):
+        # An object wider than the detector is taken to fade out, not to end in a bright rim.
+        views = g[member] * in_precision(weights, g.dtype)
+        views = np.pad(views, [(0, 0), (fade, fade)], "linear_ramp")
+        spectra = fft.rfft(views, length, workers=workers(views.size))
+        spectra *= in_precision(response, g.dtype)
+        views = np.roll(fft.irfft(spectra, length, workers=workers(views.size)), before - fade, 1)
+        f[member] = back_project(views[:, : wide.detectors], wide, sweeps, **options)
+    return f
+
+
+def _ramp(length: int) -> Array:
+    """|frequency|, from its kernel in space: sampled directly, it would shift the mean."""
+    from scipy import fft
+
+    distance = np.minimum(np.arange(length), length - np.arange(length))
+    kernel = -(distance % 2) / (np.pi * np.maximum(distance, 1)) ** 2
+    kernel[0] = 1 / 4
+    return np.asarray(fft.rfft(kernel).real)
+
+
+def _ray_weights(scan: Geometry) -> Array:
+    """The angle that each datum stands for, shared smoothly with the opposite ray if it exists."""
+    turn = scan.angles % (2 * np.pi)
+    order = np.argsort(turn)
+    gaps = np.diff(turn[order], append=turn[order[0]] + 2 * np.pi)
+    holes = gaps > 0.9 * gaps.max()
+    step = gaps[~holes].mean() if not holes.all() else np.pi
+    holes &= holes.sum() <= 2 and gaps.max() > 1.9 * step
+    middles, radii = (turn[order] + gaps / 2)[holes], (gaps[holes] - step) / 2
+    gaps[holes] = step
+    widths = np.empty_like(gaps)
+    widths[order] = (gaps + np.roll(gaps, 1)) / 2
+
+    def say(angles: Array, cells: Array) -> Array:
+        inside = np.minimum(cells + 0.5, scan.detectors - 0.5 - cells) / (scan.detectors / 8)
+        margins = abs((angles[..., None] - middles + np.pi) % (2 * np.pi) - np.pi) - radii
+        return _smooth_step(inside) * _smooth_step(margins.min(axis=-1, initial=np.pi) / _FADE)
+
+    cells = np.arange(scan.detectors)
+    opposite = turn[:, None] + np.pi - 2 * (scan.tilts(cells) if scan.fan else 0)
+    own, other = say(turn[:, None], cells), say(opposite, 2 * scan.axis - cells)
+    return np.asarray(widths[:, None] * own / (own + other))
+
+
+def _smooth_step(x: Array) -> Array:
+    return np.asarray(np.sin(np.pi / 2 * np.clip(x, 0, 1)) ** 2)

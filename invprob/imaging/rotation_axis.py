@@ -1,0 +1,145 @@
+"""Where on the detector the rotation axis is, from the data alone.
+
+Each method gives an estimate and about how many detectors it may be off; the surest one wins.
+"""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute.arrays import Array
+from invprob.imaging.sinograms import as_sinogram, filled
+from invprob.operators.radon_geometry import as_fan, as_radians
+
+_DOUBTFUL = 2.0  # detectors
+_LEAST_OVERLAP = 0.05  # of a view with its mirrored opposite
+_BRIGHTEST_AIR = 0.2  # of the largest line integral
+
+
+class AxisWarning(UserWarning):
+    """The data do not decide where the rotation axis is."""
+
+
+class _Estimate(NamedTuple):
+    doubt: float
+    axis: float
+
+
+def find_axis(
+    sinogram: Any, angles_deg: ArrayLike, fan: tuple[float, float] | None = None
+) -> float:
+    """The detector index at which the rotation axis is seen, for a sinogram or a stack of them.
+
+    In a parallel beam the centre of mass of a view swings about the axis like a sine, which
+    serves from three angles on if the detector sees the whole object. Otherwise the axis is
+    where opposite views mirror each other. A fan beam needs a full turn, whose mean view is
+    symmetric; with less, the middle of the detector is taken.
+
+    >>> angles = np.arange(0, 180, 20)
+    >>> spot = 40.25 + 9 * np.cos(np.deg2rad(angles))[:, None]
+    >>> round(find_axis(np.exp(-((np.arange(64) - spot) ** 2) / 8), angles), 2)
+    40.25
+    """
+    g, angles = filled(as_sinogram(sinogram, angles_deg)), as_radians(angles_deg)
+    g = g.reshape(-1, *g.shape[-2:]).mean(axis=0, dtype=float)
+    middle = (g.shape[1] - 1) / 2
+    if not np.ptp(g, axis=1).any():
+        return middle
+    g /= g.flat[np.argmax(abs(g))]
+    methods = [_from_mean_view] if as_fan(fan) else [_from_centres_of_mass, _from_opposite_views]
+    doubt, axis = min(method(g, angles) for method in methods)
+    axis = axis if abs(axis - middle) > doubt else middle
+    if doubt > _DOUBTFUL and fan is None:
+        warnings.warn(
+            f"These views do not fix the rotation axis: it is taken at detector {axis:.1f}, but the "
+            "object is cut off, or the angles are few. A wrong axis draws arcs: give axis.",
+            AxisWarning,
+            stacklevel=2,
+        )
+    return axis
+
+
+def _from_centres_of_mass(g: Array, angles: Array) -> _Estimate:
+    views, detectors = g.shape
+    sines = np.column_stack([np.ones(views), np.cos(angles), np.sin(angles)])
+    rim = max(detectors // 64, 1)
+    ends = np.column_stack([g[:, :rim].mean(axis=1), g[:, -rim:].mean(axis=1)])
+    # An imperfect flat field leaves the air at some level, which would pull towards the middle.
+    air = np.median(ends) if abs(np.median(ends)) < _BRIGHTEST_AIR else 0
+    g = g - air
+    mass = g.sum(axis=1).mean()
+    if mass <= 0 or np.linalg.matrix_rank(sines) < 3:
+        return _Estimate(math.inf, (detectors - 1) / 2)
+    shares = np.linalg.pinv(sines)[0]
+    axis = (detectors - 1) / 2
+    for _ in range(3):
+        swings = g @ (np.arange(detectors) - axis) / mass
+        axis += shares @ swings
+    misfit = swings - sines @ np.linalg.lstsq(sines, swings)[0]
+    scatter = np.linalg.norm(shares) * np.linalg.norm(misfit) / math.sqrt(max(views - 3, 1))
+    # What is cut off is taken to fade over a tenth of the detector.
+    lost = abs(shares @ (ends - air)).sum() * detectors / 20
+    return _Estimate(float(scatter + lost / mass * detectors / 2), float(axis))
+
+
+def _from_opposite_views(g: Array, angles: Array) -> _Estimate:
+    misses = _wrapped(angles - angles[:, None] - np.pi)
+    miss = misses[np.arange(len(g)), np.argmin(abs(misses), axis=1)]
+    closest = abs(miss).min()
+    meetings = (angles + miss / 2)[abs(miss) <= 1.5 * closest + np.pi / (2 * len(g))]
+    # Between the two views, things move in and out of sight at the detector's ends.
+    detectors = g.shape[1]
+    rim = min(round(2 * closest * detectors), detectors // 16)
+    g = g[:, rim : detectors - rim]
+    axis = rim + _mirror(_views_at(meetings, g, angles), _views_at(meetings + np.pi, g, angles))
+    return _Estimate(0.5 / math.sqrt(len(meetings)) + closest * detectors / 12, axis)
+
+
+def _from_mean_view(g: Array, angles: Array) -> _Estimate:
+    turn = np.sort(angles % (2 * np.pi))
+    gaps = np.diff(turn, append=turn[0] + 2 * np.pi)
+    if gaps.max() > np.pi / 6:
+        return _Estimate(math.inf, 0)
+    mean = (gaps + np.roll(gaps, 1)) @ g[np.argsort(angles % (2 * np.pi))]
+    return _Estimate(0.1 + gaps.max(), _mirror(mean[None], mean[None]))
+
+
+def _wrapped(angles: Array) -> Array:
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
+def _views_at(targets: Array, g: Array, angles: Array) -> Array:
+    """Views at these angles, on the straight line through the two nearest that were measured."""
+    offsets, rows = _wrapped(angles - targets[:, None]), np.arange(len(targets))
+    first = np.argmin(abs(offsets), axis=1)
+    near = offsets[rows, first]
+    # Two views much closer to each other than to the target would only magnify their noise.
+    apart = abs(offsets - near[:, None]) > abs(near[:, None]) + 1e-9
+    second = np.argmin(np.where(apart, abs(offsets), np.inf), axis=1)
+    reach = near / np.where(apart.any(axis=1), near - offsets[rows, second], np.inf)
+    return np.asarray(g[first] + reach[:, None] * (g[second] - g[first]))
+
+
+def _mirror(a: Array, b: Array) -> float:
+    """The c at which the rows a[i] and b[2c − i] agree best, where both exist."""
+    from scipy import fft
+
+    n = a.shape[1]
+
+    def overlap(x: Array, y: Array) -> Array:
+        return np.asarray(fft.irfft(fft.rfft(x, 2 * n) * fft.rfft(y, 2 * n))[..., :-1])
+
+    ones = np.ones(n)
+    counts = overlap(ones, ones)
+    squares = overlap(np.sum(a**2 + b**2, axis=0), ones)
+    spread = squares - np.sum(overlap(a + b, ones) ** 2, axis=0) / (2 * counts)
+    agreement = 2 * overlap(a, b).sum(axis=0) - squares + spread
+    # The small constant keeps an overlap that holds only air from counting as a match.
+    score = agreement / (spread + 1e-3 * spread.max())
+    best = int(np.argmax(np.where(counts > _LEAST_OVERLAP * n + 1, score, -np.inf)))
+    left, peak, right = np.pad(score, 1, "edge")[best : best + 3]
+    bend = 2 * peak - left - right
+    return float(best + (np.clip((right - left) / (2 * bend), -1, 1) if bend > 0 else 0)) / 2

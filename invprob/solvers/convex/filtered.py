@@ -1,0 +1,149 @@
+"""Total variation on an image, for an operator that knows a cheap approximate inverse of AAᴴ.
+
+It is the method of Chambolle and Pock, with that inverse as the metric of the data's dual y:
+
+    ŷ = y + (τ·AAᴴ + I)⁻¹(Af − g − y),        f̂ = prox of τ(λ·TV + bounds) at f − τ·Aᴴ(2ŷ − y).
+
+In tomography the inverse is a ramp filter, so each step is a filtered back-projection of the
+residual and some denoising. That settles a picture in tens of steps. The prox is inexact, so a
+solve that needs many more is handed to the general primal-dual method.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.tv_prox import divergence, tv_prox
+from invprob.convex.penalties import TotalVariation
+from invprob.convex.regression import Square
+from invprob.convex.terms import dot
+from invprob.core.space import ArraySpace
+from invprob.solvers.convex.method import Method, Point, Start, Step
+from invprob.solvers.convex.primal_dual import primal_dual
+from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.split import Split
+from invprob.solvers.convex.split_gap import certify
+
+_RELAXATION = 1.6
+_PROX_STEPS = 6
+_SMOOTHING = 0.018  # τλ as a share of the image's level, with one datum per pixel
+_INTERVAL = 4  # steps between changes of τ
+_LONG_STEPS = 40
+_LOOSENESS = 20
+_HANDOVER = 300
+
+
+def filtered_primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
+    space, weights = problem.domain, problem.weights
+    applies = (
+        type(problem.loss) is Square
+        and problem.penalty == TotalVariation()
+        and isinstance(space, ArraySpace)
+        and (space.ndim, space.weights, weights.ndim, problem.bias) == (2, None, 0, False)
+        and problem.A.is_real
+        and not np.iscomplexobj(problem.g)
+        and not any(limit.ndim for limit in problem.bounds or ())
+    )
+    if not applies or problem.A.dual_preconditioner(weights, 1.0) is None:
+        return None
+    return Method("filtered primal-dual", lambda start: _steps(problem, lam, start), 1e-2)
+
+
+def _steps(problem: ConvexProblem, lam: float, start: Start | None) -> Iterator[Step]:
+    state = _State(problem, lam, start)
+    while state.count < _HANDOVER:
+        yield Step(state.estimate, state.f.copy, state.certificate)
+        state.advance()
+    general = primal_dual(problem, lam)
+    assert general
+    yield from general.steps(Start(state.f, np.zeros(()), -state.duals()[0]))
+
+
+class _State:
+    """The iteration, on the objective divided by the data's weight. `f` is the latest candidate."""
+
+    def __init__(self, problem: ConvexProblem, lam: float, start: Start | None) -> None:
+        self._problem, self._split, self._lam = problem, problem.cached(Split), lam
+        self._weight, precision = float(problem.weights), problem.g.dtype
+        lowest, highest = problem.bounds or (-math.inf, math.inf)
+        self._bounds = float(lowest), float(highest)
+        f = self._split.unknown(self._split.flat[0] if start is None else start.f, precision)
+        self.f = self._unsmoothed = np.clip(f, *self._bounds)
+        self._f = self.f.copy()
+        self._y, self._pull = np.zeros_like(problem.g), np.zeros_like(f)
+        if start is not None and start.dual is not None:
+            self._y = in_precision(start.dual / -self._weight, precision)
+            self._pull = problem.A.apply_transpose(self._y)
+        self._ahead, self._field = self._y.copy(), np.zeros((2, *f.shape), precision)
+        # The fewer the data, the more of f is left for the penalty to fill in.
+        self._share = _SMOOTHING * math.sqrt(min(f.size / problem.g.size, 64))
+        self._smoothing = self._excess = 1.0
+        self.count, self.estimate = 0, math.inf
+
+    @property
+    def _tau(self) -> float:
+        return self._smoothing * self._weight / self._lam
+
+    def advance(self) -> None:
+        if self.count % _INTERVAL == 0:
+            # Long steps move f far at first; short ones let y catch up, which the gap needs.
+            level = float(ratio(dot(self.f, self.f), abs(self.f).sum(dtype=float))) or self._level
+            self._smoothing = self._share * level * _LONG_STEPS / max(self.count, _LONG_STEPS)
+        self.count += 1
+        misfit = self._problem.A.apply(self._f) - self._problem.g
+        dy, dpull = self._dual_step(misfit - self._y)
+        self._ahead = self._y + dy
+        self._unsmoothed = self._f - self._tau * (self._pull + 2 * dpull)
+        self.f, self._field = tv_prox(
+            self._unsmoothed, self._field, self._smoothing, self._bounds, _PROX_STEPS
+        )
+        df = self.f - self._f
+        self.estimate = self._guess_gap(misfit, df)
+        self._f += _RELAXATION * df
+        self._y += _RELAXATION * dy
+        self._pull += _RELAXATION * dpull
+
+    @property
+    def _level(self) -> float:
+        """The size of an f that would explain the data, for a start at 0."""
+        pull = self._problem.A.apply_transpose(self._problem.g)
+        return (
+            float(ratio(dot(self._problem.g, self._problem.g), abs(pull).sum(dtype=float))) or 1.0
+        )
+
+    def _guess_gap(self, misfit: Array, df: Array) -> float:
+        """The data's part of the relative gap, and for the penalty's a multiple of f's step."""
+        lag, twice_penalty = (
+            misfit - self._ahead,
+            2 * abs(dot(self._ahead, misfit + self._problem.g)),
+        )
+        on_data = float(ratio(dot(lag, lag), dot(misfit, misfit) + twice_penalty))
+        return on_data + _LOOSENESS * math.sqrt(dot(df, df) / df.size) / self._smoothing
+
+    def _dual_step(self, residual: Array) -> tuple[Array, Array]:
+        """(Δy, AᴴΔy). The offer may understate AAᴴ; it is scaled up as far as the steps show."""
+        A, tau = self._problem.A, self._tau
+        inverse = A.dual_preconditioner(np.asarray(tau * self._excess), 1.0)
+        assert inverse
+        dy = inverse(residual)
+        dpull = A.apply_transpose(dy)
+        overshoot = float(ratio(tau * dot(dpull, dpull) + dot(dy, dy), dot(dy, residual)))
+        if not math.isfinite(overshoot):
+            raise ValueError("The iteration became NaN or infinite. Test A with check_operator.")
+        if overshoot <= 1:
+            return dy, dpull
+        self._excess *= 1.05 * overshoot
+        return dy / overshoot, dpull / overshoot
+
+    def duals(self) -> list[Array]:
+        """Those of the data, the gradient and the bounds, in the objective's own units."""
+        duals = [self._weight * self._ahead, self._lam * self._field]
+        if self._problem.bounds is None:
+            return duals
+        free = self._unsmoothed + self._smoothing * divergence(self._field)
+        return [*duals, (free - np.clip(free, *self._bounds)) * (self._lam / self._smoothing)]
+
+    def certificate(self) -> Point:
+        return certify(self._split, self._lam, self.f, np.zeros(()), self.duals())
