@@ -4,6 +4,9 @@ import numpy as np
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, in_precision, squared_modulus
+from invprob.compute.threads import spans
+
+_CHUNK_SIZE = 2**18
 
 
 class ToeplitzInverse:
@@ -16,33 +19,39 @@ class ToeplitzInverse:
     def __init__(self, columns: Array) -> None:
         from scipy.fft import fft as transform
 
-        self._axis, self._order = -columns.ndim, len(columns)
+        self._shape, order = columns.shape, len(columns)
+        columns = columns.reshape(order, -1)
         a = np.zeros_like(columns)
         a[0] = 1
         # The shift keeps the matrices definite in spite of rounding.
-        power = columns[0].real + 1e-13 * self._order * columns[0].real.max()
-        for k in range(1, self._order):
+        power = columns[0].real + 1e-13 * order * columns[0].real.max()
+        for k in range(1, order):
             reflection = -np.einsum("i...,i...->...", columns[k:0:-1], a[:k]) / power
             a[: k + 1] += reflection * a[k::-1].conj()
             power = power * (1 - squared_modulus(reflection))
-        b = np.roll(a[::-1].conj(), 1, axis=0)
-        b[0] = 0
-        self._length = fft.fast_length(2 * self._order - 1)
-        self._factors = [transform(c / np.sqrt(power), self._length, axis=0) for c in (a, b)]
+        a /= np.sqrt(power)
+        length = fft.fast_length(2 * order)
+        self._factor = np.ascontiguousarray(transform(a.T, length))
+        # The transform of a's reversal is the conjugate of a's, times this.
+        self._reversal = np.exp(-2j * np.pi * order * np.arange(length) / length)
 
     def apply(self, x: Array) -> Array:
         """T⁻¹x, for x shaped as the columns after any batch axes."""
         from scipy.fft import fft as forward
         from scipy.fft import ifft as inverse
 
-        options = {"axis": self._axis, "overwrite_x": True, "workers": fft.workers(x.size)}
-        head = (..., slice(self._order), *[slice(None)] * (-self._axis - 1))
-        # The two terms nearly cancel, so they are formed in double precision.
-        spectrum = forward(in_precision(x, float), self._length, **options)
-        first, second = (
-            factor
-            * forward(inverse(factor.conj() * spectrum, **options)[head], self._length, **options)
-            for factor in self._factors
-        )
-        first -= second
-        return in_precision(inverse(first, **options)[head], x.dtype)
+        order, (count, length) = self._shape[0], self._factor.shape
+        systems = x.reshape(-1, order, count).swapaxes(1, 2)
+        solved = np.empty_like(systems)
+        for chunk in spans(count, max(1, _CHUNK_SIZE // (length * len(systems)))):
+            a, part = self._factor[chunk], systems[:, chunk]
+            options = {"overwrite_x": True, "workers": fft.workers(part.size)}
+            # The two terms nearly cancel, so they are formed in double precision.
+            spectrum = forward(in_precision(part, float), length, **options)
+            first, second = (
+                c * forward(inverse(c.conj() * spectrum, **options)[..., :order], length, **options)
+                for c in (a, a.conj() * self._reversal)
+            )
+            first -= second
+            solved[:, chunk] = inverse(first, **options)[..., :order]
+        return solved.swapaxes(1, 2).reshape(x.shape)

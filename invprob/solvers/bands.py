@@ -2,40 +2,56 @@
 
 A band of missing data that runs all the way round the grid is periodic along its length, so a
 transform there leaves one small Toeplitz matrix per frequency, and R is inverted on it exactly.
-The preconditioner is the sum of those inverses, one band an axis, and a scalar on the rest.
+The preconditioner is the sum of those inverses, one band an axis, and `Holes` on the rest.
 """
+
+import itertools
+import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from invprob.compute import fft
-from invprob.compute.arrays import Array, in_precision
+from invprob.compute.arrays import Array, Shape
 from invprob.compute.toeplitz import ToeplitzInverse
-from invprob.core.bases import Basis, Fourier
+from invprob.core.bases import Basis, Cosine, Fourier
 from invprob.core.operator import Map
+from invprob.solvers.holes import Holes
 
 _MAX_WIDTH = 2048
 
 
 def missing_data_preconditioner(
-    basis: Basis, gains: Array, observed: Array, missing: Array
+    basis: Basis, gains: Array, observed: Array, missing: Array, precision: Any = float
 ) -> Map | None:
-    """For R with these eigenvalues, on vectors of the entries at the flat indices `missing`."""
-    if not isinstance(basis, Fourier):
+    """For R with these eigenvalues, on vectors of the entries at the flat indices `missing`.
+
+    Any of those that are `observed` are mapped to 0.
+    """
+    if not isinstance(basis, Fourier | Cosine):
         return None
-    runs = _runs(observed)
-    if not runs:
-        return None
-    kernel = basis.synthesise(np.broadcast_to(gains, basis.coefficient_shape) + 0j)
-    unit = observed.size**-0.5
-    bands = [_Band(kernel, unit, axis, run, missing) for axis, run in runs.items()]
-    elsewhere = np.full(len(missing), 1 / (unit * kernel.flat[0].real))
-    for band in bands:
-        elsewhere[band.positions] = 0
+    kernel = _kernel(basis, gains)
+    position = np.zeros(observed.shape, np.int32 if observed.size < 2**31 else np.intp)
+    position.reshape(-1)[missing] = np.arange(len(missing), dtype=position.dtype)
+    runs = _runs(observed) if isinstance(basis, Fourier) else {}
+    parts: list[tuple[Array, Map]] = [
+        (_across_first(position.take(run, axis), axis), _Band(kernel, axis, len(run)).solve)
+        for axis, run in runs.items()
+    ]
+    rest = ~(observed | _covered(runs, observed.shape))
+    if rest.any():
+        # The grid's seam, which no tile crosses, is put in the middle of the bands.
+        shift = [-runs[k][len(runs[k]) // 2] if k in runs else 0 for k in range(rest.ndim)]
+        roll = partial(np.roll, shift=shift, axis=range(rest.ndim))
+        hole = roll(rest | (_near_blobs(rest) & ~observed))
+        holes = Holes(kernel, hole, precision)
+        parts.append((roll(position)[hole], holes.solve))
 
     def precondition(r: Array) -> Array:
-        z = r * in_precision(elsewhere, r.dtype)
-        for band in bands:
-            z[..., band.positions] += band.solve(r[..., band.positions])
+        z = np.zeros_like(r)
+        for positions, solve in parts:
+            z[..., positions] += solve(r[..., positions])
         return z
 
     return precondition
@@ -43,10 +59,34 @@ def missing_data_preconditioner(
 
 def missing_bands(observed: Array) -> tuple[Array, int]:
     """Where the bands are, and how many."""
-    runs, bands = _runs(observed), np.zeros(observed.shape, bool)
+    runs = _runs(observed)
+    return _covered(runs, observed.shape), len(runs)
+
+
+def _covered(runs: dict[int, Array], shape: Shape) -> Array:
+    bands = np.zeros(shape, bool)
     for axis, run in runs.items():
         np.moveaxis(bands, axis, 0)[run] = True
-    return bands, len(runs)
+    return bands
+
+
+def _kernel(basis: Fourier | Cosine, gains: Array) -> Array:
+    """R's response to an impulse at index 0; far from the edges, if they reflect."""
+    gains = np.broadcast_to(gains, basis.coefficient_shape)
+    if isinstance(basis, Cosine):
+        waves = [np.minimum(2 * np.minimum(k := np.arange(n), n - k), n - 1) for n in basis.shape]
+        basis = Fourier(basis.shape, half=True)
+        gains = gains[np.ix_(*waves)][..., : basis.coefficient_shape[-1]]
+    return basis.synthesise(gains * complex(math.prod(basis.shape) ** -0.5))
+
+
+def _near_blobs(hole: Array) -> Array:
+    """Within 7 points of where the hole is two points thick. Tiles reach so far into a band."""
+    for axis in range(hole.ndim):
+        hole = hole & np.roll(hole, 1, axis)
+    for axis, step in itertools.product(range(hole.ndim), (1, 2, 4) if hole.any() else ()):
+        hole = hole | np.roll(hole, step, axis) | np.roll(hole, -step, axis)
+    return hole
 
 
 def _runs(observed: Array) -> dict[int, Array]:
@@ -57,14 +97,12 @@ def _runs(observed: Array) -> dict[int, Array]:
 class _Band:
     """The exact inverse of R on one band, held with its short axis first."""
 
-    def __init__(self, kernel: Array, unit: float, axis: int, run: Array, missing: Array) -> None:
-        ranges = [run if k == axis else np.arange(n) for k, n in enumerate(kernel.shape)]
-        flat = np.ravel_multi_index(np.ix_(*ranges), kernel.shape)
-        self.positions = np.searchsorted(missing, _across_first(flat, axis))
-        self._along, self._half = self.positions.shape[1:], kernel.dtype.kind == "f"
-        column = _across_first(kernel, axis)[: len(run)]
-        scale = unit * np.sqrt(column[0].size)
-        self._inverse = ToeplitzInverse(scale * fft.fourier(column, self._along, self._half))
+    def __init__(self, kernel: Array, axis: int, width: int) -> None:
+        column = _across_first(kernel, axis)[:width]
+        self._along, self._half = column.shape[1:], kernel.dtype.kind == "f"
+        columns = fft.fourier(column, self._along, self._half)
+        columns *= np.sqrt(column[0].size)
+        self._inverse = ToeplitzInverse(columns)
 
     def solve(self, r: Array) -> Array:
         solved = self._inverse.apply(fft.fourier(r, self._along, self._half))

@@ -3,6 +3,9 @@
 For complete data y the minimum is ½⟨y, Ry⟩, with R = λLᴴL/(AᴴA + λLᴴL) diagonal too. The missing
 data u that cost least solve R_uu·y_u = −R_uo·y_o, and the solution for the data so completed is
 the exact minimiser. CG finds y_u at one pair of transforms a step.
+
+A datum g of weight w < 1 is partly missing: it moves to y = g + s·t with s = √(1 − w), at a cost
+of w·t²/2. So the system in general is (SRS + W)t = −SRg.
 """
 
 from collections.abc import Iterator
@@ -12,14 +15,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array, flatten, ratio, trailing
+from invprob.compute.arrays import Array, flatten, in_precision, ratio, real_dot, trailing
 from invprob.core.krylov import conjugate_gradient
+from invprob.core.operator import Map
 from invprob.core.space import ArraySpace, Vector
 from invprob.core.spectrum import Spectrum
 from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.certificate import Method, Point, Step, bounded, relative
 from invprob.solvers.problem import Problem
 from invprob.solvers.spectral import Filter
+
+# The preconditioner takes data with less than this share of the largest weight for missing.
+_NEGLIGIBLE_WEIGHT = 1e-4
 
 
 class Incomplete(NamedTuple):
@@ -28,15 +35,20 @@ class Incomplete(NamedTuple):
     data: Spectrum
     penalty: Spectrum
     g: Array
-    """The whitened data, with 0 where they are missing."""
-    observed: Array
+    """The data, whitened by the largest weight, with 0 where they are missing."""
+    weights: Array
+    """As shares of the largest; boolean if all are 0 or 1."""
+
+    @property
+    def is_masked(self) -> bool:
+        return self.weights.dtype == np.bool_
 
 
 def on_complete_grid(problem: Problem) -> Incomplete | None:
-    """The problem as a diagonal one with missing data, if it is one. Weight 0 means missing."""
-    root = problem.root.max()
-    if problem.bias or not np.all((problem.root == root) | (problem.root == 0)):
+    """The problem as a diagonal one with missing data, if it is one."""
+    if problem.bias:
         return None
+    root = problem.root.max()
     whole, index = problem.A.completion() or (problem.A, ())
     spectra = problem.joint_spectra(whole if root == 1 else root * whole)
     if spectra is None or spectra[0].symbol is None:
@@ -52,64 +64,102 @@ def on_complete_grid(problem: Problem) -> Incomplete | None:
         return None
     g = np.zeros(problem.codomain.batch_shape(problem.g) + data.basis.shape, problem.g.dtype)
     g[..., *index] = problem.g
-    observed = np.zeros(data.basis.shape, bool)
-    observed[index] = problem.root > 0
-    return Incomplete(data, penalty, g, observed)
+    if np.all((problem.root == root) | (problem.root == 0)):
+        weights = np.zeros(data.basis.shape, bool)
+        weights[index] = problem.root > 0
+    else:
+        g[..., *index] *= ratio(root, problem.root)
+        weights = np.zeros(data.basis.shape, g.real.dtype)
+        weights[index] = (problem.root / root) ** 2
+        # The steps grow as the root of the ratio between the largest weight and a typical one.
+        if weights.mean(where=weights > 0) < 10 * _NEGLIGIBLE_WEIGHT:
+            return None
+    return Incomplete(data, penalty, g, weights)
 
 
 class Completion:
     """The system for the missing data at one λ."""
 
     def __init__(self, problem: Problem, lam: float, grid: Incomplete) -> None:
-        self._problem, self._grid = problem, grid
-        self.H = H = Filter(problem, lam, grid.data, grid.penalty)
-        self._basis = H.basis
-        self._missing = np.flatnonzero(~grid.observed)
+        self._problem, self._grid, self._basis = problem, grid, grid.data.basis
+        self._missing = np.flatnonzero(grid.weights < 1)
         self._space = ArraySpace(len(self._missing))
-        gains = ratio(H.penalty, H.diagonal)
-        self._gains = H.working(gains)
-        self._precondition = missing_data_preconditioner(
-            H.basis, gains, grid.observed, self._missing
+        gains = self._diagonalise(lam)
+        trusted = grid.weights > _NEGLIGIBLE_WEIGHT
+        fill = missing_data_preconditioner(
+            self._basis, gains, trusted, self._missing, problem.g.dtype
         )
+        self._precondition: Map | None = fill
+        self._weights: Array | float = 0.0
+        self._slack: Array | float = 1.0
+        if not grid.is_masked:
+            self._weights = w = self._gather(grid.weights)
+            self._slack = np.sqrt(1 - w)
+            scale = ratio(self._gather(trusted), (1 - w) * float(gains.mean()) + w)
+            self._precondition = fill and (lambda r: fill(r) + scale * r)
 
-    def _scatter(self, values: Array, onto: Array) -> Array:
-        flatten(onto, len(self._basis.shape))[..., self._missing] = values
-        return onto
+    def _diagonalise(self, lam: float) -> Array:
+        """Keep H's parts in the data's precision, and return R's eigenvalues in double."""
+        H = Filter(self._problem, lam, self._grid.data, self._grid.penalty)
+        assert H.symbol is not None
+        gains = ratio(H.penalty, H.diagonal)
+        self._symbol, self._inverse, self._gains = H.symbol, H.inverse, H.working(gains)
+        self._penalty = H.working(H.penalty * (H.penalty > 1e-28 * H.penalty.max()))
+        # The certificate weighs a residual at the missing data by about this much.
+        self._sensitivity = float(np.mean(ratio(H.power, H.penalty)))
+        return gains
+
+    def _synthesise(self, coefficients: Array) -> Array:
+        f = in_precision(self._basis.synthesise(coefficients), self._problem.g.dtype)
+        return f if self._problem.is_complex else f.real
 
     def _gather(self, x: Array) -> Array:
         return flatten(x, len(self._basis.shape))[..., self._missing]
 
+    def _analyse(self, fill: Array, onto: Array) -> Array:
+        flatten(onto, len(self._basis.shape))[..., self._missing] = fill
+        return self._basis.analyse(onto)
+
     def coefficients(self, fill: Array) -> Array:
         """The transform of the data completed with `fill`."""
-        return self._basis.analyse(self._scatter(fill, self._grid.g.copy()))
+        return self._analyse(fill, self._grid.g.copy())
 
-    def _solution(self, completed: Array) -> Array:
-        assert self.H.symbol is not None
-        f = self.H.symbol.conj() * completed
-        f *= self.H.inverse
+    def _solution(self, fill: Array) -> Array:
+        f = self.coefficients(fill)
+        f *= self._symbol.conj()
+        f *= self._inverse
         return f
 
     def _fills(self, start: Array | None) -> Iterator[tuple[Array, Array, Array]]:
         """CG's iterates from `start` or the data's mean, with their ‖residual‖² and objective."""
-        H, basis, g = self.H, self._basis, self._grid.g
+        basis, g, w, s = self._basis, self._grid.g, self._weights, self._slack
+        given = 0.0 if self._grid.is_masked else self._gather(g)
         if start is None:
-            mean = flatten(g, len(basis.shape)).sum(-1) / np.count_nonzero(self._grid.observed)
-            start = np.repeat(np.asarray(mean, g.dtype)[..., None], len(self._missing), axis=-1)
-        completed = self.coefficients(start)
-        misfit = completed * self._gains
-        cost = basis.dot(completed, misfit) / 2
-        b = -self._gather(H.synthesise(misfit))
-        del completed, misfit
-        empty = np.zeros_like(g)
+            mean = self._mean(g).reshape(*self._problem.codomain.batch_shape(self._problem.g), 1)
+            start = np.where(w > _NEGLIGIBLE_WEIGHT, given, mean) * np.ones(
+                len(self._missing), g.dtype
+            )
+        pull = w * (start - given) / s
+        coefficients = self.coefficients(start)
+        misfit = coefficients * self._gains
+        cost = (basis.dot(coefficients, misfit) + self._space.dot(pull, (start - given) / s)) / 2
+        b = -s * self._gather(self._synthesise(misfit)) - pull
+        del coefficients, misfit, pull, given
 
-        def product(fill: Array) -> Array:
-            coefficients = basis.analyse(self._scatter(fill, empty))
+        def product(t: Array) -> Array:
+            coefficients = self._analyse(s * t, np.zeros_like(g))
             coefficients *= self._gains
-            return self._gather(H.synthesise(coefficients))
+            return s * self._gather(self._synthesise(coefficients)) + w * t
 
         for state in conjugate_gradient(product, b, self._space, self._precondition):
             objective = np.maximum(cost - state.decrease, self._problem.eps * cost)
-            yield start + state.x, state.squared_residual, objective
+            yield start + s * state.x, state.squared_residual, objective
+
+    def _mean(self, x: Array) -> Array:
+        """Under the data's weights, in a shape that broadcasts to x."""
+        weights, axes = self._grid.weights, tuple(range(-len(self._basis.shape), 0))
+        total = np.sum(x * weights, axes, np.result_type(x, float), keepdims=True)
+        return np.asarray(total / weights.sum(dtype=float), x.dtype)
 
     def rough_fill(self, start: Array | None) -> Array:
         """Missing data that are good enough to judge the spectrum of the rest by."""
@@ -121,45 +171,39 @@ class Completion:
         return fill
 
     def steps(self, f: Vector | None) -> Iterator[Step]:
-        H = self.H
-        start = None if f is None else self._gather(H.synthesise(H.symbol * self._basis.analyse(f)))
-        # The certificate weighs a residual at the missing data by about this much.
-        weight = float(np.mean(ratio(H.power, H.penalty)))
+        start = None
+        if f is not None:
+            start = self._gather(self._synthesise(self._symbol * self._basis.analyse(f)))
+            start += self._weights * (self._gather(self._grid.g) - start)
         for fill, squared_residual, objective in self._fills(start):
-            estimate = relative(self._problem, weight * squared_residual / 2, objective)
+            estimate = relative(self._problem, self._sensitivity * squared_residual / 2, objective)
             yield Step(estimate, partial(self._iterate, fill), partial(self._certify, fill))
 
     def _iterate(self, fill: Array) -> Array:
-        return self.H.synthesise(self._solution(self.coefficients(fill)))
+        return self._synthesise(self._solution(fill))
 
     def _certify(self, fill: Array) -> Point:
         """The gap of `certificate.certify`, from the coefficients that are at hand."""
-        H, basis, observed = self.H, self._basis, self._grid.observed
-        assert H.symbol is not None
-        f = self._solution(self.coefficients(fill))
-        misfit = self._grid.g - H.synthesise(H.symbol * f)
-        misfit *= observed
-        axes = tuple(range(-observed.ndim, 0))
-        if H.penalty.flat[0] <= 1e-28 * H.penalty.max():
-            offset = misfit.sum(axis=axes, keepdims=True) / int(np.count_nonzero(observed))
-            np.subtract(misfit, offset, out=misfit, where=observed)
-            first = trailing([slice(1)] * observed.ndim)
-            f[first] += offset * (observed.size**0.5 / H.symbol.flat[0]).item()
-        r = basis.analyse(misfit)
-        pull = H.working(H.penalty) * f
-        objective = (basis.dot(r, r) + basis.dot(f, pull)) / 2
-        r = r * H.symbol.conj()
+        basis, weights, f = self._basis, self._grid.weights, self._solution(fill)
+        misfit = self._grid.g - self._synthesise(self._symbol * f)
+        if not self._penalty.flat[0]:
+            misfit -= (offset := self._mean(misfit))
+            first = trailing([slice(1)] * weights.ndim)
+            f[first] += offset * (weights.size**0.5 / self._symbol.flat[0]).item()
+        weighted = misfit * weights
+        objective = real_dot(misfit, weighted, weights.ndim) / 2
+        r = basis.analyse(weighted) * self._symbol.conj()
+        del misfit, weighted
+        pull = self._penalty * f
+        objective += basis.dot(f, pull) / 2
         r -= pull
-        gap = (
-            basis.dot(r, r * H.working(ratio(1, H.penalty * (H.penalty > 1e-28 * H.penalty.max()))))
-            / 2
-        )
-        return bounded(self._problem, H.synthesise(f), np.zeros_like(objective), objective, gap)
+        gap = basis.dot(r, np.multiply(r, ratio(1, self._penalty), out=pull)) / 2
+        return bounded(self._problem, self._synthesise(f), np.zeros_like(objective), objective, gap)
 
 
 def completion(problem: Problem, lam: float) -> Method | None:
     """Fill in the missing data by CG, then solve directly."""
     grid = on_complete_grid(problem) if lam > 0 else None
-    if grid is None or grid.observed.all():
+    if grid is None or np.all(grid.weights == 1):
         return None
     return Method(f"{grid.data.basis.name} completion", Completion(problem, lam, grid).steps, True)

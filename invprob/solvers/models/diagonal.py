@@ -120,9 +120,9 @@ def _diagonalised(problem: Problem, data: Spectrum, penalty: Spectrum) -> Refine
 
 def completed(problem: Problem) -> Refinement | None:
     grid = on_complete_grid(problem)
-    if grid is None or grid.data.basis.angles is None:
+    if grid is None or not grid.is_masked or grid.data.basis.angles is None:
         return None
-    observed = inner = grid.observed
+    observed = inner = grid.weights
     for axis in range(observed.ndim):
         inner = inner & np.roll(observed, 1, axis) & np.roll(observed, -1, axis)
     is_compact = np.count_nonzero(inner) >= (1 - _MAX_BORDERING) * np.count_nonzero(observed)
@@ -131,13 +131,15 @@ def completed(problem: Problem) -> Refinement | None:
 
 def _completed(problem: Problem, grid: Incomplete) -> Refinement:
     """Fill in the missing data at one λ, and choose the next from the data so completed."""
-    bins, share = _Bins(problem, grid.data, grid.penalty), float(grid.observed.mean())
+    bins, share = _Bins(problem, grid.data, grid.penalty), float(grid.weights.mean())
     skewness = _skewness(problem.g, problem.codomain.ndim)
     lam, fill = 0.04 * float(grid.data.values.max() / grid.penalty.values.mean()), None
     for _ in range(_MAX_ROUNDS):
         system = Completion(problem, lam, grid)
         fill = system.rough_fill(fill)
-        wanted = yield replace(bins.model(system.coefficients(fill), share), skewness=skewness)
+        coefficients = system.coefficients(fill)
+        del system
+        wanted = yield replace(bins.model(coefficients, share), skewness=skewness)
         if 1 / 3 < wanted / lam < 3:
             return
         lam = float(np.clip(wanted, lam / 100, lam * 100))

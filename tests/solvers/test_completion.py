@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from scipy import linalg, ndimage
+
+import invprob as ip
+from invprob.compute import toeplitz
+from invprob.solvers import holes
+
+RNG = np.random.default_rng(0)
+PSF = ip.psfs.gaussian(1.5)
+IMAGE = ndimage.gaussian_filter(RNG.random((150, 161)), 2) + 0.003 * RNG.normal(size=(150, 161))
+Y, X = np.indices(IMAGE.shape)
+HOLES = {
+    "scattered": RNG.random(IMAGE.shape) < 0.05,
+    "half of all": RNG.random(IMAGE.shape) < 0.5,
+    "blobs": ndimage.gaussian_filter(RNG.normal(size=IMAGE.shape), 4) > 0.1,
+    "one large": np.hypot(Y - 70, X - 90) < 40,
+    "a corner": X + Y < 70,
+}
+
+
+@pytest.mark.parametrize("boundary", ["unknown", "periodic", "reflect"])
+@pytest.mark.parametrize("hole", HOLES)
+def test_holes_of_any_shape_take_few_steps(hole, boundary):
+    sol = ip.deblur(IMAGE, PSF, 3e-3, mask=HOLES[hole], boundary=boundary)
+    assert sol.converged and "completion" in sol.method and sol.iterations <= 45
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+def test_uneven_weights_give_the_minimiser_in_few_steps(dtype):
+    rng = np.random.default_rng(1)
+    A = ip.Convolution(rng.random((3, 4)), (17, 20), "valid")
+    L = ip.Gradient(A.domain.shape, "periodic")
+    weights = rng.choice([0, 1e-9, 0.5, 3, 7 - 1e-12, 7], A.codomain.shape)
+    g = rng.random((2, *A.codomain.shape)) * (1j if dtype == np.complex128 else 1)
+    exact = ip.tikhonov(A, g, 0.5, L=L, weights=weights, method="qr")
+    for x0 in (None, 1.1 * exact.f):
+        sol = ip.tikhonov(A, g.astype(dtype), 0.5, L=L, weights=weights, x0=x0)
+        assert sol.method == "fft completion" and sol.iterations < 90 and sol.f.dtype == dtype
+        assert abs(sol.objective - exact.objective) <= sol.gap + 1e-6 * exact.objective
+        np.testing.assert_allclose(sol.f, exact.f, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(700,), (30, 27), (13, 9, 11)])
+@pytest.mark.parametrize("budget", [None, 500])
+def test_the_preconditioner_is_symmetric_and_nearly_inverts(shape, budget):
+    G = ip.Gradient(shape, "periodic")
+    impulse = np.zeros(shape)
+    impulse.flat[0] = 1
+    kernel = G.H @ (G @ impulse) + 1e-6 * impulse
+    hole = np.pad(np.random.default_rng(0).random(np.subtract(shape, 2)) < 0.998, 1)
+    points = np.argwhere(hole)
+    R = kernel[tuple(np.moveaxis((points[:, None] - points) % shape, -1, 0))]
+    P = holes.Holes(kernel, hole, float, budget).solve(np.eye(len(R)))
+    np.testing.assert_allclose(P, P.T, atol=1e-10)
+    values = np.linalg.eigvals(P @ R).real
+    assert values.min() > 0 and (budget or values.max() / values.min() < 12)
+
+
+@pytest.mark.parametrize("order", [1, 2, 8])
+def test_toeplitz_systems_in_chunks(order, monkeypatch):
+    monkeypatch.setattr(toeplitz, "_CHUNK_SIZE", 70)
+    rng = np.random.default_rng(0)
+    columns = np.fft.ifft(0.1 + rng.random((20, 3, 5)), axis=0)[:order]
+    x = rng.normal(size=(2, order, 3, 5)) + 1j
+    solved = toeplitz.ToeplitzInverse(columns).apply(x)
+    for i, j in np.ndindex(3, 5):
+        np.testing.assert_allclose(
+            solved[..., i, j] @ linalg.toeplitz(columns[:, i, j]).T, x[..., i, j]
+        )
