@@ -51,6 +51,8 @@ def parser() -> argparse.ArgumentParser:
     add("--lam", type=_lam, default="auto", help="larger is smoother (default: auto)")
     add("--penalty", choices=PENALTIES, default="gradient", help="default: gradient")
     add("--boundary", choices=BOUNDARIES, default="unknown", help="default: unknown")
+    add("--nonnegative", action="store_true", help="allow no value below 0")
+    add("--poisson", action="store_true", help="take the values for photon counts")
     add("--noise", type=_positive, metavar="SIGMA", help="a pixel's standard deviation, if known")
 
     add = command.add_argument_group("the pixels to trust").add_argument

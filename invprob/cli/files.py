@@ -1,6 +1,5 @@
 """Reading and writing pictures by their suffix, with one-line errors and no half-written file."""
 
-import importlib
 import logging
 import os
 import uuid
@@ -13,6 +12,7 @@ from typing import Any
 
 from invprob.cli.picture import CommandError, Picture, Request
 from invprob.compute.arrays import Array
+from invprob.core.extras import require
 
 _FORMATS = {
     "png": (".png",),
@@ -23,22 +23,11 @@ _FORMATS = {
 }
 
 
-def load_module(name: str, extra: str) -> Any:
-    """A module of this package that needs the libraries of an extra."""
-    try:
-        return importlib.import_module(f"invprob.cli.{name}")
-    except ModuleNotFoundError as error:
-        raise CommandError(
-            f"This needs the module {error.name}, from the extra '{extra}'. In invprob's source "
-            f"folder run: pip install '.[{extra}]' (or pip install 'invprob[{extra}] @ git+URL')."
-        ) from error
-
-
 def format_of(path: Path) -> Any:
     """The module for this path's suffix."""
     for name, suffixes in _FORMATS.items():
         if path.name.lower().endswith(suffixes):
-            return load_module(f"formats.{name}", "files")
+            return require(f"invprob.cli.formats.{name}", "files")
     known = ", ".join(suffixes[0] for suffixes in _FORMATS.values())
     raise CommandError(f"{path} has none of the suffixes {known}, which tell the format.")
 

@@ -12,6 +12,8 @@ import numpy as np
 from invprob.cli import files
 from invprob.cli.picture import CommandError, Picture, Request
 from invprob.compute.arrays import Array
+from invprob.convex.regression import Poisson
+from invprob.core.extras import require
 from invprob.core.solution import Solution
 from invprob.imaging.deblur import deblur
 
@@ -45,6 +47,8 @@ def run(job: Job, psf: Array, center: Any, options: Namespace) -> str:
         psf,
         penalty=options.penalty,
         boundary=options.boundary,
+        bounds=(0, None) if options.nonnegative or options.poisson else None,
+        loss=Poisson() if options.poisson else None,
         mask=ignored,
         weights=options.weights and _pixel_map(options.weights, picture, options),
         noise=options.noise,
@@ -53,7 +57,7 @@ def run(job: Job, psf: Array, center: Any, options: Namespace) -> str:
     )
     solution = restore(options.lam)
     if job.report:
-        report = files.load_module("report", "files")
+        report = require("invprob.cli.report", "files")
         with files.atomic(job.report) as draft:
             report.draw(draft, picture, solution, restore)
 

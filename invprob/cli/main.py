@@ -10,12 +10,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from invprob.cli import files
 from invprob.cli.arguments import parser
 from invprob.cli.job import Job, run
 from invprob.cli.picture import CommandError
 from invprob.cli.psf import read_psf
 from invprob.compute.arrays import Array
+from invprob.core.extras import require
 
 _INTERRUPTED = 130
 
@@ -81,7 +81,7 @@ def _jobs(options: Namespace) -> list[Job]:
             )
         taken[_identity(path)] = "another output"
     if options.report:
-        files.load_module("report", "files").require_format(jobs[0].report)
+        require("invprob.cli.report", "files").require_format(jobs[0].report)
     for folder in filter(None, folders):
         folder.mkdir(parents=True, exist_ok=True)
     return jobs
@@ -95,7 +95,7 @@ def _identity(path: Path) -> object:
 def _guarded(work: Callable[[], int], subject: str = "") -> int:
     try:
         return work()
-    except CommandError as error:
+    except (CommandError, ModuleNotFoundError) as error:
         _complain(str(error))
     except (ValueError, OSError) as error:
         _complain(f"{subject}{error}")

@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 
 from invprob.cli.picture import CommandError, Picture
 from invprob.compute.arrays import Array
+from invprob.core.plots import criterion
 from invprob.core.solution import Solution
 
 _DETAIL = 160
-_OVERVIEW = 800
+_OVERVIEW = 1600
 
 
 def require_format(path: Path) -> None:
@@ -33,15 +34,17 @@ def draw(
         f"10λ = {lam * 10:.3g}": plane(restore(lam * 10).f),
     }
     height, width = result.shape[:2]
-    rows = [3.8 * float(np.clip(height / width, 0.4, 1.5)), 3.8, *[2.4] * bool(solution.choice)]
-    figure = Figure(figsize=(16, sum(rows) + 0.6), layout="constrained")
-    grid = figure.add_gridspec(len(rows), len(views), height_ratios=rows)
+    rows = [3.9 * float(np.clip(height / width, 0.4, 1.5)), 3.9]
+    heights = [sum(rows) + 0.4, 2.6] if solution.choice else [sum(rows) + 0.4]
+    figure = Figure(figsize=(16, sum(heights)), layout="constrained")
+    sheets = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
+    grid = sheets[0].add_gridspec(len(rows), len(views), height_ratios=rows)
     shade, detail = _shading(picture, result), _busiest_window(result)
     step = -(-max(height, width) // _OVERVIEW)
     origin: Any = "lower" if "fits" in picture.header else "upper"
     for column, (title, view) in enumerate(views.items()):
         for row, part in enumerate([view[::step, ::step], view[detail]]):
-            panel = figure.add_subplot(grid[row, column])
+            panel = sheets[0].add_subplot(grid[row, column])
             if height == 1:
                 panel.plot(part[0])
             else:
@@ -49,7 +52,7 @@ def draw(
                 panel.set_axis_off()
             panel.set_title("" if row else title)
     if solution.choice:
-        _draw_curve(figure.add_subplot(grid[2, 1:3]), solution)
+        criterion(sheets[1].add_subplot(), solution.choice)
     figure.savefig(path, dpi=110)
 
 
@@ -83,13 +86,3 @@ def _busiest_window(result: Array) -> tuple[slice, ...]:
     starts = [range(0, max(n - side, 0) + 1, max(side // 2, 1)) for n in result.shape[:2]]
     windows = [(slice(y, y + side), slice(x, x + side)) for y in starts[0] for x in starts[1]]
     return max(windows, key=lambda window: np.nansum(np.diff(result[window], axis=1) ** 2))
-
-
-def _draw_curve(panel: Any, solution: Solution) -> None:
-    choice = solution.choice
-    assert choice
-    panel.plot(choice.lams, choice.criterion)
-    for factor in (0.1, 1, 10):
-        panel.axvline(factor * solution.lam, color="k", linestyle="-" if factor == 1 else ":")
-    scale = "log" if np.all(choice.criterion > 0) else "linear"
-    panel.set(xscale="log", yscale=scale, xlabel="λ", ylabel=choice.rule, title=choice.doubt)

@@ -1,25 +1,32 @@
 """Deblurring in one call."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from invprob.compute.arrays import Array, Shape
+from invprob.convex.penalties import Quadratic, TotalVariation
+from invprob.convex.regression import Square
+from invprob.core.choice import Choice
 from invprob.core.gradient import Gradient
 from invprob.core.options import require_option
 from invprob.core.solution import Solution
 from invprob.imaging.blur import blur, prepared
 from invprob.imaging.frames import Batch, Frames
 from invprob.operators.differences import Laplacian
+from invprob.selection.rule import Rule
+from invprob.solvers.choose import choose, warn_if_in_doubt
+from invprob.solvers.convex.minimize import minimize
+from invprob.solvers.problem import Problem
 from invprob.solvers.tikhonov import tikhonov
 
-PENALTIES: dict[str, Any] = {
-    "gradient": Gradient,
-    "laplacian": Laplacian,
-    "identity": lambda *_: None,
-}
+_DIFFERENCES = {"gradient": Gradient, "laplacian": Laplacian}
+PENALTIES = (*_DIFFERENCES, "tv", "identity")
 BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
 # The gap bounds the objective, whose change is the square of what an eye could see.
 _TOL = 1e-4
@@ -33,13 +40,16 @@ def deblur(
     *,
     penalty: str = "gradient",
     boundary: str = "unknown",
+    bounds: Any = None,
+    loss: Any = None,
     mask: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     noise: float | None = None,
     channel_axis: int | tuple[int, ...] | None = None,
     center: ArrayLike | None = None,
     oversampling: ArrayLike = 1,
-    tol: float = _TOL,
+    tol: float | None = None,
+    x0: ArrayLike | None = None,
     **options: Any,
 ) -> Solution:
     """Minimise ½‖psf ∗ f − image‖² + (λ/2)‖∇f‖², with the psf normalised to sum 1.
@@ -51,10 +61,12 @@ def deblur(
         image: An array with any number of axes. NaN pixels count as not observed.
         psf: The point spread function, with one axis for each that is blurred.
         lam: As in `tikhonov`.
-        penalty: "gradient", "laplacian" (second order) or "identity".
+        penalty: "gradient", "laplacian" (second order), "identity", or "tv" for λ·Σ|∇f|.
         boundary: "unknown" lets the scene go on beyond the frame: it is solved for on a padded
             grid, to which `sol.objective` and `sol.gap` refer. "periodic", "reflect" and "zero"
             are those of `Convolution`.
+        bounds: (lowest, highest) as in `minimize`, such as (0, None) for light.
+        loss: One of `losses` in place of the square, such as `Poisson()` for photon counts.
         mask: True where a pixel is to be ignored, in the shape of the image or of one channel.
             The mask of a masked array is used too.
         weights: What each squared residual is multiplied by, such as 1/variance; shaped as `mask`.
@@ -64,8 +76,9 @@ def deblur(
             four colours, or else a first axis that is the shortest.
         center: The index of the psf's origin, by default psf.shape // 2.
         oversampling: How many of the psf's samples span one pixel. See `psfs.binned`.
-        tol: As in `tikhonov`.
-        options: `method`, `max_iter` and `callback` of `tikhonov`.
+        tol: As in `tikhonov`. The default is as loose as the eye allows.
+        x0: An image to start from.
+        options: `method`, `max_iter` and `callback` of `tikhonov` or `minimize`.
 
     >>> scene = np.add.outer(np.arange(32.0), np.arange(32.0))
     >>> deblur(scene, np.ones((3, 3)), lam=0.01).f.shape
@@ -74,34 +87,60 @@ def deblur(
     require_option(penalty, PENALTIES, "penalty")
     require_option(boundary, BOUNDARIES, "boundary")
     psf, center = prepared(psf, center, oversampling)
+    image = np.asanyarray(image)
     frames = Frames(image, psf.ndim, channel_axis, mask, weights)
     A = blur(psf, frames.shape, boundary, center)
+    grid, frame = A.domain.shape, tuple(map(slice, frames.shape))
     edges = "periodic" if boundary in ("unknown", "periodic") else "reflect"
-    L = PENALTIES[penalty](A.domain.shape, edges)
-    restored = frames.blank_image()
+    L = None if penalty in ("tv", "identity") else _DIFFERENCES[penalty](grid, edges)
+    images = {"f": frames.blank_image()}
+    is_quadratic = penalty != "tv" and bounds is None and loss is None
+    if is_quadratic:
+        solve: Callable[..., Solution] = partial(tikhonov, L=L, tol=_TOL if tol is None else tol)
+    else:
+        solve = partial(
+            minimize,
+            loss=loss or Square(),
+            penalty=TotalVariation(edges) if penalty == "tv" else Quadratic(L),
+            bounds=_on_grid(bounds, frames.shape, grid),
+            tol=tol,
+        )
+        images["dual"] = frames.blank_image()
 
     def restore(batch: Batch, lam: Any) -> Solution:
-        g = frames.data(batch)
-        part = tikhonov(A, g, lam, L=L, weights=batch.weights, noise=noise, tol=tol, **options)
-        for index, f in zip(batch.indices, part.f, strict=True):
-            frames.view(restored)[index] = f[tuple(map(slice, frames.shape))]
-        return replace(part, f=restored, bias=0.0)
+        start = None if x0 is None else _extended(frames.gather(x0, batch), grid)
+        g = frames.gather(image, batch)
+        part = solve(A, g, lam, weights=batch.weights, noise=noise, x0=start, **options)
+        for name, whole in images.items():
+            frames.scatter(getattr(part, name)[..., *frame], batch, whole)
+        return replace(part, bias=0.0, **images)  # type: ignore[arg-type]
 
-    return _with_one_lam(restore, list(frames.batches()), lam)
+    def vote(batch: Batch) -> Choice:
+        if is_quadratic:
+            problem = Problem(A, frames.gather(image, batch), L=L, weights=batch.weights)
+            return choose(problem, lam, noise)
+        with warnings.catch_warnings(action="ignore"):
+            return cast(Choice, restore(batch, lam).choice)
+
+    batches = list(frames.batches())
+    if len(batches) == 1:
+        return restore(batches[0], lam)
+    choice = _median_choice(vote, batches) if isinstance(lam, str | Rule) else None
+    if choice:
+        warn_if_in_doubt(choice)
+    return _joined([restore(batch, choice.lam if choice else lam) for batch in batches], choice)
 
 
-def _with_one_lam(
-    restore: Callable[[Batch, Any], Solution], batches: list[Batch], lam: Any
-) -> Solution:
-    """Restore every batch at the median of the λ that a few of them choose."""
-    parts: dict[int, Solution] = {}
-    choice = None
-    if isinstance(lam, str):
-        voters = np.unique(np.linspace(0, len(batches) - 1, _VOTERS).astype(int)).tolist()
-        votes = sorted(((k, restore(batches[k], lam)) for k in voters), key=lambda v: v[1].lam)
-        winner, part = votes[len(votes) // 2]
-        parts[winner], lam, choice = part, part.lam, part.choice
-    solutions = [parts.get(k) or restore(batch, lam) for k, batch in enumerate(batches)]
+def _median_choice(vote: Callable[[Batch], Choice], batches: list[Batch]) -> Choice:
+    """Of a few batches spread over the series, leaving out those whose data do not decide."""
+    voters = np.unique(np.linspace(0, len(batches) - 1, _VOTERS).astype(int))
+    votes = sorted((vote(batches[k]) for k in voters), key=lambda choice: choice.lam)
+    votes = [choice for choice in votes if not choice.doubt] or votes
+    return votes[len(votes) // 2]
+
+
+def _joined(solutions: list[Solution], choice: Choice | None) -> Solution:
+    """The solution that fared worst, with the sums of all."""
     gaps = [part.gap for part in solutions if part.gap is not None]
     return replace(
         max(solutions, key=lambda part: (not part.converged, part.iterations)),
@@ -109,3 +148,15 @@ def _with_one_lam(
         gap=sum(gaps) if len(gaps) == len(solutions) else None,
         choice=choice,
     )
+
+
+def _on_grid(bounds: Any, shape: Shape, grid: Shape) -> Any:
+    """The bounds, with those given for each pixel continued beyond the frame."""
+    if not isinstance(bounds, tuple | list):
+        return bounds
+    return [_extended(np.asarray(x), grid) if np.shape(x) == shape else x for x in bounds]
+
+
+def _extended(x: Array, grid: Shape) -> Array:
+    margins = [(0, n - size) for n, size in zip(grid, x.shape[-len(grid) :], strict=True)]
+    return np.pad(x, [(0, 0)] * (x.ndim - len(grid)) + margins, "edge")

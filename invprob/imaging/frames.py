@@ -40,11 +40,10 @@ class Frames:
             raise ValueError(f"image has shape {values.shape}, with no pixel to restore.")
         self._image_shape = values.shape
         self._channels = _channel_axes(values.shape, ndim, channel_axis)
-        self._values = self.view(values)
-        self.shape: Shape = self._values.shape[-ndim:]
+        self.shape: Shape = self._view(values).shape[-ndim:]
 
         ignored = np.ma.getmask(image) | np.isnan(values)
-        self._ignored = self.view(ignored)
+        self._ignored = self._view(ignored)
         if mask is not None:
             self._ignored |= self._spread(finite_array(mask, "mask") != 0, "mask")
         self._weights = None
@@ -66,22 +65,32 @@ class Frames:
                 f"{tuple(np.argwhere(infinite)[0].tolist())}. Pass mask=np.isinf(image)."
             )
 
-    def view(self, image: Array) -> Array:
+    def _view(self, image: Array) -> Array:
         """An array of the image's shape as frames, without a copy."""
         return np.moveaxis(image, self._channels, range(len(self._channels)))
 
     def blank_image(self) -> Array:
         return np.full(self._image_shape, np.nan, self.dtype)
 
-    def data(self, batch: Batch) -> Array:
-        """The batch's frames along the first axis."""
-        return np.stack([self._values[index] for index in batch.indices], dtype=self.dtype)
+    def gather(self, image: Any, batch: Batch) -> Array:
+        """The batch's frames of an array like the image, along a first axis if they are several."""
+        if np.shape(image) != self._image_shape:
+            raise ValueError(f"Got shape {np.shape(image)}, but the image has {self._image_shape}.")
+        frames = self._view(np.asarray(np.ma.getdata(image)))
+        if len(batch.indices) == 1:
+            return frames[batch.indices[0]].astype(self.dtype, order="C", copy=False)
+        return np.stack([frames[index] for index in batch.indices], dtype=self.dtype)
+
+    def scatter(self, values: Array, batch: Batch, image: Array) -> None:
+        """The inverse of `gather`, into `image`."""
+        for index, frame in zip(batch.indices, values.reshape(-1, *self.shape), strict=True):
+            self._view(image)[index] = frame
 
     def batches(self) -> Iterator[Batch]:
         """Every frame that has an observed pixel, once."""
         room = max(1, _BATCH_SIZE // math.prod(self.shape))
         batch = None
-        for index in np.ndindex(self._values.shape[: len(self._channels)]):
+        for index in np.ndindex(self._ignored.shape[: len(self._channels)]):
             if self._ignored[index].all():
                 continue
             weights = self._weights_of(index)
@@ -103,12 +112,12 @@ class Frames:
     def _spread(self, x: Array, name: str) -> Array:
         """A value for each pixel of the image or of one frame, as frames."""
         if x.shape == self.shape or not x.ndim:
-            return np.broadcast_to(x, self._values.shape)
+            return np.broadcast_to(x, self._ignored.shape)
         if x.ndim == len(self._image_shape) and all(
             n == full or (n == 1 and axis in self._channels)
             for axis, (n, full) in enumerate(zip(x.shape, self._image_shape, strict=True))
         ):
-            return self.view(np.broadcast_to(x, self._image_shape))
+            return self._view(np.broadcast_to(x, self._image_shape))
         shapes = " or ".join(map(str, dict.fromkeys([self._image_shape, self.shape])))
         raise ValueError(f"{name} has shape {x.shape}. Give one value a pixel, in shape {shapes}.")
 

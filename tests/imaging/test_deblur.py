@@ -201,3 +201,29 @@ def test_tiny_and_flat_images(shape):
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         ip.deblur(**{"image": BLURRED, "psf": SHAKE, "lam": 0.01} | arguments)
+
+
+def test_total_variation_keeps_edges_within_bounds():
+    scene = np.kron(np.random.default_rng(0).random((4, 4)) > 0.5, np.ones((12, 12)))
+    blurred, sharp = observe(scene, ip.psfs.disc(2.5), noise=0.01)
+    colour = np.dstack([blurred, 1 - blurred])
+    sol = ip.deblur(colour, ip.psfs.disc(2.5), 1e-3, penalty="tv", bounds=(0, np.ones(sharp.shape)))
+    assert (
+        sol.converged and sol.f.min() >= 0 and sol.f.max() <= 1 and sol.dual.shape == colour.shape
+    )
+    smooth = ip.deblur(blurred, ip.psfs.disc(2.5), 2e-3).f
+    assert max(rms(sol.f[..., 0] - sharp), rms(1 - sol.f[..., 1] - sharp)) < rms(smooth - sharp) / 3
+
+
+def test_a_robust_loss_passes_over_hot_pixels():
+    image, sharp = BLURRED[:40, 60:100].copy(), SHARP[:40, 60:100]
+    image[5::9, 4::7] = 1
+    f = ip.deblur(image, SHAKE, 0.01, loss=ip.losses.Huber(0.01)).f
+    assert rms(f - sharp) < rms(ip.deblur(image, SHAKE, 0.1).f - sharp) / 2
+
+
+def test_a_warm_start_gives_the_same_answer():
+    cold = ip.deblur(BLURRED, SHAKE, 1e-3, tol=1e-12)
+    np.testing.assert_allclose(
+        ip.deblur(BLURRED, SHAKE, 1e-3, tol=1e-12, x0=SHARP).f, cold.f, atol=1e-4
+    )
