@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from invprob.compute.arrays import Array, dtype_of, in_precision
 from invprob.core.space import ArraySpace, Space, SpaceLike, Vector, as_space
@@ -194,8 +195,8 @@ class LinearOperator:
         """AAᴴ as a dense float64 matrix, if factoring it beats iterating. It is only read."""
         return None
 
-    def dual_block(self, rows: Array) -> Array | None:
-        """(AAᴴ)[rows][:, rows] as a new float64 matrix, for distinct flat indices.
+    def dual_block(self, rows: Array, dtype: DTypeLike = float) -> Array | None:
+        """(AAᴴ)[rows][:, rows] as a new matrix, for distinct flat indices.
 
         Offer it only if AAᴴc is cheap too for a c with few non-zeros.
         """

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from invprob.compute.arrays import Array, in_precision
 from invprob.core.operator import LinearOperator, Map
@@ -74,11 +74,11 @@ class Sampling(LinearOperator):
             self._preconditioner = KernelPreconditioner(self.kernel, points, weights)
         return self._preconditioner.inverse(weights, lam)
 
-    def dual_block(self, rows: Array) -> Array:
+    def dual_block(self, rows: Array, dtype: DTypeLike = float) -> Array:
         self._expect_many_products()
         if self._stored is not None:
-            return self._stored[np.ix_(rows, rows)]
-        return self.kernel(self.points[rows], dtype=float)
+            return self._stored[np.ix_(rows, rows)].astype(dtype, copy=False)
+        return self.kernel(self.points[rows], dtype=dtype)
 
     def dual_coefficients(self, f: KernelFunction) -> Array | None:
         (points, coefficients), *others = f.blocks
