@@ -1,5 +1,7 @@
 """Support vector machines against LIBSVM, and kernel logistic regression against kernel ridge."""
 
+from functools import partial
+
 import numpy as np
 
 import invprob as ip
@@ -46,8 +48,8 @@ def against_libsvm(name, n, C, classify):
         return ip.minimize(Sn, y, lam, loss=loss, bias=True, tol=tol)
 
     # The default tolerance, unless LIBSVM's objective asks for more.
-    for tol in None, 1e-6, 1e-7, 1e-8:
-        seconds, solution = timed(lambda tol=tol: fit(tol))
+    for tol in None, 1e-7, 1e-8:
+        seconds, solution = timed(partial(fit, tol))
         if solution.objective <= theirs:
             break
     least = solution.objective - solution.gap
@@ -88,19 +90,20 @@ def svm_elsewhere():
 
 
 def logistic():
-    """Exact kernel logistic regression against our kernel ridge: 20,000 rows, bandwidth 2, a bias"""
-    H = ip.RKHS(ip.kernels.Gaussian(2.0))
+    """Exact kernel logistic regression against our kernel ridge, with bandwidth 2 and a bias"""
+
+    def fit(solver, X, y, lam, **options):
+        return solver(
+            ip.Sampling(ip.RKHS(ip.kernels.Gaussian(2.0)), X), y, lam, bias=True, **options
+        )
+
     for name, n in ("flights", 20_000), ("magic", 19_000):
         X, y = sample(name, n, classify=True)
         default_kernel(X)
         for lam in 1e-4, 1e-6:
-            ridge, _ = timed(
-                lambda X=X, y=y, lam=lam: ip.tikhonov(ip.Sampling(H, X), y, lam, bias=True)
-            )
+            ridge, _ = timed(partial(fit, ip.tikhonov, X, y, lam))
             seconds, solution = timed(
-                lambda X=X, y=y, lam=lam: ip.minimize(
-                    ip.Sampling(H, X), y, lam, loss=ip.losses.Logistic(), bias=True
-                )
+                partial(fit, ip.minimize, X, y, lam, loss=ip.losses.Logistic())
             )
             yield {
                 "table": name,

@@ -10,7 +10,7 @@ import numpy as np
 
 from invprob.compute.arrays import Array
 
-_PLAIN_SIZE = 128  # up to here, loading the compiler costs more than the steps
+MAX_SIZE = 2**12
 
 
 class Box(NamedTuple):
@@ -35,14 +35,19 @@ class Box(NamedTuple):
 
 
 def descend(K: Array, gradient: Array, c: Array, box: Box, enough: float, steps: int) -> Array:
-    """A better c. `gradient` is Kc + g. It stops once the violation is down to `enough`."""
-    if len(c) <= _PLAIN_SIZE:
-        return plain_descend(K, gradient, c, box, enough, steps)
+    """A better c. `gradient` is Kc + g. It stops once the violation is down to `enough`.
+
+    Steps are chosen in K's precision, and c keeps its own. K has at most `MAX_SIZE` rows.
+    """
     from invprob.compute.box_qp_loops import descend_in_place
 
-    c = c.copy()
-    descend_in_place(K, gradient.copy(), c, *box, least_curvature(K), enough, steps)
-    return c
+    # In these units no square leaves the range of float32. A power of two rounds nothing.
+    unit, real = 2.0 ** np.frexp(enough)[1], K.dtype.type
+    c, lowest, highest = c / unit, box.lowest / unit, box.highest / unit
+    limits = lowest, highest, real(box.tube / unit), box.holds_sum
+    scaled = (gradient / unit).astype(real)
+    descend_in_place(K, scaled, c, *limits, real(least_curvature(K)), enough / unit, steps)
+    return np.asarray(c * unit)
 
 
 def plain_descend(
@@ -77,4 +82,4 @@ def plain_descend(
 
 def least_curvature(K: Array) -> float:
     """What stands in for a curvature that is 0 to rounding, as between two equal points."""
-    return 1e-13 * float(K.diagonal().max()) or 1.0
+    return float(4 * np.finfo(K.dtype).eps * K.diagonal().max()) or 1.0

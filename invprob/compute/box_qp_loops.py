@@ -4,18 +4,19 @@ import numba
 import numpy as np
 
 from invprob.compute.arrays import Array
+from invprob.compute.box_qp import MAX_SIZE
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
-_INDEX_BITS = 2**16 - 1
+_INDEX_BITS = MAX_SIZE - 1
 
 
 @_compiled
 def _place_of_largest(scores: Array) -> int:
     """Positive floats are ordered like their bits, whose last ones can carry the index."""
-    bits, best = scores.view(np.int64), 0
+    bits, best = scores.view(np.int32), np.int32(0)
     for k in range(len(bits)):
-        best = max(best, (bits[k] & ~_INDEX_BITS) | k)
-    return best & _INDEX_BITS
+        best = max(best, np.int32((bits[k] & ~_INDEX_BITS) | k))
+    return int(best & _INDEX_BITS)
 
 
 @_compiled
@@ -32,7 +33,9 @@ def descend_in_place(
     steps: int,
 ) -> None:
     n = len(c)
-    diagonal, right, left, scores = np.diag(K).copy(), np.empty(n), np.empty(n), np.empty(n)
+    diagonal, right, left = np.diag(K).copy(), np.empty_like(gradient), np.empty_like(gradient)
+    scores, real = np.empty(n, np.float32), gradient.dtype.type
+    zero = real(0)
 
     def mark(k: int) -> None:
         right[k] = (tube if c[k] >= 0 else -tube) if c[k] < highest[k] else np.inf
@@ -48,21 +51,20 @@ def descend_in_place(
 
     for k in range(n):
         mark(k)
-    # Any entry that can fall gives a level below which the steepest rising one lies.
     for step in range(steps):
-        if step % 16 == 0:
+        if step % 64 == 0:
             most, least = np.max(gradient + left), np.min(gradient + right)
             if (most - least if holds_sum else max(most, -least)) <= enough:
                 return
-            level = most
+            level = most  # above the steepest rising entry, so that its score is positive
         if holds_sum:
             for k in range(n):
                 scores[k] = level - gradient[k] - right[k]
             i = _place_of_largest(scores)
             slope, own, row = gradient[i] + right[i], diagonal[i], K[i]
             for k in range(n):
-                descent = max(gradient[k] + left[k] - slope, 0.0)
-                scores[k] = descent * descent / max(diagonal[k] + own - 2 * row[k], floor)
+                descent = max(gradient[k] + left[k] - slope, zero)
+                scores[k] = descent * descent / max(diagonal[k] + own - row[k] - row[k], floor)
             j = _place_of_largest(scores)
             if not scores[j] > 0:
                 return
@@ -72,10 +74,10 @@ def descend_in_place(
             move(j, -1.0, length)
             other = K[j]
             for k in range(n):
-                gradient[k] += length * (row[k] - other[k])
+                gradient[k] += real(length) * (row[k] - other[k])
         else:
             for k in range(n):
-                descent = max(gradient[k] + left[k], -gradient[k] - right[k], 0.0)
+                descent = max(gradient[k] + left[k], -gradient[k] - right[k], zero)
                 scores[k] = descent * descent / max(diagonal[k], floor)
             j = _place_of_largest(scores)
             if not scores[j] > 0:
@@ -86,4 +88,4 @@ def descend_in_place(
             move(j, sign, length)
             row = K[j]
             for k in range(n):
-                gradient[k] += sign * length * row[k]
+                gradient[k] += real(sign * length) * row[k]

@@ -79,7 +79,7 @@ class Logistic(_Binary):
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
         # From the bracket's point nearest the inflection, Newton's method cannot overshoot.
-        u = y * np.clip(0, y * p, y * p + step)
+        u = y * np.minimum(np.maximum(y * p, 0), y * p + step)
         for _ in range(_MAX_NEWTON_STEPS):
             slope, curvature = self.derivatives(u, y)
             change = (u - p + step * slope) / (1 + step * curvature)
@@ -113,7 +113,7 @@ class Softmax(Loss):
         return np.asarray(y * (np.log(np.exp(shifted).sum(axis=0)) - shifted))
 
     def conjugate(self, s: Array, y: Array) -> Array:
-        sums_to_zero = abs(s.sum(axis=0)) <= 16 * len(s) * np.finfo(s.dtype).eps
+        sums_to_zero = abs(s.sum(axis=0)) <= np.finfo(s.dtype).eps ** 0.6
         return on_slopes(self, s, y, np.where(sums_to_zero, x_log_y(s + y, s + y), np.inf))
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:

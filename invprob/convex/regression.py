@@ -149,12 +149,15 @@ class Poisson(Loss):
         with np.errstate(all="ignore"):
             if self.link == "log":
                 return np.asarray(np.exp(u) - y * u)
-            return np.where(u >= 0, u - y - x_log_y(y, u / y), np.inf)
+            # Near u = y the terms cancel, and only log1p keeps the digits of what is left.
+            log_ratio = np.where(2 * u > y, np.log1p((u - y) / y), np.log(u / y))
+            return np.where(u >= 0, u - y - np.where(y > 0, y * log_ratio, 0), np.inf)
 
     def conjugate(self, s: Array, y: Array) -> Array:
         if self.link == "log":
             return on_slopes(self, s, y, x_log_y(s + y, s + y) - (s + y))
-        return np.where(s <= 1, -x_log_y(y, 1 - s), np.inf)
+        with np.errstate(all="ignore"):
+            return np.where(s <= 1, np.where(y > 0, -y * np.log1p(-s), 0), np.inf)
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
         if self.link == "log":

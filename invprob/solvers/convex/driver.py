@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import in_precision
+from invprob.core.options import require_number
 from invprob.core.progress import Progress
 from invprob.core.solution import Solution
 from invprob.core.space import Vector
@@ -28,12 +29,13 @@ def solve(
 ) -> ConvexSolution:
     """Solve at a given λ, without a warning if that fails. `minimize` describes the arguments."""
     limit = step_limit(max_iter)
+    tol = None if tol is None else require_number(tol, "tol", allow_zero=True)
     runs = [
         _Run(plan(member, lam, method), start, tol, limit, callback)
         for member, start in zip(problem.members, _starts(problem, x0), strict=True)
     ]
     points = [run.point for run in runs]
-    worst = max(runs, key=lambda run: run.point.error / run.tol)
+    worst = max(runs, key=lambda run: (run.point.error > run.tol, run.point.error))
 
     def stacked(name: str) -> Any:
         arrays = np.stack([getattr(point, name) for point in points])

@@ -10,9 +10,9 @@ from invprob.compute.arrays import EPS, Array, ratio
 from invprob.convex.line_search import line_minimum
 from invprob.solvers.convex.problem import ConvexProblem
 
+_COLD_WIDTH = 8.0  # times the natural one, so that at first nearly every datum has curvature
 _SHRINK = 3.0
-WIDE = [1.0]
-_FAST = 0.02
+_FAST = 0.02  # while the multipliers' moves shrink by this factor, γ is small enough
 _NARROWEST = 1e-8  # of the first γ; rounding in the slopes grows as 1/γ
 
 
@@ -21,7 +21,9 @@ class Envelope:
 
     def __init__(self, problem: ConvexProblem, u: Array, multipliers: Array) -> None:
         self.problem, self.multipliers = problem, multipliers
-        self.width = self._first_width = WIDE[0] * natural_width(problem, u)
+        self.width = self._first_width = natural_width(problem, u) * (
+            1 if multipliers.any() else _COLD_WIDTH
+        )
         self._margin, self._distance = np.zeros_like(u), 0.0
 
     def slopes(self, u: Array) -> Array:
@@ -43,7 +45,7 @@ class Envelope:
     def tighten(self, u: Array, s: Array) -> None:
         """Take s, the slopes at u, as the multipliers."""
         # Values approach the edge of the loss's domain from outside, unless it is moved inwards.
-        rounding = (1e3 * EPS + 4 * np.finfo(self.problem.g.dtype).eps) * abs(u).max()
+        rounding = (100 * EPS + 2 * np.finfo(self.problem.g.dtype).eps) * abs(u).max()
         lag = self.width * (self.multipliers - s) * (self.problem.weights > 0)
         below, above = (
             np.isinf(self.problem.loss.value(u + lag + shift, self.problem.y))

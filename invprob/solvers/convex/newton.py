@@ -19,6 +19,9 @@ from invprob.solvers.convex.method import Method, Start, Step
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import is_unconstrained_quadratic
 
+_INNER_ACCURACY = 0.3  # the multipliers move once a step gains less than this share of their move
+_SHORT_STEP = 0.8
+_CAUTION = 0.3  # the share of unforeseen curvature that is carried to the next step
 _PATIENCE = 100  # steps without a better estimate; a step that gains only rounding counts for ten
 
 
@@ -78,6 +81,7 @@ class _Newton:
             balanced = force - H.full(shift)
             gradient = side.gradient(self.x, self.image, balanced)
             z, penalty_gap = side.candidate(self.x, balanced, gradient)
+            z = problem.feasible(z) if H.couples else z
             penalty = side.lam * side.dot(self.x, side.pull(self.x, self.image)) / 2
             point = problem.point(None, self.bias, self.values, z, penalty, penalty_gap)
             estimate = min(point.error, 1e100)
@@ -85,11 +89,12 @@ class _Newton:
                 estimate, partial(side.unknown, self.x), partial(side.certify, self.x, self.bias, z)
             )
             gain = self._move(side.direction(gradient, H), H, shift)
+            size = penalty + float(np.sum(abs(force * self.values)))
+            is_rounding = gain <= 1e-16 * min(size, point.objective - problem.least_loss)
             if self.envelope:
                 s = self.envelope.slopes(self.values)
-                if gain <= TUNE[0] * self.envelope.distance(s):
+                if is_rounding or gain <= _INNER_ACCURACY * self.envelope.distance(s):
                     self.envelope.tighten(self.values, s)
-            is_rounding = gain <= 1e-16 * (point.objective - problem.least_loss) < np.inf
             waited = 0 if estimate < 0.9 * best else waited + (10 if is_rounding else 1)
             best = best if waited else estimate
 
@@ -139,15 +144,13 @@ class _Newton:
             return self._slope_along(u, change, t) + linear + t * quadratic
 
         t = line_minimum(slope, 0.1)
-        self.caution = self.caution * TUNE[4] if t < TUNE[2] else np.zeros(())
-        if t < TUNE[2] and not H.couples:
-            # The step fell short at bends that H did not see. The next one allows for them.
-            reach = min(1, TUNE[3] * t) * change
+        if t < _SHORT_STEP and not H.couples:
+            # The step fell short at bends that H did not see. The next ones allow for them.
+            reach = min(1, 10 * t) * change
             secants = ratio((self._slopes(u + reach) - self._slopes(u)) * reach, reach**2)
-            self.caution = np.maximum(self.caution, secants * TUNE[5])
+            self.caution = _CAUTION * np.maximum(self.caution, secants)
+        else:
+            self.caution = np.zeros(())
         self.x, self.image = self.x + t * direction, self.image + t * image
         self.bias = self.bias + t * bias
-        return -slope(0.0) * max(t, TUNE[1]) / 2
-
-
-TUNE = [0.3, 1.0, 0.5, 1e9, 0.0, 1.0]
+        return -slope(0.0) * max(t, 1) / 2

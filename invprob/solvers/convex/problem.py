@@ -195,7 +195,7 @@ class ConvexProblem:
         excess = max(objective - self.least_loss, 0)
         rounding = 8 * EPS * (float(abs(losses).sum() + abs(products).sum()) + penalty)
         # Data that are fitted to rounding leave an excess that is itself only rounding.
-        is_exact = min(gap, excess) <= 8 * max(rounding, self._rounding_of_data) < np.inf
+        is_exact = min(gap, excess) <= max(8 * rounding, self._rounding_of_data) < np.inf
         error = 0.0 if is_exact else gap / excess if gap < np.inf else np.inf
         bias = np.asarray(bias)
         return Point(f, bias, values, z, objective, gap + rounding, gaps, penalty_gap, error)
@@ -205,7 +205,7 @@ class ConvexProblem:
         """What the loss would rise by if values that fit the data were rounded."""
         if self.loss.classifies:
             return 0.0
-        y = self.y
-        rise = self.loss.value(y * (1 + 16 * EPS), y) - self.loss.value(y, y)
+        y, unit = self.y, 256 * EPS + float(np.finfo(self.g.dtype).eps)
+        rise = self.loss.value(y + unit * (abs(y) + abs(y).mean()), y) - self.loss.value(y, y)
         is_least = self.loss.value(y, y) + self.loss.conjugate(np.zeros_like(y), y) <= 0
         return float(np.sum(self.weights * np.where(is_least, abs(rise), 0)))

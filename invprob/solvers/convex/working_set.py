@@ -12,14 +12,19 @@ from functools import partial
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision
-from invprob.compute.box_qp import Box, descend
+from invprob.compute.box_qp import MAX_SIZE, Box, descend
 from invprob.solvers.convex.method import Method, Start, Step
 from invprob.solvers.convex.newton import default_tol, newton
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import Dual, is_unconstrained_quadratic
 
 _FEW_DATA = 300  # up to here Newton is done before the compiler is loaded
-T = dict(size=1280, keep=0.75, loose=0.1, steps=20, stall=30, luck=4.0, grow=1.4, most=4096)
+_LEAST_SIZE = (
+    1280  # of a working set: smaller ones take more rounds, and larger ones leave the cache
+)
+_KEPT = 0.8  # the share of a working set that free entries may fill
+_LOOSENESS = 0.1  # the share of the violation that a round leaves
+_STEPS_PER_ROW = 20
 
 
 def working_set(problem: ConvexProblem, lam: float) -> Method | None:
@@ -47,7 +52,8 @@ def _steps(side: Dual, start: Start | None) -> Iterator[Step]:
         c = np.clip(problem.feasible(known).ravel() / lam, lowest, highest).reshape(shape)
     image, rows = side.image(c), np.zeros(0, int)
     best, waited, rng = np.inf, 0, np.random.default_rng(0)
-    while waited < T["stall"]:
+    # The gap should halve within a few sweeps over the data.
+    while waited < 6 + 3 * c.size / _LEAST_SIZE:
         gradient = (image + side.offset - problem.y).ravel()
         bias = np.asarray(_best_bias(gradient, box) if problem.bias else 0.0)
         values, penalty = image + side.offset + bias, lam * side.dot(c, image) / 2
@@ -57,13 +63,13 @@ def _steps(side: Dual, start: Start | None) -> Iterator[Step]:
 
         right, left = box.slopes(c.ravel(), gradient + bias)
         rows = _choose_rows(rows, right, left, rng)
-        block = side.A.dual_block(rows)
+        block = side.A.dual_block(rows, np.float32)
         assert block is not None
         part = box._replace(lowest=lowest[rows], highest=highest[rows])
-        enough = T["loose"] * box.violation(right, left)
+        enough = _LOOSENESS * box.violation(right, left)
         previous, c = c, c.copy()
         c.flat[rows] = descend(
-            block, gradient[rows], c.flat[rows], part, enough, T["steps"] * len(rows)
+            block, gradient[rows] + bias, c.flat[rows], part, enough, _STEPS_PER_ROW * len(rows)
         )
         image = image + side.image(c - previous)
     # Descent by coordinates crawls where the free entries' block is nearly singular.
@@ -77,11 +83,11 @@ def _choose_rows(last: Array, right: Array, left: Array, rng: np.random.Generato
 
     The very worst lie close together, so that a few steps would satisfy them all.
     """
-    size = int(np.clip(T["grow"] * np.count_nonzero(right == left), T["size"], T["most"]))
+    size = int(np.clip(np.count_nonzero(right == left) / _KEPT, _LEAST_SIZE, MAX_SIZE))
     if len(right) <= size:
         return np.arange(len(right))
-    kept = last[right[last] == left[last]][-int(T["keep"] * size) :]
-    half, luck = (size - len(kept)) // 2, rng.exponential(size=len(right)) ** -T["luck"]
+    kept = last[right[last] == left[last]][-int(_KEPT * size) :]
+    half, luck = (size - len(kept)) // 2 - 1, rng.exponential(size=len(right)) ** -4
     fresh = [[np.argmin(right), np.argmax(left)]]
     for violations in -right, left:
         odds = np.where(violations > 0, violations * luck, violations)
