@@ -13,6 +13,8 @@ from invprob.solvers.convex.working_set import working_set
 
 Builder = Callable[[ConvexProblem, float], Method | None]
 
+_NEWTON_UNKNOWNS = 4096
+
 # Each builder returns None if it does not apply, and the first that applies is used.
 METHODS: dict[str, tuple[Builder, str]] = {
     "working set": (
@@ -33,6 +35,8 @@ METHODS: dict[str, tuple[Builder, str]] = {
 def plan(problem: ConvexProblem, lam: float, name: str) -> Method:
     require_option(name, ["auto", *METHODS], "method")
     for candidate, (build, _) in METHODS.items():
+        if name == "auto" and candidate == "newton" and _is_large_grid(problem):
+            continue
         if name in ("auto", candidate) and (method := build(problem, lam)):
             return method
     if name != "auto":
@@ -41,3 +45,11 @@ def plan(problem: ConvexProblem, lam: float, name: str) -> Method:
         f"Bounds, L1 and TotalVariation need an array as the unknown, but A acts on "
         f"{problem.A.domain}. Use Quadratic() without bounds, or represent f on a grid."
     )
+
+
+def _is_large_grid(problem: ConvexProblem) -> bool:
+    """A fast transform inverts such an operator, but not once a Newton step has weighted it."""
+    A = problem.A
+    if problem.loss.classifies or getattr(problem.domain, "size", 0) <= _NEWTON_UNKNOWNS:
+        return False
+    return A.stationary or A.completion() is not None or A.spectrum() is not None
