@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 
@@ -128,35 +129,39 @@ def loss_in_db(restore, score):
     return max(scores.values()) - scores[0]
 
 
-def automatic():
-    """TV with automatic λ: dB lost against the best λ"""
+NOISES = {
+    "white 0.3%": scenes.white(0.003),
+    "white 1%": scenes.white(0.01),
+    "white 3%": scenes.white(0.03),
+    "correlated 1%": scenes.correlated(0.01, 0.7),
+}
+
+
+def simulated(name):
+    """(image, psf, score) for the photographs and the satellite under one of the `NOISES`."""
     satellite = np.load(data_folder("photographs") / "satellite.npz")["x"]
     pictures = [*scenes.photographs().values(), satellite / satellite.max()]
     psfs = [scenes.gaussian(2), scenes.shake(2), scenes.disc(3)]
-    noises = {
-        "white 0.3%": scenes.white(0.003),
-        "white 1%": scenes.white(0.01),
-        "white 3%": scenes.white(0.03),
-        "correlated 1%": scenes.correlated(0.01, 0.7),
-    }
+    for k, picture in enumerate(pictures):
+        psf = psfs[(k + list(NOISES).index(name)) % len(psfs)]
+        image, truth = scenes.blurred(picture, psf)
+        yield NOISES[name](image, np.random.default_rng(k)), psf, partial(scenes.psnr, truth=truth)
 
-    def loss(image, psf, score):
-        image = image.astype(np.float32)
-        return loss_in_db(lambda lam: ip.deblur(image, psf, lam, penalty="tv"), score)
 
-    def row(name, losses):
-        return {"data": name, "cases": len(losses), "mean": np.mean(losses), "worst": max(losses)}
+def losses_on(name, cases):
+    losses = [
+        loss_in_db(partial(ip.deblur, image.astype(np.float32), psf, penalty="tv"), score)
+        for image, psf, score in cases
+    ]
+    return {"data": name, "cases": len(losses), "mean": np.mean(losses), "worst": max(losses)}
 
-    for shift, (name, noise) in enumerate(noises.items()):
-        losses = []
-        for k, picture in enumerate(pictures):
-            psf = psfs[(k + shift) % len(psfs)]
-            image, truth = scenes.blurred(picture, psf)
-            image = noise(image, np.random.default_rng(k))
-            losses.append(loss(image, psf, lambda f, truth=truth: scenes.psnr(f, truth)))
-        yield row(f"photographs and satellite, {name}", losses)
+
+def automatic():
+    """TV with automatic λ: dB lost against the best λ"""
+    for name in NOISES:
+        yield losses_on(f"photographs and satellite, {name}", simulated(name))
     captured = itertools.islice(scenes.captured(), 0, None, 3)
-    yield row("really shaken photographs", [loss(*case) for _, *case in captured])
+    yield losses_on("really shaken photographs", (case for _, *case in captured))
 
 
 def decay(folder):

@@ -37,7 +37,8 @@ Solve = Callable[[Array, Array], tuple[Array, Array]]
 _MAX_FACTORED = 1500
 _MAX_PROBED = 256
 _MAX_ENTRIES = 2**25
-_LANCZOS_STEPS = 10
+# The iteration diverges if a norm is a fifth too low. So many steps leave that to 1 case in 10⁴.
+_LANCZOS_STEPS, _MARGIN = 20, 1.1
 # Inverting bands that hold more of the grid than this costs as many steps as it saves.
 _MAX_BAND_SHARE = 0.5
 
@@ -46,6 +47,8 @@ class Metric(Protocol):
     name: str
     rows: Numbers
     """What the step of each datum is multiplied by."""
+    is_mostly_unseen: bool
+    """Whether most of the unknown lies beyond the edge of the data."""
 
     def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve: ...
 
@@ -81,7 +84,7 @@ def is_small(K: LinearOperator) -> bool:
 class Factored:
     """The sum itself, as a matrix."""
 
-    name = "cholesky"
+    name, is_mostly_unseen = "cholesky", False
 
     def __init__(self, operators: Sequence[LinearOperator], weights: Array) -> None:
         self._A = A = operators[0]
@@ -117,6 +120,7 @@ class Diagonal:
     """A bound on each KᴴK that is diagonal in one basis."""
 
     rows: Numbers = 1.0
+    is_mostly_unseen = False
 
     def __init__(self, A: LinearOperator, basis: Basis, values: Sequence[Array]) -> None:
         self._A, self._basis, self._values, self.name = A, basis, values, basis.name
@@ -145,8 +149,6 @@ class Completed(Diagonal):
     Woodbury's formula, with a lower bound on the inverse that it needs.
     """
 
-    rows: Numbers = 1.0
-
     def __init__(
         self, basis: Basis, values: Sequence[Array], symbol: Array, index: Index, counts: Array
     ) -> None:
@@ -155,7 +157,8 @@ class Completed(Diagonal):
         observed = np.zeros(basis.shape, bool)
         observed[index] = counts
         self._bands, self._band_count = missing_bands(observed)
-        if self._bands.mean() > _MAX_BAND_SHARE:
+        self.is_mostly_unseen = bool(self._bands.mean() > _MAX_BAND_SHARE)
+        if self.is_mostly_unseen or not isinstance(basis, Fourier):
             self._band_count = 0
         self._missing = np.flatnonzero(self._bands)
 
@@ -258,9 +261,9 @@ class _Filter(LinearOperator):
 
 
 def _squared_norm(K: LinearOperator) -> float:
-    """‖K‖², from the largest Ritz value and its residual."""
+    """A little more than ‖K‖²."""
     start = K.codomain.random(np.random.default_rng(0))
     start = start.astype(dtype_of(float, K.codomain.is_complex))
     steps = [(step.beta, step.alpha) for step in islice(golub_kahan(K, start), _LANCZOS_STEPS)]
     beta, alpha = np.transpose(steps)
-    return 1.05 * float(np.linalg.norm(np.diag(alpha) + np.diag(beta[1:], -1), 2)) ** 2
+    return _MARGIN * float(np.linalg.norm(np.diag(alpha) + np.diag(beta[1:], -1), 2)) ** 2

@@ -27,7 +27,10 @@ def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
     split = problem.cached(Split)
     tol = 1e-4
     if is_large(problem):
-        tol = 1e-3 if isinstance(problem.penalty, Quadratic) else 1e-2
+        # These gaps are some 15 times the true excess: they answer to the worst pixel, or to
+        # pixels far outside the data.
+        lags = not isinstance(problem.penalty, Quadratic) or split.metric.is_mostly_unseen
+        tol = 1e-2 if lags else 1e-3
     return Method(f"primal-dual ({split.metric.name})", lambda s: _steps(split, lam, s), tol)
 
 
@@ -48,7 +51,7 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
     def iterate() -> Any:
         return in_precision(state.f, split.problem.g.dtype).copy()
 
-    error, then, power, due = math.inf, 1, 2.0, 12 if start is None else 6
+    error, then, power, due = math.inf, 1, 2.0, state.count or (6 if start else 12)
     while True:
         count = state.count
         if count >= due:

@@ -1,27 +1,36 @@
 """Choose λ for an image or a signal from the residuals of a few solves.
 
-Generalised cross-validation is close to the best when the noise is white, and far too small when
-it is correlated. The whitest residual is safe in both cases but too smooth, since a good fit
-always takes up some noise. So "auto" follows the first, but stays within a factor of the second.
+The λ that best predicts the data (by generalised cross-validation for the square loss, and on
+held-out data for any other) is close to the best when the noise is white, and far too small when
+it is correlated. The whitest residual is too smooth, since a good fit always takes up some noise.
+So "auto" follows the first, but stays within a factor of the second. If no residual is white, it
+also leaves at least as much of the data unexplained as `tikhonov` would.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
+from invprob.convex.penalties import L1
 from invprob.convex.regression import Square
 from invprob.core.choice import Choice
 from invprob.core.options import require_number
 from invprob.core.space import ArraySpace
 from invprob.selection.rule import around
+from invprob.solvers.choose import choose
 from invprob.solvers.convex.method import Start
+from invprob.solvers.convex.primal_dual import is_large
 from invprob.solvers.convex.problem import ConvexProblem
-from invprob.solvers.convex.trials import Trials
+from invprob.solvers.convex.split import Split
+from invprob.solvers.convex.trials import Trial, Trials
+from invprob.solvers.problem import Problem
 
 RULES = ("auto", "whiteness", "gcv", "upre", "discrepancy")
 _BELOW_WHITEST = 2.0
+_COLOURED = 2.6  # a whiteness that no fit to white noise is left with
+_LITTLE_FREEDOM = 0.05
 _REACH = 2.0**20
 _FAR = 30.0  # a whiteness that shows λ to be far from the best
 
@@ -45,41 +54,95 @@ def choose_by_residuals(
         )
     variance = _variance(problem, rule, noise)
     is_square = isinstance(problem.loss, Square)
-    trials = Trials(problem, with_freedom=is_square and rule in ("auto", "gcv", "upre"))
+    trials = Trials(problem, with_risk=rule not in ("whiteness", "discrepancy"))
     if rule == "auto" and not trials.data_are_ordered():
         if not is_square:
             return None
         rule = "gcv" if variance is None else "upre"
-    first = trials.first_lam()
-    trials.add(first)
-    trials.add(first / 2)
-    while True:
-        lams = np.array(sorted(trials.results))
-        white, residual, freedom, penalty = np.transpose([trials.results[lam] for lam in lams])
-        verdicts = {"whiteness": _lowest(lams, white)}
-        if is_square and rule != "whiteness":
-            verdicts |= _of_squares(lams, residual, freedom, variance, rule)
-        verdict = _combined(lams, verdicts, trials.size) if rule == "auto" else verdicts[rule]
-        end = -1 if verdict.side > 0 else 0
-        distance = max(lams[end] / first, first / lams[end])
-        if not verdict.side or distance >= _REACH:
-            break
-        stride = 16.0 if distance >= 256 else 4.0 if distance >= 16 or white[end] > _FAR else 2.0
-        trials.add(float(lams[end]) * stride**verdict.side)
-    weight = _mean_weight(problem)
-    implied = float(np.interp(verdict.lam, lams, ratio(residual, 1 - freedom))) / weight
+    lams, seen, verdicts = _search(trials, rule, variance)
+    verdict = verdicts.pop(rule) if rule == "auto" else verdicts[rule]
+    names, others = [*verdicts][::-1], {name: other.lam for name, other in verdicts.items()}
+    # Bounds that leave the fit little freedom keep the noise down where `tikhonov` could not.
+    is_held = problem.bounds is not None and seen.freedom.max() < _LITTLE_FREEDOM
+    is_coloured = is_square and is_large(problem) and seen.whiteness.min() > _COLOURED
+    if rule == "auto" and is_coloured and not is_held:
+        least = _quadratic_residual(trials, noise)
+        lams, seen, matched = _search(trials, "discrepancy", least)
+        others["tikhonov's residual"] = matched["discrepancy"].lam
+        floor = matched["discrepancy"] if seen.residual[0] < least else verdict
+        curve = _verdicts(lams, seen, rule, variance, trials.size)[rule].criterion
+        verdict = max(verdict, floor, key=lambda v: v.lam)._replace(criterion=curve)
+    implied = np.interp(verdict.lam, lams, ratio(seen.residual, 1 - seen.freedom))
     choice = Choice(
-        rule=" and ".join(reversed(verdicts)) if rule == "auto" else rule,
+        rule=" and ".join(names) if rule == "auto" else rule,
         lam=verdict.lam,
         lams=lams,
         criterion=verdict.criterion,
-        noise=math.sqrt(implied) if is_square else None,
-        others={name: other.lam for name, other in verdicts.items()},
+        noise=math.sqrt(implied / _mean_weight(problem)) if is_square else None,
+        others=others,
         doubt=_doubt(verdict),
-        residual_norms=np.sqrt(residual * trials.size),
-        penalty_norms=penalty,
+        residual_norms=np.sqrt(seen.residual * trials.size),
+        penalty_norms=seen.penalty,
     )
     return choice, None if problem.batch_shape else trials.start(verdict.lam)
+
+
+def _search(
+    trials: Trials, rule: str, variance: float | None
+) -> tuple[Array, Any, dict[str, _Verdict]]:
+    """Try λ further and further out until the rule is content: (λs, their trials, verdicts)."""
+    first, is_new = trials.first_lam(), not trials.results
+    for lam in (first, first / 2) if is_new else ():
+        trials.add(lam)
+    while True:
+        lams = np.array(sorted(trials.results))
+        seen: Any = Trial(*np.transpose([trials.results[lam] for lam in lams]))
+        verdicts = _verdicts(lams, seen, rule, variance, trials.size)
+        side = verdicts[rule].side
+        end = -1 if side > 0 else 0
+        distance = max(lams[end] / first, first / lams[end])
+        # A second search only looks for a larger λ.
+        if not side or distance >= _REACH or (side < 0 and not is_new):
+            return lams, seen, verdicts
+        is_far = distance >= 16 or seen.whiteness[end] > _FAR
+        trials.add(float(lams[end]) * (16.0 if distance >= 256 else 4.0 if is_far else 2.0) ** side)
+
+
+def _verdicts(
+    lams: Array, seen: Any, rule: str, variance: float | None, size: int
+) -> dict[str, _Verdict]:
+    verdicts = {"whiteness": _lowest(lams, seen.whiteness)}
+    if rule == "discrepancy":
+        curve = np.sqrt(ratio(seen.residual, variance or 0))
+        side = int(curve[-1] < 1) - int(curve[0] > 1)
+        verdicts[rule] = _Verdict(math.exp(np.interp(1, curve, np.log(lams))), side, curve)
+    elif seen.held_out.any():
+        verdicts["validation"] = _lowest(lams, seen.held_out)
+    elif rule == "gcv" or (rule == "auto" and variance is None):
+        verdicts["gcv"] = _lowest(lams, seen.residual / np.maximum(1 - seen.freedom, 1e-3) ** 2)
+    elif variance is not None:
+        verdicts["upre"] = _lowest(lams, seen.residual + 2 * variance * abs(seen.freedom))
+    if rule == "auto":
+        white, risk = verdicts.values()
+        # A loss that rejects outliers leaves its slopes whitest far above the best λ.
+        below = _BELOW_WHITEST ** (1 + ("validation" in verdicts))
+        verdicts[rule] = _combined(lams, white, below, risk.criterion, size)
+    return verdicts
+
+
+def _quadratic_residual(trials: Trials, noise: float | None) -> float:
+    """The mean weighted square that `tikhonov` leaves. It models the noise's spectrum."""
+    squares = []
+    for voter in trials.voters:
+        L = None if isinstance(voter.penalty, L1) else voter.cached(Split).G
+        prior = voter.least_squares.prior
+        problem = Problem(
+            voter.A, voter.g, L=L, prior=prior, weights=voter.given_weights, bias=voter.bias
+        )
+        choice = choose(problem, "auto", noise)
+        assert choice.residual_norms is not None
+        squares.append(np.interp(choice.lam, choice.lams, choice.residual_norms) ** 2)
+    return float(np.mean(squares)) / trials.size
 
 
 def _doubt(verdict: _Verdict) -> str:
@@ -111,24 +174,11 @@ def _mean_weight(problem: ConvexProblem) -> float:
     return float(np.mean(problem.weights, where=problem.weights > 0))
 
 
-def _of_squares(
-    lams: Array, residual: Array, freedom: Array, variance: float | None, rule: str
-) -> dict[str, _Verdict]:
-    if variance is None or rule == "gcv":
-        return {"gcv": _lowest(lams, residual / np.maximum(1 - freedom, 1e-3) ** 2)}
-    if rule != "discrepancy":
-        return {"upre": _lowest(lams, residual + 2 * variance * np.maximum(freedom, 0))}
-    curve = np.sqrt(residual / variance)
-    side = int(curve[-1] < 1) - int(curve[0] > 1)
-    return {rule: _Verdict(math.exp(np.interp(1, curve, np.log(lams))), side, curve)}
-
-
-def _combined(lams: Array, verdicts: dict[str, _Verdict], size: int) -> _Verdict:
-    white, *others = verdicts.values()
-    floor = 0.0 if white.side else white.lam / _BELOW_WHITEST
-    if white.side > 0 or not others:
-        return white if white.side else white._replace(lam=floor)
-    curve = others[0].criterion
+def _combined(lams: Array, white: _Verdict, factor: float, curve: Array, size: int) -> _Verdict:
+    """The least risk `curve` no more than `factor` below the whitest λ."""
+    if white.side > 0 and lams[-1] < _FAR * _lowest(lams, curve).lam:
+        return white._replace(criterion=curve)
+    floor = 0.0 if white.side else white.lam / factor
     below = max(int(np.searchsorted(lams, floor, "right")) - 1, 0)
     lam, side, _ = _lowest(lams[below:], curve[below:])
     # A residual that is far from white holds few independent numbers, so its size is uncertain.

@@ -74,8 +74,12 @@ class Split:
             )
         if operator.codomain.weights is not None:
             operator = Identity(operator.codomain.unweighted()) @ operator
-        self._normal = Problem(problem.A, np.zeros_like(problem.y), L=operator)
+        self._normal = problem.changed(penalty=Quadratic(operator)).least_squares
         return operator
+
+    def transpose(self, z: Array) -> Array:
+        """Aᴴz, in double precision. A user's adjoint is tested on this very vector."""
+        return np.asarray(self._normal.transpose(z))
 
     def misfit(self, precision: Any) -> Misfit:
         problem = self.problem
@@ -184,7 +188,7 @@ class Split:
         curvature = float(ratio(self.loss(u) - problem.least_loss, squared))
         if not 0 < curvature < np.inf:
             curvature = float(problem.weights.mean())
-        back = problem.least_squares.transpose(residual)
+        back = self.transpose(residual)
         gain = float(ratio(dot(back, back), squared)) or 1.0
         probe = self.unknown(np.random.default_rng(0).uniform(-1, 1, self.shape), float)
         image = self.operators[0].apply(probe)

@@ -25,7 +25,7 @@ def certify(split: Split, lam: float, f: Array, bias: Array, duals: Sequence[Arr
     penalty = sum(term.value(v) for term, v in zip(terms, images, strict=True))
     y, p, *rest = (in_precision(dual, float) for dual in duals)
     z, rest = _balanced(split, -y, rest)
-    pull = problem.least_squares.transpose(z)
+    pull = split.transpose(z)
     left = pull - split.operators[0].apply_transpose(p) - sum(rest)
     correction = None if split.null_vectors is None else split.preimage(left)
     if correction is not None:

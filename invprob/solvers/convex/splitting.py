@@ -5,11 +5,12 @@
 after which (f, y) moves towards (f̂, ŷ) and beyond. With equality in M this is ADMM, and with a
 scalar M it is the method of Chambolle and Pock. It converges for any steps σ, and is fastest when
 σₖ is about ‖Δyₖ‖/‖KₖΔf‖, the ratio of the distances to the solution. So σₖ follows that ratio
-of the distances lately travelled, at intervals that grow.
+of the distances lately travelled, at intervals that grow. With kinks on both sides the iterates
+circle the solution, and then an interval ends with a jump to their mean.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,16 +24,20 @@ from invprob.solvers.convex.split import Split
 
 _RELAXATION = 1.8
 _FIRST_INTERVAL = 4
+_CIRCLING = 40  # the step from which averages are kept
 _MAX_CHANGE = 5.0
 _MAX_RANGE = 1e6
 
+_Solve = Callable[[Array, Array], tuple[Array, Array, Array]]
+
 
 class Memory(NamedTuple):
-    """What a later solve with the same terms can start from, besides f and the data's dual."""
+    """What a later solve with the same terms can start from, besides f."""
 
     lam: float
     duals: list[Array]
     steps: list[float]
+    age: int
 
 
 class Splitting:
@@ -56,23 +61,25 @@ class Splitting:
         self._natural = self.steps = _first_steps(split, lam)
         if start is not None:
             self._resume(start)
-        self._ahead, self.bias = self._f.copy(), self._bias
+        self._ahead, self.bias = self._f.copy(), self._bias.copy()
         self.duals = [y.copy() for y in self._duals]
-        self._begin_interval(factor=True)
+        self._use(self.steps)
+        self._begin_interval()
 
     def _resume(self, start: Start) -> None:
-        if start.dual is not None:
-            self._duals[0] -= start.dual
-        memory = start.memory
-        shapes = [y.shape for y in self._duals[1:]]
+        memory, shapes = start.memory, [y.shape for y in self._duals]
         if not isinstance(memory, Memory) or [y.shape for y in memory.duals] != shapes:
+            if start.dual is not None:
+                self._duals[0] -= start.dual
             return
         growth = self.lam / memory.lam
-        for y, old in zip(self._duals[1:], memory.duals, strict=True):
+        for y, old in zip(self._duals, memory.duals, strict=True):
             y += old if np.iscomplexobj(y) else old.real
         if not isinstance(self.split.problem.penalty, Quadratic):
             self._duals[1] *= growth
         self.steps = [memory.steps[0], *(step * growth**0.75 for step in memory.steps[1:])]
+        if growth == 1:
+            self.count = max(self.count, min(memory.age, _CIRCLING))
 
     @property
     def f(self) -> Array:
@@ -89,9 +96,8 @@ class Splitting:
 
     def start(self) -> Start:
         """Where to resume from."""
-        return Start(
-            self.f, self.bias, -self.duals[0], Memory(self.lam, self.duals[1:], self.steps)
-        )
+        memory = Memory(self.lam, self.duals, self.steps, self.count)
+        return Start(self.f, self.bias, -self.duals[0], memory)
 
     def advance(self) -> None:
         self.count += 1
@@ -110,13 +116,12 @@ class Splitting:
             self.duals.append(new)
         df, dbias, changes = self.descend(pulls)
         self._ahead, self.bias = self._f - df, self._bias - dbias
-        self._bias = self._bias - relaxation * dbias
+        self._bias -= relaxation * dbias
         self._f -= relaxation * df
         for image, change in zip(self._images, changes, strict=True):
             change *= relaxation
             image -= change
-        if self.count >= self._interval_end:
-            self._adapt()
+        self._within_interval()
 
     def descend(self, pulls: Sequence[Array]) -> tuple[Array, Array, list[Array]]:
         """M⁻¹ Σ Kₖᴴyₖ as a change of f and of the bias, with its image under each Kₖ."""
@@ -124,13 +129,7 @@ class Splitting:
         r = operators[0].apply_transpose(pulls[1])
         if len(operators) > 1:
             r += pulls[2]
-        df, image = self._solve(pulls[0], r)
-        dbias = np.zeros_like(self._bias)
-        if self._border:
-            column, column_image, complement = self._border
-            dbias = (pulls[0] - self._entry_steps[0] * image).sum(self._axes) / complement
-            df = df - self.split.problem.domain.scale(dbias, column)
-            image = image + self._spread(dbias) * (1 - column_image)
+        df, dbias, image = self._solve(pulls[0], r)
         return df, dbias, [image, *(K.apply(df) for K in operators)]
 
     def repaired(self, count: int) -> list[Array]:
@@ -147,47 +146,101 @@ class Splitting:
     def _spread(self, bias: Array) -> Array:
         return np.expand_dims(bias, self._axes)
 
-    def _begin_interval(self, factor: bool) -> None:
-        self._interval_end = self.count + max(_FIRST_INTERVAL, self.count // 3)
-        self._marks = [(y.copy(), v.copy()) for y, v in zip(self._duals, self._images, strict=True)]
-        self._mark = self._f.copy()
-        if not factor:
-            return
-        metric = self.split.metric
-        first = in_precision(np.asarray(self.steps[0] * metric.rows), self.precision)
-        self._entry_steps: list[Numbers] = [first, *self.steps[1:]]
-        self._solve = metric.inverse(self.steps, self.precision)
-        self._border = None
-        if self.split.problem.bias:
-            # The bias is one more row and column of M, eliminated through its Schur complement.
-            rows = first + np.zeros_like(self._duals[0])
-            column, image = self._solve(rows, np.zeros_like(self._f))
-            complement = (rows * (1 + 1e-4 - image)).sum(self._axes).real
-            self._border = column, image, complement
+    @property
+    def _state(self) -> list[Array]:
+        return [self._f, self._bias, *self._duals, *self._images]
 
-    def _adapt(self) -> None:
-        steps = []
-        images = [v - old for v, (_, old) in zip(self._images, self._marks, strict=True)]
-        for k, moved in enumerate(self.split.metric.sizes(self._f - self._mark, images)):
-            dy = self._duals[k] - self._marks[k][0]
-            rows = self.split.metric.rows if k == 0 else 1.0
-            travelled = dot(dy / rows, dy)
-            if not math.isfinite(travelled + moved):
-                raise ValueError(
-                    "The iteration became NaN or infinite. Test the operators with check_operator "
-                    "and the loss with check_loss, or rescale the problem if its numbers overflow."
-                )
-            step, natural = self.steps[k], self._natural[k]
-            if travelled or moved:
-                change = (travelled / moved / step**2) ** 0.25 if moved else _MAX_CHANGE
-                step *= min(max(change, 1 / _MAX_CHANGE), _MAX_CHANGE)
-            steps.append(min(max(step, natural / _MAX_RANGE), natural * _MAX_RANGE))
+    def _copy(self) -> list[Array]:
+        return [x.copy() for x in self._state]
+
+    def _begin_interval(self) -> None:
+        self._length = max(_FIRST_INTERVAL, self.count // 3)
+        self._end, self._mark = self.count + self._length, self._copy()
+        self._sums = [np.zeros_like(x) for x in self._mark] if self.count >= _CIRCLING else []
+
+    def _within_interval(self) -> None:
+        if self._sums:
+            for total, x, origin in zip(self._sums, self._state, self._mark, strict=True):
+                total += x - origin
+            if self.count == self._end - 1:
+                self._before_last = self._copy()
+        if self.count < self._end:
+            return
+        distances = self._distances(self._mark)
+        if self._sums and self._is_circling(distances):
+            for total, x, origin in zip(self._sums, self._state, self._mark, strict=True):
+                x[...] = origin + total / self._length
+            distances = self._distances(self._mark)
+        steps = list(map(_followed, self.steps, self._natural, distances))
         # A new metric has its price, and the rate is flat about the best steps.
-        is_new = any(
-            not 2 / 3 < new / old < 1.5 for new, old in zip(steps, self.steps, strict=True)
+        if any(not 2 / 3 < new / old < 1.5 for new, old in zip(steps, self.steps, strict=True)):
+            self._use(steps)
+        self._begin_interval()
+
+    def _distances(self, old: list[Array]) -> list[tuple[float, float]]:
+        """(‖Δyₖ‖², ‖KₖΔf‖²) since an old state, as the metric measures them."""
+        df, _, *changes = (x - then for x, then in zip(self._state, old, strict=True))
+        (dy, *others), images = changes[: len(self.terms)], changes[len(self.terms) :]
+        metric = self.split.metric
+        dual = [dot(dy / metric.rows, dy), *(dot(y, y) for y in others)]
+        primal = metric.sizes(df, images)
+        if not math.isfinite(sum(dual) + sum(primal)):
+            raise ValueError(
+                "The iteration became NaN or infinite. Test the operators with check_operator "
+                "and the loss with check_loss, or rescale the problem if its numbers overflow."
+            )
+        return list(zip(dual, primal, strict=True))
+
+    def _is_circling(self, distances: list[tuple[float, float]]) -> bool:
+        """Whether the interval's net way is under half of what its last pace would cover."""
+        net, last = (
+            sum(
+                dual / step + primal * step
+                for step, (dual, primal) in zip(self.steps, d, strict=True)
+            )
+            for d in (distances, self._distances(self._before_last))
         )
-        self.steps = steps if is_new else self.steps
-        self._begin_interval(is_new)
+        return net < last * (self._length / 2) ** 2
+
+    def _use(self, steps: list[float]) -> None:
+        metric, self.steps = self.split.metric, steps
+        first = in_precision(np.asarray(steps[0] * metric.rows), self.precision)
+        self._entry_steps: list[Numbers] = [first, *steps[1:]]
+        solve, zero = metric.inverse(steps, self.precision), np.zeros_like(self._bias)
+
+        def without_bias(y: Array, r: Array) -> tuple[Array, Array, Array]:
+            df, image = solve(y, r)
+            return df, zero, image
+
+        self._solve: _Solve = without_bias
+        if self.split.problem.bias:
+            for unit in (1, 1j)[: 1 + np.iscomplexobj(zero)]:
+                self._solve = self._bordered(self._solve, unit)
+
+    def _bordered(self, solve: _Solve, unit: complex) -> _Solve:
+        """Add a real multiple of `unit` to the bias as one more row and column of M."""
+        rows = self._entry_steps[0] + np.zeros_like(self._duals[0])
+        column, column_bias, column_image = solve(unit * rows, np.zeros_like(self._f))
+        rest = unit - column_image
+        # Where f can stand in for the bias, the Schur complement would be 0.
+        complement = (rows * (rest / unit + 1e-4)).sum(self._axes).real
+
+        def bordered(y: Array, r: Array) -> tuple[Array, Array, Array]:
+            df, dbias, image = solve(y, r)
+            t = ((y - rows * image) / unit).sum(self._axes).real / complement
+            df = df - self.split.problem.domain.scale(t, column)
+            return df, dbias + t * (unit - column_bias), image + self._spread(t) * rest
+
+        return bordered
+
+
+def _followed(step: float, natural: float, distances: tuple[float, float]) -> float:
+    """The step moved halfway, on a log scale, to the ratio of the distances."""
+    dual, primal = distances
+    if dual or primal:
+        change = math.sqrt(math.sqrt(dual) / math.sqrt(primal) / step) if primal else _MAX_CHANGE
+        step *= min(max(change, 1 / _MAX_CHANGE), _MAX_CHANGE)
+    return min(max(step, natural / _MAX_RANGE), natural * _MAX_RANGE)
 
 
 def _first_steps(split: Split, lam: float) -> list[float]:

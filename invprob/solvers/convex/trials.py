@@ -18,38 +18,44 @@ from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.splitting import Splitting
 
 _VOTERS = 3
-_PROBED_DATA, _MAX_PROBES = 2000, 4
+# Few data are probed, or held out, several times over.
+_ENOUGH_DATA, _MAX_REPEATS = 4000, 4
+_FOLDS = 6
 # The probe, and the change of the values at which a solve ends, as shares of the residual.
 _PROBE, _SETTLED = 0.2, 0.03
 _STRIDE, _MAX_STEPS = 4, 200
 
 
 class Trial(NamedTuple):
-    """What a rule needs to know of one λ, averaged over the members that vote."""
+    """What a rule needs to know of one λ."""
 
     whiteness: float
     """Mean |r̂|⁴/(mean |r̂|²)² over the residual's Fourier coefficients: 2 for white noise."""
     residual: float
     """The mean weighted square."""
-    freedom: float
-    """tr(∂u/∂g) as a share of the data, or 0 if it was not asked for."""
     penalty: float
+    freedom: float = 0.0
+    """tr(∂u/∂g) as a share of the data, for the square loss."""
+    held_out: float = 0.0
+    """The mean loss on data that the fit has not seen, for any other."""
 
 
 class Trials:
-    """The trials of one problem. A batch is represented by a few of its members."""
+    """The trials of one problem. A batch is represented by the mean over a few of its members."""
 
-    def __init__(self, problem: ConvexProblem, with_freedom: bool) -> None:
+    def __init__(self, problem: ConvexProblem, with_risk: bool) -> None:
         members = problem.members
         voters = np.unique(np.linspace(0, len(members) - 1, _VOTERS).astype(int))
-        self._paths = [_Path(members[k], with_freedom) for k in voters]
+        self.voters = [members[k] for k in voters]
+        kind = _Probed if isinstance(problem.loss, Square) else _HeldOut
+        self._paths = [(kind if with_risk else _Path)(voter) for voter in self.voters]
         self.size = self._paths[0].size
         self.results: dict[float, Trial] = {}
 
     def add(self, lam: float) -> None:
         self.results[lam] = Trial(*np.mean([path.trial(lam) for path in self._paths], axis=0))
 
-    def start(self, lam: float) -> Start:
+    def start(self, lam: float) -> Start | None:
         """The first member's state near λ."""
         return self._paths[0].nearest(lam)[0]
 
@@ -64,69 +70,116 @@ class Trials:
 
 
 class _Path:
-    """One member, and copies of it with slightly changed data that measure its freedom."""
+    """One member's solves."""
 
-    def __init__(self, problem: ConvexProblem, with_freedom: bool) -> None:
-        self._problem, self._problems, self._with_freedom = problem, [problem], with_freedom
+    def __init__(self, problem: ConvexProblem) -> None:
+        self._problem, self._split = problem, problem.cached(Split)
         self._weights = np.broadcast_to(problem.weights, problem.y.shape)
         self.size = int(np.count_nonzero(self._weights))
-        self._starts: dict[float, list[Start]] = {}
-        split = problem.cached(Split)
-        u, step = split.flat[2], 10 * split.scales.curvature
-        self.flat = u, split.misfit(float).dual_prox(step * u, step)
+        self._repeats = min(max(_ENOUGH_DATA // self.size, 1), _MAX_REPEATS)
+        self._is_robust = all(np.isfinite(limit).all() for limit in problem.slope_limits)
+        self._starts: dict[float, list[Start | None]] = {}
+        u, step = self._split.flat[2], 10 * self._split.scales.curvature
+        self.flat = u, self._split.misfit(float).dual_prox(step * u, step)
 
     def first_lam(self) -> float:
-        problem, y = self._problem, self.flat[1]
+        y, scales = self.flat[1], self._split.scales
         # Neighbours share their signal, so their difference is mostly noise.
-        noise = np.roll(y, 1, axis=-1) - y
-        level = float(np.mean(abs(noise))) or float(np.mean(abs(y)))
+        level = float(np.mean(abs(np.roll(y, 1, axis=-1) - y))) or float(np.mean(abs(y)))
         signs = np.random.default_rng(0).choice([-level, level], y.shape) * (self._weights > 0)
-        pull = problem.least_squares.transpose(signs.astype(y.dtype))
-        scale = problem.cached(Split).scales
-        lam = 2 * math.sqrt(dot(pull, pull) / pull.size / scale.roughness)
-        return (lam / scale.size if isinstance(problem.penalty, Quadratic) else lam) or 1.0
+        pull = self._split.transpose(signs.astype(y.dtype))
+        lam = 2 * math.sqrt(dot(pull, pull) / pull.size / scales.roughness)
+        return (lam / scales.size if isinstance(self._problem.penalty, Quadratic) else lam) or 1.0
 
-    def nearest(self, lam: float) -> list[Start]:
+    def nearest(self, lam: float) -> list[Start | None]:
+        if not self._starts:
+            return [None] * (self._repeats + 1)
         return self._starts[min(self._starts, key=lambda known: abs(math.log(known / lam)))]
 
     def trial(self, lam: float) -> Trial:
-        problem, weights = self._problem, self._weights
-        starts = self.nearest(lam) if self._starts else [None]
-        start, u, count = _rough_solve(problem, lam, starts[0], None)
-        residual = dot(u - problem.y, weights * (u - problem.y)) / self.size
-        if self._with_freedom and not self._starts:
-            self._problems += self._probed(_PROBE * math.sqrt(residual))
-        ends, freedoms = [start], []
-        for k, probed in enumerate(self._problems[1:], 1):
-            end, moved, _ = _rough_solve(probed, lam, starts[k % len(starts)], count)
-            probe = probed.y - problem.y
-            freedoms.append(ratio(dot(weights * probe, moved - u), dot(weights * probe, probe)))
-            ends.append(end)
-        self._starts[lam] = ends
-        split, f = problem.cached(Split), start.f
-        penalty = split.regularisers(1.0, f.dtype)[0].value(split.operators[0].apply(f))
-        assert start.dual is not None
-        freedom = float(np.mean(freedoms)) if freedoms else 0.0
-        return Trial(self.whiteness(u, start.dual), residual, freedom, penalty)
+        end, u, _ = _rough_solve(self._problem, lam, self.nearest(lam)[0])
+        self._starts[lam] = [end]
+        return self._described(end, u)
+
+    def _described(self, end: Start, u: Array) -> Trial:
+        residual, split = u - self._problem.y, self._split
+        penalty = split.regularisers(1.0, end.f.dtype)[0].value(split.operators[0].apply(end.f))
+        assert end.dual is not None
+        square = dot(residual, self._weights * residual) / self.size
+        return Trial(self.whiteness(u, end.dual), square, penalty)
+
+    def whiteness(self, u: Array, dual: Array) -> float:
+        """That of the loss's slopes if they are bounded, since outliers would drown a residual.
+
+        Otherwise that of the geometric mean of slope and residual: Pearson's residual for counts.
+        """
+        residual = self._problem.y - u
+        r = dual if self._is_robust else residual * np.sqrt(ratio(abs(dual), abs(residual)))
+        r = (r - r.mean() * self._is_robust) / (abs(r).max() or 1)
+        power = squared_modulus(fft.fourier(r, r.shape, half=not np.iscomplexobj(r)))
+        return float(ratio(np.mean(power**2), np.mean(power) ** 2)) or r.size
+
+
+class _Probed(_Path):
+    """Copies with slightly changed data take the same steps, and show how the fit follows."""
+
+    _copies: list[ConvexProblem]
+
+    def trial(self, lam: float) -> Trial:
+        start, *starts = self.nearest(lam)
+        end, u, count = _rough_solve(self._problem, lam, start)
+        trial = self._described(end, u)
+        if not self._starts:
+            self._copies = self._probed(_PROBE * math.sqrt(trial.residual))
+        self._starts[lam], freedoms = [end], []
+        for copy, start in zip(self._copies, starts, strict=True):
+            end, moved, _ = _rough_solve(copy, lam, start, count)
+            probe = copy.y - self._problem.y
+            weighted = self._weights * probe
+            freedoms.append(ratio(dot(weighted, moved - u), dot(weighted, probe)))
+            self._starts[lam].append(end)
+        return trial._replace(freedom=float(np.mean(freedoms)))
 
     def _probed(self, size: float) -> list[ConvexProblem]:
         problem, rng = self._problem, np.random.default_rng(0)
         units = [1, -1, 1j, -1j] if np.iscomplexobj(problem.y) else [1, -1]
-        count = min(max(_PROBED_DATA // self.size, 1), _MAX_PROBES)
-        probes = size * rng.choice(units, (count, *problem.y.shape)) * ratio(1, self._weights**0.5)
-        return [problem.changed(g=in_precision(problem.y + p, problem.g.dtype)) for p in probes]
+        signs = rng.choice(units, (self._repeats, *problem.y.shape))
+        probes = size * signs * ratio(1, self._weights**0.5)
+        copies = [problem.changed(g=in_precision(problem.y + p, problem.g.dtype)) for p in probes]
+        for copy in copies:
+            copy.cached(Split).metric = self._split.metric
+        return copies
 
-    def whiteness(self, u: Array, dual: Array) -> float:
-        """That of the geometric mean of residual and slope: Pearson's residual for counts."""
-        residual = self._problem.y - u
-        r = residual * np.sqrt(ratio(abs(dual), abs(residual)))
-        r = r / (abs(r).max() or 1)
-        power = squared_modulus(fft.fourier(r, r.shape, half=not np.iscomplexobj(r)))
-        return float(ratio(np.mean(power**2), np.mean(power) ** 2)) or math.inf
+
+class _HeldOut(_Path):
+    """Copies that each lack a share of the data, at a λ that is smaller by that share."""
+
+    def __init__(self, problem: ConvexProblem) -> None:
+        super().__init__(problem)
+        shape = problem.y.shape
+        folds = np.random.default_rng(0).permutation(problem.y.size).reshape(shape) % _FOLDS
+        self._held = [(folds == k) * self._weights for k in range(self._repeats)]
+        given = 1.0 if problem.given_weights is None else problem.given_weights
+        self._copies = [problem.changed(weights=given * (held == 0)) for held in self._held]
+
+    def trial(self, lam: float) -> Trial:
+        loss, y, trials, ends = self._problem.loss, self._problem.y, [], []
+        least = -loss.conjugate(np.zeros_like(y), y)
+        for copy, held, start in zip(self._copies, self._held, self.nearest(lam), strict=False):
+            end, u, _ = _rough_solve(copy, lam * (1 - 1 / _FOLDS), start)
+            trial = self._described(end, u)
+            if not self._is_robust:
+                # Nothing keeps a prediction inside the loss's domain, or off its edge.
+                u = loss.prox(u, y, self._weights.mean() / self._split.scales.curvature / 1000)
+            excess = float(ratio(np.sum(held * (loss.value(u, y) - least)), held.sum()))
+            trials.append(trial._replace(held_out=excess))
+            ends.append(end)
+        self._starts[lam] = [*ends]
+        return Trial(*np.mean(trials, axis=0))
 
 
 def _rough_solve(
-    problem: ConvexProblem, lam: float, start: Start | None, count: int | None
+    problem: ConvexProblem, lam: float, start: Start | None, count: int | None = None
 ) -> tuple[Start, Array, int | None]:
     """(state, values, steps) after `count` steps, or else once the values have settled."""
     if not is_large(problem):
@@ -143,7 +196,6 @@ def _rough_solve(
         for _ in range(_STRIDE):
             state.advance()
         change, residual = abs(root * (state.values - before)), abs(root * (state.values - y))
-        # The median residual is that of the noise even among outliers.
         if not count and change.mean() <= settled * _typical(residual):
             break
     end = state.start()
@@ -151,5 +203,6 @@ def _rough_solve(
 
 
 def _typical(sizes: Array) -> float:
+    """The median, which is that of the noise even among outliers, unless most are 0."""
     sample = sizes.ravel()[:: 2 * (sizes.size // 8192) + 1]
     return float(max(np.median(sample), np.mean(sample) / 10))

@@ -1,0 +1,127 @@
+"""The automatic λ for images and signals, against the best λ for a known truth."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from skimage import data as pictures
+
+import invprob as ip
+from benchmarks.penalties import decay, loss_in_db
+from benchmarks.scenes import psnr
+
+TV = ip.penalties.TotalVariation()
+TRUTH = (pictures.coins()[20:116, 20:116] / 255).astype(np.float32)
+BLUR = ip.Convolution(ip.psfs.gaussian(1.2), TRUTH.shape)
+
+
+def noise(level, length=0, shape=TRUTH.shape):
+    white = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(shape), length)
+    return (level * white / white.std()).astype(np.float32)
+
+
+def shortfall(A, g, truth=TRUTH, **options):
+    def restore(lam):
+        return ip.minimize(A, g, lam, **{"penalty": TV} | options)
+
+    return loss_in_db(restore, lambda f: psnr(f, truth))
+
+
+@pytest.mark.parametrize(
+    ("added", "options", "limit"),
+    [
+        (noise(0.02), {}, 0.3),
+        (noise(0.02), {"noise": 0.02}, 0.3),
+        (noise(0.02), {"noise": 0.01}, 0.5),
+        (noise(0.02, 0.7), {}, 1.0),
+        (
+            noise(0.02),
+            {"penalty": ip.penalties.Quadratic(ip.Gradient(TRUTH.shape)), "bounds": (0, 1)},
+            0.5,
+        ),
+    ],
+    ids=["white", "known", "understated", "correlated", "bounded quadratic"],
+)
+def test_gaussian_noise(added, options, limit):
+    assert shortfall(BLUR, BLUR @ TRUTH + added, **options) < limit
+
+
+def test_counts():
+    counts = np.random.default_rng(0).poisson(BLUR @ (200 * TRUTH)).astype(np.float32)
+    assert shortfall(BLUR, counts, 200 * TRUTH, loss=ip.losses.Poisson(), bounds=(0, None)) < 0.6
+
+
+def test_outliers():
+    rng = np.random.default_rng(0)
+    g = BLUR @ TRUTH + noise(0.01)
+    g[rng.random(g.shape) < 0.15] = 1
+    assert shortfall(BLUR, g, loss=ip.losses.Absolute()) < 0.8
+
+
+def test_sinogram():
+    truth = TRUTH[:64, :64] * (np.hypot(*np.mgrid[-32:32, -32:32]) < 30)
+    A = ip.Radon(truth.shape, np.arange(0, 180, 6))
+    g = A @ truth
+    assert shortfall(A, g + noise(0.3, shape=g.shape), truth, bounds=(0, None)) < 0.5
+
+
+@pytest.mark.parametrize("loss", [ip.losses.Square(), ip.losses.Huber(0.5)], ids=["gcv", "huber"])
+def test_data_in_no_order(loss):
+    rng = np.random.default_rng(0)
+    X, truth = rng.standard_normal((80, 40)), np.pad([3.0, -2.0, 1.5], (0, 37))
+    g = X @ truth + 0.3 * rng.standard_normal(80)
+    solution = ip.minimize(X, g, loss=loss, penalty=ip.penalties.L1())
+    assert solution.choice.rule in ("gcv", "validation")
+    assert np.linalg.norm(solution.f - truth) < 0.8 * np.linalg.norm(
+        np.linalg.lstsq(X, g)[0] - truth
+    )
+
+
+def test_discrepancy_leaves_the_noise_and_a_batch_shares_lam():
+    g = BLUR @ np.stack([TRUTH, TRUTH.T]) + noise(0.02, shape=(2, *TRUTH.shape))
+    solution = ip.minimize(BLUR, g, "discrepancy", penalty=TV, noise=0.02)
+    assert np.std(solution.values - g) == pytest.approx(0.02, rel=0.02)
+    assert solution.choice.lams[0] < solution.lam < solution.choice.lams[-1]
+
+
+def test_the_noise_is_estimated_and_missing_data_are_ignored():
+    g, weights = BLUR @ TRUTH + noise(0.02), np.ones(TRUTH.shape)
+    g[30:40, 10:50], weights[30:40, 10:50] = np.nan, 0
+    choice = ip.minimize(BLUR, g, penalty=TV, weights=7 * weights).choice
+    assert choice.noise == pytest.approx(0.02, rel=0.1)
+
+
+def test_a_noise_level_above_the_data_is_doubted():
+    with pytest.warns(ip.ChoiceWarning, match="more smoothing"):
+        ip.minimize(ip.Identity(50), np.arange(50.0), "discrepancy", penalty=TV, noise=100)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"lam": "discrepancy"}, "needs noise"),
+        ({"lam": "gcv", "loss": ip.losses.Absolute()}, "needs the loss Square"),
+        ({"noise": 1.0, "loss": ip.losses.Poisson()}, "needs the loss Square"),
+        ({"lam": "best"}, "Choose one of"),
+    ],
+)
+def test_rules_that_do_not_apply(options, message):
+    with pytest.raises(ValueError, match=message):
+        ip.minimize(np.eye(9), np.arange(9.0), penalty=TV, **options)
+
+
+def test_nmr_decay(data):
+    A, g, T2 = decay(data / "nmr")
+    f = ip.minimize(A, g, bounds=(0, None)).f
+    assert np.exp(np.average(np.log(T2), weights=f)) == pytest.approx(12.777, rel=0.03)
+
+
+@pytest.mark.slow
+def test_microscopy_stack(data):
+    import tifffile
+
+    g, psf, truth = (
+        tifffile.imread(data / "microscopy" / f"bars_{name}.tif").astype(np.float32)
+        for name in ("data", "kernel", "actual")
+    )
+    f = ip.deblur(g, psf, bounds=(0, None), boundary="periodic").f
+    assert np.corrcoef(f.ravel(), truth.ravel())[0, 1] > 0.65
