@@ -37,7 +37,7 @@ def _check(loss: Loss, data: Array, rng: np.random.Generator) -> None:
     y = loss.targets(rng.choice(data.ravel(), _TRIALS), 1)
     size = float(abs(y).max()) or 1.0
     p = y * rng.integers(2, size=_TRIALS)
-    p += rng.normal(size=y.shape) * 10 ** rng.uniform(-2, 1, _TRIALS) * min(size, 3)
+    p = p + rng.normal(size=y.shape) * 10 ** rng.uniform(-2, 1, _TRIALS) * min(size, 3)
     step = 10 ** rng.uniform(-2, 1, _TRIALS)
 
     def call(name: str, *arguments: Array) -> Array:
@@ -66,7 +66,7 @@ def _check(loss: Loss, data: Array, rng: np.random.Generator) -> None:
         terms = np.stack([call("value", u, y), call("conjugate", s, y), -s * u])
         axes = (0, 1) if loss.couples_classes else 0
         total, scale = terms.sum(axis=axes), (abs(terms) + 1e-3 * step).sum(axis=axes)
-        return np.where(np.isinf(total), total, total / (_TOLERANCE * scale))
+        return np.asarray(np.where(np.isinf(total), total, total / (_TOLERANCE * scale)))
 
     least = call("conjugate", np.zeros_like(y), y)
     require(np.isfinite(least), "conjugate(0) is not finite", "A loss must be bounded below.")

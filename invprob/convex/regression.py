@@ -166,7 +166,9 @@ class Poisson(Loss):
             shifted = p + step * y
             pull = wrightomega(np.log(step) + shifted).astype(shifted.dtype)
             # Two forms of one number, each free of cancellation where it is used.
-            return np.where(pull > 1, np.log(np.maximum(pull, 1) / step), shifted - pull)
+            return np.asarray(
+                np.where(pull > 1, np.log(np.maximum(pull, 1) / step), shifted - pull)
+            )
         q = p - step
         larger_root = (abs(q) + np.sqrt(q * q + 4 * step * y)) / 2
         return np.where(q >= 0, larger_root, step * y / np.where(q < 0, larger_root, 1))

@@ -77,7 +77,7 @@ class Sampling(LinearOperator):
     def dual_block(self, rows: Array, dtype: DTypeLike = float) -> Array:
         self._expect_many_products()
         if self._stored is not None:
-            return self._stored[np.ix_(rows, rows)].astype(dtype, copy=False)
+            return np.asarray(self._stored[np.ix_(rows, rows)], dtype)
         return self.kernel(self.points[rows], dtype=dtype)
 
     def dual_coefficients(self, f: KernelFunction) -> Array | None:

@@ -106,6 +106,11 @@ class _Run:
         found, tol = f"{measure} is {self.point.error:.2g}", f"tol = {self.tol:.2g}"
         if self.point.error <= self.tol:
             return f"Converged: {found}, within {tol}."
+        if np.isinf(self.point.objective):
+            return (
+                "Not converged: some values Af + bias are still outside the loss's domain, and "
+                f"{self.ending}. If no f can bring them in, add a bias or give them weight 0."
+            )
         return f"Not converged: {found}, above {tol}, and {self.ending}."
 
 
@@ -122,7 +127,7 @@ def _starts(problem: ConvexProblem, x0: Vector | Solution | None) -> list[Start 
     f = problem.least_squares.unknown(problem.domain, f, "x0", problem.g)
     bias = np.broadcast_to(bias if problem.bias else 0.0, problem.codomain.batch_shape(problem.g))
     dual = getattr(x0, "dual", None)
-    dual = dual if np.shape(dual) == problem.g.shape else None
+    dual = dual if dual is not None and dual.shape == problem.g.shape else None
     starts = [
         Start(f[i] if i and f.shape else f, np.asarray(bias[i]), None if dual is None else dual[i])
         for i in np.ndindex(problem.batch_shape)

@@ -44,20 +44,24 @@ class Envelope:
 
     def tighten(self, u: Array, s: Array) -> None:
         """Take s, the slopes at u, as the multipliers."""
-        # Values approach the edge of the loss's domain from outside, unless it is moved inwards.
-        rounding = (100 * EPS + 2 * np.finfo(self.problem.g.dtype).eps) * abs(u).max()
-        lag = self.width * (self.multipliers - s) * (self.problem.weights > 0)
-        below, above = (
-            np.isinf(self.problem.loss.value(u + lag + shift, self.problem.y))
-            for shift in (-rounding - abs(lag), rounding + abs(lag))
-        )
-        inwards = np.sign(2.0 * below - 2.0 * above + np.sign(self._margin))
-        self._margin = inwards * (abs(lag * inwards).max() + rounding)
+        self._move_edges(u, s)
         distance, previous = self.distance(s), self._distance
         self.multipliers, self._distance = s, distance
         # A narrower envelope speeds the multipliers up, but is harder to minimise.
         if distance > previous * _FAST and distance > (1e3 * EPS) ** 2 * self._size(u):
             self.width = max(self.width / _SHRINK, _NARROWEST * self._first_width)
+
+    def _move_edges(self, u: Array, s: Array) -> None:
+        """Values approach an edge of the loss's domain from outside, unless it is moved inwards."""
+        rounding = (100 * EPS + 2 * np.finfo(self.problem.g.dtype).eps) * abs(u).max()
+        lag = self.width * (self.multipliers - s) * (self.problem.weights > 0)
+        outside, below, above = (
+            np.isinf(self.problem.loss.value(at, self.problem.y))
+            for at in (u, u + lag - abs(lag) - rounding, u + lag + abs(lag) + rounding)
+        )
+        inwards = np.sign(2.0 * below - 2.0 * above + np.sign(self._margin))
+        overshoot = (abs(lag) - abs(self._margin)).max(where=outside, initial=0)
+        self._margin = inwards * max(overshoot, abs(self._margin).max() / 8, rounding)
 
     def _size(self, u: Array) -> float:
         return float(np.sum(self.problem.weights * u**2)) / self.width

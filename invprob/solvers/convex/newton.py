@@ -26,7 +26,11 @@ _PATIENCE = 100  # steps without a better estimate; a step that gains only round
 
 
 def newton(problem: ConvexProblem, lam: float) -> Method | None:
-    if not is_unconstrained_quadratic(problem) or np.iscomplexobj(problem.g):
+    if (
+        not is_unconstrained_quadratic(problem)
+        or np.iscomplexobj(problem.g)
+        or not problem.A.is_real
+    ):
         return None
     is_dual = problem.least_squares.L is None and not isinstance(problem.domain, ArraySpace)
     side = (DualSide if is_dual else PrimalSide)(problem, lam)

@@ -15,7 +15,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import EPS, Array, as_floating, in_precision, ratio, require_finite
+from invprob.compute.arrays import (
+    EPS,
+    Array,
+    as_floating,
+    in_precision,
+    ratio,
+    require_finite,
+    trailing,
+)
 from invprob.convex.bounds import as_bounds
 from invprob.convex.duality import balanced_in_box, balanced_on_simplex
 from invprob.convex.loss import Numbers, as_loss
@@ -72,7 +80,7 @@ class ConvexProblem:
             # Ignored data may be anything, so a datum that counts stands in for them.
             counts = np.broadcast_to(self.weights, self.codomain.shape) > 0
             first = np.unravel_index(np.argmax(counts), counts.shape)
-            g = np.where(counts, g, g[(..., *(slice(i, i + 1) for i in first))])
+            g = np.where(counts, g, g[trailing(slice(i, i + 1) for i in first)])
         require_finite(g, "g", "Remove them, or give them weight 0.")
         if not isinstance(self.loss, Square) and (np.iscomplexobj(g) or not self.A.is_real):
             raise ValueError(
@@ -105,7 +113,8 @@ class ConvexProblem:
         """The same problem with other arguments."""
         names = ("A", "g", "loss", "penalty", "bounds", "bias")
         arguments = {name: getattr(self, name) for name in names}
-        return ConvexProblem(**arguments | {"weights": self.given_weights} | changes)
+        arguments["weights"] = self.given_weights
+        return ConvexProblem(**arguments | changes)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -125,7 +134,7 @@ class ConvexProblem:
     def _penalty_of(self, index: tuple[int, ...]) -> Penalty:
         if not isinstance(self.penalty, Quadratic) or self.penalty.prior is None:
             return self.penalty
-        prior = self.least_squares.prior
+        prior: Any = self.least_squares.prior
         return replace(self.penalty, prior=prior[index] if prior.shape else prior)
 
     @cached_property

@@ -51,7 +51,7 @@ def validate(
         criterion=np.array([curve.losses[position] for position in positions]),
         doubt=doubt,
     )
-    solution = solve(problem, lam, **options | {"x0": curve.fits[curve.best][0]})
+    solution = solve(problem, lam, x0=curve.fits[curve.best][0], **options)
     return replace(solution, choice=choice)
 
 

@@ -88,7 +88,7 @@ def _choose_rows(last: Array, right: Array, left: Array, rng: np.random.Generato
         return np.arange(len(right))
     kept = last[right[last] == left[last]][-int(_KEPT * size) :]
     half, luck = (size - len(kept)) // 2 - 1, rng.exponential(size=len(right)) ** -4
-    fresh = [[np.argmin(right), np.argmax(left)]]
+    fresh = [np.array([np.argmin(right), np.argmax(left)])]
     for violations in -right, left:
         odds = np.where(violations > 0, violations * luck, violations)
         odds[kept] = -np.inf

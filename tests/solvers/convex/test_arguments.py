@@ -150,3 +150,11 @@ def test_what_needs_an_array_is_refused_for_a_function():
             ip.minimize(ip.Sampling(H, X), g, 1.0, **options)
     with pytest.raises(TypeError, match=r"invprob\.penalties"):
         ip.minimize(A, g, 1.0, penalty="tv")
+
+
+def test_counts_at_a_detector_that_sees_nothing():
+    blind = abs(A) * (np.arange(40) > 0)[:, None]
+    counts = np.random.default_rng(1).poisson(0.7, 40) * (np.arange(40) > 0)
+    assert ip.minimize(blind, counts, 0.01, loss=losses.Poisson()).converged
+    with pytest.warns(ip.ConvergenceWarning, match="outside the loss's domain"):
+        ip.minimize(blind, counts + 1, 0.01, loss=losses.Poisson())
