@@ -8,7 +8,7 @@ from skimage import data
 
 import invprob as ip
 
-truth = data.page()[:150, :150] / 255
+truth = data.page()[:96, :120] / 255
 shifts = [(1, 1), (0, 0), (2, 0), (0, 2), (2, 2), (1, 0)]
 
 # A coarse pixel averages 3 × 3 fine ones, and the psf's centre says where it lies.

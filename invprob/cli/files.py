@@ -1,8 +1,6 @@
 """Reading and writing pictures by their suffix, with one-line errors and no half-written file."""
 
 import logging
-import os
-import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +10,7 @@ from typing import Any
 
 from invprob.cli.picture import CommandError, Picture, Request
 from invprob.compute.arrays import Array
+from invprob.core.atomic import atomic
 from invprob.core.extras import require
 
 _FORMATS = {
@@ -66,17 +65,6 @@ def write(path: Path, picture: Picture, values: Array) -> int:
     """Write floating-point values in the picture's form. Returns how many were clipped."""
     with atomic(path) as draft, warnings.catch_warnings(action="ignore"):
         return int(format_of(path).write(draft, picture, values))
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A path to write to, whose file becomes `path` only once it is whole."""
-    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name[-100:]}")
-    try:
-        yield draft
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager

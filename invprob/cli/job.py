@@ -13,6 +13,7 @@ from invprob.cli import files
 from invprob.cli.picture import CommandError, Picture, Request
 from invprob.compute.arrays import Array
 from invprob.convex.regression import Poisson
+from invprob.core.atomic import atomic
 from invprob.core.extras import require
 from invprob.core.solution import Solution
 from invprob.imaging.deblur import deblur
@@ -58,7 +59,7 @@ def run(job: Job, psf: Array, center: Any, options: Namespace) -> str:
     solution = restore(options.lam)
     if job.report:
         report = require("invprob.cli.report", "files")
-        with files.atomic(job.report) as draft:
+        with atomic(job.report) as draft:
             report.draw(draft, picture, solution, restore)
 
     result = replace(picture, values=values).intensities

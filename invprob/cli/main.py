@@ -1,5 +1,6 @@
 """Runs the command on each input, and turns every failure into one line."""
 
+import io
 import sys
 import warnings
 from argparse import Namespace
@@ -22,6 +23,8 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0 if every image was written, 1 if not, 2 for bad options."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     try:
         return _guarded(partial(_deblur_all, options))
@@ -46,7 +49,7 @@ def _deblur_one(job: Job, psf: tuple[Array, Any], options: Namespace) -> int:
         summary = run(job, *psf, options)
     for message in dict.fromkeys(str(doubt.message) for doubt in doubts or ()):
         _complain(f"{job.image}: warning: {message}")
-    tqdm.write(summary.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    tqdm.write(summary)
     return 0
 
 

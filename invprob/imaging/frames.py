@@ -78,7 +78,7 @@ class Frames:
             raise ValueError(f"Got shape {np.shape(image)}, but the image has {self._image_shape}.")
         frames = self._view(np.asarray(np.ma.getdata(image)))
         if len(batch.indices) == 1:
-            return frames[batch.indices[0]].astype(self.dtype, order="C", copy=False)
+            return np.ascontiguousarray(frames[batch.indices[0]], self.dtype)
         return np.stack([frames[index] for index in batch.indices], dtype=self.dtype)
 
     def scatter(self, values: Array, batch: Batch, image: Array) -> None:

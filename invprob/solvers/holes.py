@@ -5,7 +5,7 @@ splines that fit inside the holes, and on those R is again a convolution, restri
 holes on a grid of half the size. So the same is done there, until no hole is left.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -63,10 +63,14 @@ def _tilings(points: Array, shape: Shape, side: int) -> Iterator[tuple[Array, Ar
     """For each shifted tiling: the points in order of tile, their places in it, and the counts."""
     for k in range(_TILINGS):
         tile, place = np.divmod(points + k * side // _TILINGS, side)
-        tile = np.ravel_multi_index(tile, [n // side + 2 for n in shape])
+        tile = _flat(tile, [n // side + 2 for n in shape])
         counts = np.bincount(tile)
         order = np.argsort(tile, kind="stable")
-        yield order, np.ravel_multi_index(place, [side] * len(shape))[order], counts[counts > 0]
+        yield order, _flat(place, [side] * len(shape))[order], counts[counts > 0]
+
+
+def _flat(points: Array, shape: Sequence[int]) -> Array:
+    return np.asarray(np.ravel_multi_index(tuple(points), shape))
 
 
 def _cost(tilings: list[tuple[Array, Array, Array]], full: int) -> int:
@@ -111,8 +115,8 @@ def _splines(centres: Array, flat: Array, shape: Shape) -> Any:
     from scipy import sparse
 
     values = reduce(np.multiply.outer, [_SPLINE] * len(shape))
-    taps = np.ravel_multi_index(np.indices(values.shape), shape).ravel()
-    corners = np.ravel_multi_index(tuple(2 * np.argwhere(centres).T - 2), shape)
+    taps = _flat(np.indices(values.shape), shape).ravel()
+    corners = _flat(2 * np.argwhere(centres).T - 2, shape)
     columns = np.searchsorted(flat, (corners[:, None] + taps).ravel())
     rows = np.arange(len(corners) + 1) * len(taps)
     entries = (np.tile(values.ravel(), len(corners)), columns, rows)

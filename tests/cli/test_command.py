@@ -10,6 +10,7 @@ import tifffile
 from astropy.io import fits
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from scipy import ndimage
 from skimage import data as samples
 
 import invprob as ip
@@ -42,6 +43,8 @@ def inputs(command):
         ("psf.png --center 2,2", PSF, {"center": (2, 2)}),
         ("psf.png --center 2,2 --flip-psf", PSF[::-1, ::-1], {"center": (0, 1)}),
         ("psf.png --saturation 200", PSF, {"mask": SCENE >= 200}),
+        ("psf.png --penalty tv --nonnegative", PSF, {"penalty": "tv", "bounds": (0, None)}),
+        ("psf.png --poisson", PSF, {"loss": ip.losses.Poisson(), "bounds": (0, None)}),
         ("psf.png --weights in.png", PSF, {"weights": SCENE}),
     ],
 )
@@ -182,3 +185,20 @@ def test_runs_as_a_module_in_an_ascii_terminal():
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run(arguments, capture_output=True, text=True, env=environment)
     assert (done.returncode, done.stderr) == (0, "") and "0.01" in done.stdout
+
+
+@pytest.mark.parametrize("sharp", [np.dstack([SCENE] * 3), np.stack([SCENE] * 2), SCENE.ravel()])
+def test_the_report_and_the_summary(command, sharp):
+    np.save("psf.npy", ip.psfs.gaussian([1.0] * min(sharp.ndim, 2)))
+    np.save("a.npy", sharp + np.random.default_rng(0).normal(0, 10, sharp.shape))
+    out = command("a.npy", "--psf", "psf.npy", "-o", "out.npy", "--report", "report.png").out
+    assert re.fullmatch(r"a.npy -> out.npy: λ = \S+, noise = \S+, \S+ s\n", out)
+    assert np.std(Image.open("report.png").convert("L")) > 10
+
+
+def test_a_captured_photograph_with_its_psf_as_a_picture(command, data):
+    blurred, psf = data / "levin/blurred/im1_kernel2_img.png", data / "levin/kernel2_8bit.png"
+    assert command(blurred, "--psf", psf, "--flip-psf", "-o", "out.png").status == 0
+    sharp = ndimage.shift(np.array(Image.open(data / "levin/sharp/im1.png")) / 255, (-0.5, -2.8))
+    error = (np.array(Image.open("out.png")) / 255 - sharp)[6:-6, 6:-6]
+    assert -10 * np.log10(np.mean(error**2)) > 31
