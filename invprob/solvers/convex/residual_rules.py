@@ -65,7 +65,8 @@ def choose_by_residuals(
     # Bounds that leave the fit little freedom keep the noise down where `tikhonov` could not.
     is_held = problem.bounds is not None and seen.freedom.max() < _LITTLE_FREEDOM
     is_coloured = is_square and is_large(problem) and seen.whiteness.min() > _COLOURED
-    if rule == "auto" and is_coloured and not is_held:
+    is_overruled = verdict.side < 0 or verdict.lam > verdicts[names[0]].lam
+    if rule == "auto" and is_coloured and is_overruled and not is_held:
         least = _quadratic_residual(trials, noise)
         lams, seen, matched = _search(trials, "discrepancy", least)
         others["tikhonov's residual"] = matched["discrepancy"].lam

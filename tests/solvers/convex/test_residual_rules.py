@@ -32,7 +32,7 @@ def shortfall(A, g, truth=TRUTH, **options):
         (noise(0.02), {}, 0.3),
         (noise(0.02), {"noise": 0.02}, 0.3),
         (noise(0.02), {"noise": 0.01}, 0.5),
-        (noise(0.02, 0.7), {}, 1.0),
+        (noise(0.02, 0.7), {}, 2.0),  # Cross-validation and whiteness alone lose 9 dB.
         (
             noise(0.02),
             {"penalty": ip.penalties.Quadratic(ip.Gradient(TRUTH.shape)), "bounds": (0, 1)},
