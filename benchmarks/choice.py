@@ -49,14 +49,20 @@ def captured():
 
 def simulated():
     """Six photographs, each under two shakes, two Gaussians and two discs"""
-    psfs = [*map(scenes.shake, (1, 4)), *map(scenes.gaussian, (1.5, 2.5)), *map(scenes.disc, (3, 5))]
+    psfs = [
+        *map(scenes.shake, (1, 4)),
+        *map(scenes.gaussian, (1.5, 2.5)),
+        *map(scenes.disc, (3, 5)),
+    ]
     rng = np.random.default_rng(1)
     for name, add in NOISES.items():
         scores = []
         for photograph in scenes.photographs().values():
             for psf in psfs:
                 image, truth = scenes.blurred(photograph, psf)
-                scores.append(against_best(add(image, rng), psf, lambda f, t=truth: scenes.psnr(f, t)))
+                scores.append(
+                    against_best(add(image, rng), psf, lambda f, t=truth: scenes.psnr(f, t))
+                )
         yield {"noise": name} | summary(scores)
 
 
@@ -85,7 +91,15 @@ def decay():
 
 def equations():
     """Test problems, n = 100, 100 draws: median of error / best error, and draws above 5"""
-    for name in ("shaw", "phillips", "baart", "gravity", "heat", "second_derivative", "inverse_laplace"):
+    for name in (
+        "shaw",
+        "phillips",
+        "baart",
+        "gravity",
+        "heat",
+        "second_derivative",
+        "inverse_laplace",
+    ):
         problem = getattr(ip.problems, name)(100)
         U, s, Vt = np.linalg.svd(problem.A)
         inverses = s / (s**2 + s[0] ** 2 * np.logspace(-16, 1, 341)[:, None])

@@ -5,13 +5,16 @@ import numpy as np
 from invprob.compute.arrays import Array, ratio
 from invprob.selection.classical import GCV, UPRE, Discrepancy, LeaveOneOut, RobustGCV, Whiteness
 from invprob.selection.rule import Rule, Verdict, deepest_valley, minimum, valleys
-from invprob.selection.separation import separate
+from invprob.selection.separation import Separation, separate
 from invprob.selection.sweep import Sweep
 
 # With fewer degrees of freedom, a valley may be one component that the truth happens to lack.
 _MANY = 50
 # Noise that seems to vanish at high frequencies is believed only to this power of its fall.
 _BELIEF = 0.7
+# Noise counts as correlated if that explains this share of what white noise leaves unexplained.
+_TELLING = 0.15
+_UNSEEN = 100
 
 
 class Auto(Rule):
@@ -31,31 +34,14 @@ class Auto(Rule):
         if sweep.variance is None and _is_flat(sweep):
             doubt = "the operator treats all components alike, so signal and noise look the same"
             return Verdict(float(lams[0]), robust.criterion, doubt, others)
-        at = int(np.searchsorted(lams, robust.lam))
-        colour, guesses, low, high = _colour(sweep, at), [at], 0.0, np.inf
-        if not robust.doubt:
-            # Robust GCV is hard to beat with few components kept, and oversmooths with many.
-            low = robust.lam / float(np.clip(sweep.dof[at] / 5, 1, 30))
-            high = 3 * robust.lam
-        correlated = False
-        if model.frequency is None and colour > 1:
-            # Correlated data tell as much as so many times fewer independent ones.
-            low = high = _first_valley(sweep, RobustGCV(1 / (1 + 9 * colour))).lam
-        elif model.frequency is not None and sweep.dof[at] >= _MANY:
-            others[Whiteness.name] = whitest = deepest_valley(lams, sweep.whiteness).lam
-            # A residual of few components looks white whatever the noise.
-            is_telling = not robust.doubt and sweep.residual_dof[at] > 0.3 * sweep.size
-            correlated = not is_telling or colour > 1 or sweep.whiteness.min() > 1.3
-            if correlated:
-                guesses = [int(np.argmax(sweep.dof < share * sweep.size)) for share in (0.02, 0.2)]
-                low = min(robust.lam, whitest) / (1 if colour > 1 else 10)
-                high = max(high, 3 * whitest) if is_telling and colour < 2 else np.inf
-
-        signal, noise = separate(sweep, guesses, correlated)
+        (signal, noise, _), low, high = _fit_and_limits(sweep, robust, others)
         ideal = signal / (signal + noise.max() * (noise / noise.max()) ** _BELIEF)
         verdict = minimum(lams, np.sqrt(sweep.distance(sweep.kept - ideal)))
         others[self.name] = verdict.lam
         lam = max(min(verdict.lam, np.inf if sweep.variance else high), low)
+        if robust.doubt and low and not model.is_exact and lam < _UNSEEN * lams[0]:
+            # An estimated model must reach well into the noise before its fit is believed.
+            lam = float(lams[0])
         if model.skewness > 3:
             lam = _for_compact_sources(sweep, lam, signal)
         doubt = verdict.doubt if lam == verdict.lam else ""
@@ -74,6 +60,30 @@ class Prediction(Rule):
         verdicts = {r.name: r.decide(sweep) for r in (*_consulted(sweep), RobustGCV(), rule)}
         others = {name: verdict.lam for name, verdict in verdicts.items()}
         return verdicts[self.name]._replace(others=others)
+
+
+def _fit_and_limits(
+    sweep: Sweep, robust: Verdict, others: dict[str, float]
+) -> tuple[Separation, float, float]:
+    """Signal and noise, and the λ between which they are believed. It adds to `others`."""
+    at = int(np.searchsorted(sweep.lams, robust.lam))
+    guesses = [at, *([int(np.argmin(UPRE().criterion(sweep)))] if sweep.variance else [])]
+    # Robust GCV is hard to beat with few components kept, and oversmooths with many.
+    slack = float(np.clip(sweep.dof[at] / 2, 3, 30))
+    limits = (0.0, np.inf) if robust.doubt else (robust.lam / slack, 3 * robust.lam)
+    if sweep.model.frequency is not None and sweep.dof[at] >= _MANY:
+        wide = [int(np.argmax(sweep.dof < share * sweep.size)) for share in (0.02, 0.2)]
+        white, correlated = separate(sweep, guesses + wide[1:], False), separate(sweep, wide, True)
+        others[Whiteness.name] = whitest = deepest_valley(sweep.lams, sweep.whiteness).lam
+        if correlated.misfit < (1 - _TELLING) * white.misfit:
+            return correlated, min(robust.lam, whitest), np.inf
+        return white, *limits
+    colour = _colour(sweep, at)
+    if colour == 1:
+        return separate(sweep, guesses, False), *limits
+    # Correlated data tell as much as so many times fewer independent ones.
+    firm = _first_valley(sweep, RobustGCV(1 / (1 + 9 * colour)))
+    return separate(sweep, guesses, True), firm.lam, np.inf if robust.doubt else 5 * firm.lam
 
 
 def _consulted(sweep: Sweep) -> list[Rule]:

@@ -2,7 +2,8 @@
 
 Each component is taken as Gaussian, with a variance that is a sum of terms exp(offset + X·θ).
 The signal follows a power law: of the frequency for waves, or else of the eigenvalue. The noise
-is flat, plus a part that falls with the frequency if it is correlated.
+is flat, plus a part that falls with the frequency, or slowly with the eigenvalue, if it is
+correlated.
 """
 
 from typing import NamedTuple
@@ -26,15 +27,27 @@ class _Parameter(NamedTuple):
     precision: float = _VAGUE
 
 
-def separate(sweep: Sweep, guesses: list[int], correlated: bool) -> tuple[Array, Array]:
+class Separation(NamedTuple):
+    """The variances at each node."""
+
+    signal: Array
+    noise: Array
+    misfit: float
+    """The deviance from the nodes' own variances, if each has both a power and a count."""
+
+
+def separate(sweep: Sweep, guesses: list[int], correlated: bool) -> Separation:
     """The variances of signal and of noise at each node, searched for from these points of the
     sweep. The noise is no less than the sweep's, if that is known."""
     fits = [_posterior(sweep, guess, correlated) for guess in guesses]
-    starts: list[dict[int, float]] = [{}, {-2: 2.0, -1: -1.0}] if correlated else [{}]
+    starts: list[dict[int, float]] = [{}]
+    if correlated and sweep.model.frequency is not None:
+        starts.append({-2: 2.0, -1: 1.0})
     climbs = [(fit, fit.climb(start)) for fit in fits for start in starts]
     best, theta = min(climbs, key=lambda climb: climb[0].cost(climb[1]))
     signal, *noise = best.terms(theta) * _unit(sweep)
-    return signal, sum(noise[1:], noise[0])
+    own = np.log(np.maximum(ratio(best.power, best.count), 1e-80))
+    return Separation(signal, sum(noise[1:], noise[0]), best.cost(theta) - best.count @ (own + 1))
 
 
 def _unit(sweep: Sweep) -> float:
@@ -59,6 +72,10 @@ def _posterior(sweep: Sweep, guess: int, correlated: bool) -> "_Posterior":
         offsets.append(flat + known)
     if model.frequency is None:
         prior.append(_Parameter(0, strength, 0.5, 10))
+        if not model.is_exact:
+            # An estimated model does not resolve the spectrum far above the λ that it holds for.
+            weights = 1 / (1 + np.exp(strength) / 30)
+        colour = _Parameter(len(offsets), np.minimum(strength, 5), 0.2, 100)
     else:
         waves = model.frequency > 0
         weights = waves / (1 + model.count / _MOST_TRUSTED_COUNT)
@@ -68,10 +85,10 @@ def _posterior(sweep: Sweep, guess: int, correlated: bool) -> "_Posterior":
         offsets[0] = level + scene + np.average(strength - scene, weights=knee)
         octave -= np.average(octave, weights=knee)
         prior += [_Parameter(0, octave, -0.3, 4), _Parameter(0, model.frequency, -0.2, 200)]
-        if correlated:
-            term = len(offsets)
-            offsets.append(flat + level)
-            prior += [_Parameter(term, 1.0, 0.0), _Parameter(term, model.frequency, 0.0, 1)]
+        colour = _Parameter(len(offsets), -model.frequency, 0.0, 1)
+    if correlated:
+        prior += [_Parameter(len(offsets), 1.0, 0.0), colour]
+        offsets.append(flat + level)
     return _Posterior(np.array(offsets), prior, weights * model.power / unit, weights * model.count)
 
 

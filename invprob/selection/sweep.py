@@ -94,7 +94,7 @@ class Sweep:
         """The mean square of the residual's periodogram over that of white noise as strong."""
         if self.model.squared_power is not None:
             return self.peakedness(self.rejected)
-        return self.sparsely(lambda rows: self.peakedness(self.rejected[rows]))
+        return self.sparsely(lambda rows: self.peakedness(self.rejected[rows]), 5)
 
     def peakedness(self, shares: Array) -> Array:
         """`whiteness` for the data filtered by each row of shares."""
@@ -118,15 +118,15 @@ class Sweep:
             return self.model.leave_one_out(self.lams)
         if folds is None:
             raise ValueError("Leave-one-out needs a dense decomposition. Subclass LeaveOneOut.")
-        return self.sparsely(lambda rows: self._setting.k_fold(self.lams[rows], folds))
+        return self.sparsely(lambda rows: self._setting.k_fold(self.lams[rows], folds), 3)
 
-    def sparsely(self, measure: Callable[[Array], Array]) -> Array:
-        """A costly positive quantity, measured at three λ a decade and interpolated."""
+    def sparsely(self, measure: Callable[[Array], Array], per_decade: int) -> Array:
+        """A costly positive quantity, measured at a few λ a decade and interpolated."""
         from scipy.interpolate import CubicSpline
 
         x = np.log10(self.lams)
         rows = np.union1d(
-            np.unique(np.floor(3 * (x[-1] - x) + 1e-6), return_index=True)[1], len(x) - 1
+            np.unique(np.floor(per_decade * (x[-1] - x) + 1e-6), return_index=True)[1], len(x) - 1
         )
         values = np.maximum(measure(rows), np.finfo(float).tiny)
         return np.asarray(np.exp(CubicSpline(x[rows], np.log(values))(x)))

@@ -122,26 +122,34 @@ def completed(problem: Problem) -> Refinement | None:
     grid = on_complete_grid(problem)
     if grid is None or not grid.is_masked or grid.data.basis.angles is None:
         return None
+    return filled_in(problem, grid, grid.penalty)
+
+
+def filled_in(problem: Problem, grid: Incomplete, penalty: Spectrum) -> Refinement | None:
+    """The models for this penalty, of data that are filled in under the grid's own."""
     observed = inner = grid.weights
     for axis in range(observed.ndim):
         inner = inner & np.roll(observed, 1, axis) & np.roll(observed, -1, axis)
     is_compact = np.count_nonzero(inner) >= (1 - _MAX_BORDERING) * np.count_nonzero(observed)
-    return _completed(problem, grid) if is_compact else None
+    return _completed(problem, grid, penalty) if is_compact else None
 
 
-def _completed(problem: Problem, grid: Incomplete) -> Refinement:
+def _completed(problem: Problem, grid: Incomplete, penalty: Spectrum) -> Refinement:
     """Fill in the missing data at one λ, and choose the next from the data so completed."""
-    bins, share = _Bins(problem, grid.data, grid.penalty), float(grid.weights.mean())
+    bins, share = _Bins(problem, grid.data, penalty), float(grid.weights.mean())
     skewness = _skewness(problem.g, problem.codomain.ndim)
     lam, fill = 0.04 * float(grid.data.values.max() / grid.penalty.values.mean()), None
+    has_fallen = False
     for _ in range(_MAX_ROUNDS):
         system = Completion(problem, lam, grid)
         fill = system.rough_fill(fill)
         coefficients = system.coefficients(fill)
         del system
         wanted = yield replace(bins.model(coefficients, share), skewness=skewness)
-        if 1 / 3 < wanted / lam < 3:
+        # A fill at a large λ can leave an edge that looks like signal: then the choice swings back.
+        if 1 / 3 < wanted / lam < 3 or (has_fallen and wanted > lam):
             return
+        has_fallen = wanted < lam
         lam = float(np.clip(wanted, lam / 100, lam * 100))
 
 

@@ -105,7 +105,7 @@ def bidiagonalised(problem: Problem) -> Refinement:
             lam = yield model
             progress.update(steps, _MARGIN * model.span[0] / lam)
             is_settled = is_complete or (
-                lam >= _MARGIN * model.span[0] and abs(np.log(lam / previous)) < 0.3
+                lam >= _MARGIN * model.span[0] and 0.75 < lam / previous < 1.33
             )
             if is_settled and steps <= _SHORT_RUN and len(runs) == 1:
                 runs.append(_Run(form, form.project(probes(problem, _MORE_PROBES, 1)), False))

@@ -16,7 +16,8 @@ from invprob.solvers.driver import solve
 from invprob.solvers.models.standard import probes
 from invprob.solvers.problem import Problem
 
-_MARGIN = 2
+# A choice is settled once the solves reach this far below and above it.
+_BELOW, _ABOVE = 2, 30
 _DECADES = range(-12, 11)
 
 
@@ -55,7 +56,7 @@ def sampled(problem: Problem) -> Refinement:
         low, high = min(samples), max(samples)
         lams = scale * 10.0 ** np.arange(low, high + 1)
         lam = yield _model(batch, members, lams, [samples[k] for k in sorted(samples)])
-        wanted = [low - 1] if lam < _MARGIN * lams[0] else [high + 1] * (_MARGIN * lam > lams[-1])
+        wanted = [low - 1] if lam < _BELOW * lams[0] else [high + 1] * int(_ABOVE * lam > lams[-1])
         wanted = [decade for decade in wanted if decade in _DECADES]
 
 
@@ -95,6 +96,8 @@ def _model(batch: Problem, members: int, lams: Array, samples: list[_Sample]) ->
 
     power = masses(moments[..., :members].sum(axis=-1))
     count = members * masses(moments[..., members:].mean(axis=-1))
+    # What every λ fits exactly lies at the last node or beyond.
+    count[-1] += max(members * batch.observed_count - count.sum(), 0)
     patches = np.array([sample.patches for sample in samples])
 
     def filtered(wanted: Array) -> Array:
@@ -110,7 +113,6 @@ def _model(batch: Problem, members: int, lams: Array, samples: list[_Sample]) ->
         count=count,
         gain=values if batch.L is None else np.ones_like(values),
         span=(float(lams[0]), float(lams[-1])),
-        free=max(members * batch.observed_count - count.sum(), 0),
         is_exact=False,
         filtered=filtered,
     )

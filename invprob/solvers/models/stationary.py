@@ -1,0 +1,82 @@
+"""Models of a black box that turns out to be a convolution away from the edges of its grid.
+
+Its components are then waves, whose frequencies tell correlated noise from signal. The model is
+that of the same convolution with an unknown boundary, so it serves the default rule, but not one
+that must meet the problem's own residual.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from invprob.compute import fft
+from invprob.compute.arrays import Array, Shape, trailing
+from invprob.core.bases import Fourier
+from invprob.core.gradient import Gradient
+from invprob.core.operator import Map
+from invprob.core.space import ArraySpace
+from invprob.core.spectrum import Spectrum
+from invprob.selection.model import Refinement
+from invprob.solvers.completion import Incomplete
+from invprob.solvers.models.diagonal import filled_in
+from invprob.solvers.problem import Problem
+
+_MIN_SIZE = 1024
+
+
+def convolutional(problem: Problem) -> Refinement | None:
+    A, L, shape, root = problem.A, problem.L, problem.codomain.shape, problem.root.max()
+    if (
+        A.samples
+        or not isinstance(problem.domain, ArraySpace)
+        or problem.codomain.size < _MIN_SIZE
+        or problem.g.dtype.kind == "c"
+        or not np.all((problem.root == root) | (problem.root == 0))
+    ):
+        return None
+    blur = _kernel(lambda g: A.apply(A.apply_transpose(g)), shape, problem.eps)
+    if blur is None:
+        return None
+    penalty: Array | None = np.ones([1] * len(shape))
+    if L is not None:
+        # The unknown must lie on the data's grid, give or take the blur's width.
+        domain = problem.domain.shape
+        if len(domain) != len(shape) or np.any(abs(np.subtract(domain, shape)) > blur.shape):
+            return None
+        penalty = _kernel(partial(L.primal_product, weights=np.ones(())), domain, problem.eps)
+    if penalty is None:
+        return None
+    padded = tuple(fft.fast_length(n + k + 8) for n, k in zip(shape, blur.shape, strict=True))
+    basis, frame = Fourier(padded, half=True), trailing(map(slice, shape))
+    g = np.zeros(problem.codomain.batch_shape(problem.g) + padded, problem.g.dtype)
+    observed = np.zeros(padded, bool)
+    g[frame], observed[frame] = problem.data, problem.root > 0
+    data = Spectrum.of_symbol(basis, root * np.sqrt(_response(blur, padded)))
+    own = Spectrum(basis, _response(penalty, padded))
+    # Under L = I the scene would drop to 0 beyond the frame, an edge that the data do not have.
+    smooth = Gradient(padded, "periodic").spectrum() if L is None else own
+    return filled_in(problem, Incomplete(data, smooth, g, observed), own)
+
+
+def _kernel(gram: Map, shape: Shape, eps: float) -> Array | None:
+    """The centred kernel of a map, if its responses to two far impulses are compact and alike."""
+    halves = [max(n // 2, 1) for n in shape]
+    windows = [tuple(slice(h) for h in halves), tuple(slice(-h, None) for h in halves)]
+    centre, impulses = tuple(h // 2 for h in halves), np.zeros(shape)
+    for window in windows:
+        impulses[window][centre] = 1
+    response = gram(impulses)
+    first, second = (response[window] for window in windows)
+    peak = first[centre]
+    offsets = abs(np.argwhere(abs(first) > 10 * eps * peak) - centre).max(axis=0, initial=0)
+    is_compact = np.all((offsets < np.subtract(centre, 1)) | (offsets == 0))
+    if not (peak > 0 and is_compact and abs(first - second).max() < 0.01 * peak):
+        return None
+    return np.asarray(
+        first[tuple(slice(c - k, c + k + 1) for c, k in zip(centre, offsets, strict=True))]
+    )
+
+
+def _response(kernel: Array, shape: Shape) -> Array:
+    values = abs(fft.transfer_function(kernel, tuple(n // 2 for n in kernel.shape), shape, True))
+    return np.asarray(values * (values > 1e-15 * values.max()))

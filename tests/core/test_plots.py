@@ -1,0 +1,28 @@
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import invprob as ip
+from tests.catalogue import black_box
+
+matplotlib.use("agg")
+PROBLEM = ip.problems.shaw(200)
+
+
+@pytest.mark.parametrize(
+    ("A", "lam", "titles"),
+    [
+        (PROBLEM.A, "gcv", ["gcv", "L-curve", "Picard plot"]),
+        (black_box(PROBLEM.A), "auto", ["expected error", "L-curve", "convergence"]),
+        (PROBLEM.A, 1e-3, ["convergence"]),
+    ],
+)
+def test_the_panels_are_those_that_the_solve_has(A, lam, titles):
+    sol = ip.tikhonov(A, PROBLEM.noisy(0.01), lam)
+    figure = sol.plot()
+    figure.canvas.draw()
+    pyplot.close(figure)
+    assert [axes.get_title() for axes in figure.axes] == titles
+    if sol.choice:
+        assert np.all(np.equal(figure.axes[0].lines[1].get_xdata(), sol.lam))
