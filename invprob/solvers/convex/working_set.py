@@ -19,12 +19,10 @@ from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import Dual, is_unconstrained_quadratic
 
 _FEW_DATA = 300  # up to here Newton is done before the compiler is loaded
-_LEAST_SIZE = (
-    1280  # of a working set: smaller ones take more rounds, and larger ones leave the cache
-)
+_LEAST_SIZE = 1280  # smaller working sets take more rounds, and larger ones leave the cache
 _KEPT = 0.8  # the share of a working set that free entries may fill
 _LOOSENESS = 0.1  # the share of the violation that a round leaves
-_STEPS_PER_ROW = 20
+_STEPS_PER_ROW = 80  # so that even on the largest block Ctrl-C is heard within a second
 
 
 def working_set(problem: ConvexProblem, lam: float) -> Method | None:
@@ -83,10 +81,13 @@ def _choose_rows(last: Array, right: Array, left: Array, rng: np.random.Generato
 
     The very worst lie close together, so that a few steps would satisfy them all.
     """
-    size = int(np.clip(np.count_nonzero(right == left) / _KEPT, _LEAST_SIZE, MAX_SIZE))
+    is_free = right == left
+    free, stuck = np.count_nonzero(is_free), np.count_nonzero(~is_free & ((right < 0) | (left > 0)))
+    # All free entries move in every round, which only pays if many others are settled with them.
+    size = int(np.clip(free + np.clip(stuck / 2, free / 4, free), _LEAST_SIZE, MAX_SIZE))
     if len(right) <= size:
         return np.arange(len(right))
-    kept = last[right[last] == left[last]][-int(_KEPT * size) :]
+    kept = last[is_free[last]][-int(_KEPT * size) :]
     half, luck = (size - len(kept)) // 2 - 1, rng.exponential(size=len(right)) ** -4
     fresh = [np.array([np.argmin(right), np.argmax(left)])]
     for violations in -right, left:
