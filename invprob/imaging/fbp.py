@@ -127,6 +127,9 @@ def _ray_weights(scan: Geometry) -> Array:
     holes = gaps > 0.9 * gaps.max()
     step = gaps[~holes].mean() if not holes.all() else np.pi
     holes &= holes.sum() <= 2 and gaps.max() > 1.9 * step
+    if holes.any() and 1e-6 < (seam := gaps.max() - np.pi) < 2 * gaps[~holes].max():
+        # Half a turn closes on itself: its ends share the angle between them.
+        step = seam
     middles, radii = (turn[order] + gaps / 2)[holes], (gaps[holes] - step) / 2
     gaps[holes] = step
     widths = np.empty_like(gaps)

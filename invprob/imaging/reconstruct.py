@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, trailing
+from invprob.convex.bounds import as_bounds
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.core.choice import Choice
 from invprob.core.gradient import Gradient
 from invprob.core.options import require_number, require_option
-from invprob.core.space import ShapeLike
+from invprob.core.space import ArraySpace, ShapeLike
 from invprob.imaging.fbp import filter_and_back_project, scanner
+from invprob.imaging.overhang import overhang
 from invprob.imaging.sinogram_noise import noise_level, tv_weight
 from invprob.imaging.sinograms import as_sinogram, filled
 from invprob.operators.radon_geometry import Geometry
@@ -24,9 +26,9 @@ _PENALTIES: dict[str, Any] = {
     "gradient": lambda shape: Quadratic(Gradient(shape)),
     "identity": lambda _: Quadratic(),
 }
-# The gap of total variation is a loose bound: at this one, f is within about 0.5% of the minimiser.
+# Total variation's gap is a loose bound: at this one, f is typically within 1% of the minimiser.
 _TV_TOL = 0.1
-_SAMPLED_SLICES = 9
+_SAMPLES = 9  # slices of a stack that λ is chosen on
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -50,6 +52,7 @@ def reconstruct(
     detector_size: float = 1,
     fan: tuple[float, float] | None = None,
     noise: float | None = None,
+    x0: Any = None,
     **options: Any,
 ) -> Reconstruction:
     """Minimise ½‖Radon f − sinogram‖² + λ·TV(f) over f ≥ 0, the attenuation per unit length.
@@ -65,12 +68,14 @@ def reconstruct(
             middle.
         penalty: "tv", or half the squared norm of f's "gradient" or of f itself ("identity").
         bounds: As in `minimize`. None allows negative values.
-        shape: That of a slice, by default detectors × detectors.
+        shape: That of a slice, by default detectors × detectors. An object that reaches beyond
+            it is solved for on a wider grid, to which `sol.objective` and `sol.gap` refer.
         pixel_size: By default the distance between neighbouring rays at the axis.
         detector_size: As in `Radon`.
         fan: As in `Radon`.
         noise: The standard deviation of a datum, if known.
-        options: `weights`, `loss`, `tol`, `max_iter`, `x0` and `callback` of `minimize`.
+        x0: An image or an earlier solution to start from, in place of filtered back-projection.
+        options: `weights`, `loss`, `tol`, `max_iter` and `callback` of `minimize`.
 
     >>> from invprob import Radon
     >>> disc, angles = np.hypot(*np.ogrid[-12:20, -16:16]) < 8, np.arange(0, 180, 15)
@@ -82,25 +87,45 @@ def reconstruct(
     g = as_sinogram(sinogram, angles_deg)
     unseen = np.isnan(g).reshape(-1, *g.shape[-2:]).all(axis=0)
     g = filled(g)
-    A = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan)
+    asked = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan).geometry
+    bounds = as_bounds(bounds, ArraySpace(asked.shape), g, False)
+    if bounds and np.all(bounds.lowest >= 0) and g.sum() < -0.9 * abs(g).sum():
+        raise ValueError(
+            "sinogram is negative, which no attenuation within the bounds explains. Give "
+            "−log(transmission), as sinogram_from_counts does, or bounds=None."
+        )
+    margin = overhang(g, asked)
+    grid = tuple(n + 2 * margin for n in asked.shape)
+    window = trailing(slice(margin, margin + n) for n in asked.shape)
+    A = scanner(g, angles_deg, asked.axis, grid, pixel_size, detector_size, fan)
+    bounds = bounds and [
+        np.pad(np.broadcast_to(limit, asked.shape), margin, "edge") if limit.ndim else limit
+        for limit in bounds
+    ]
+
     start, choice = filter_and_back_project(g, A.geometry, "hann"), None
-    if unseen.any():
-        options["weights"] = ~unseen * options.get("weights", 1)
     if penalty == "tv":
         options.setdefault("tol", _TV_TOL)
-        if isinstance(lam, str) and lam == "auto" and not options.keys() & {"loss"}:
+        if isinstance(lam, str) and lam == "auto" and not options.keys() & {"loss", "weights"}:
             choice = _choose(g, A.geometry, start, noise)
             lam, noise = choice.lam, None
-    options.setdefault("x0", start)
-    term = _PENALTIES[penalty](A.domain.shape)
-    solution = minimize(A, g, lam, penalty=term, bounds=bounds, noise=noise, **options)
-    fields = vars(solution) | {"choice": choice or solution.choice}
-    return Reconstruction(**fields, axis=A.geometry.axis)
+    if x0 is not None:
+        start[window] = ArraySpace(asked.shape).element(getattr(x0, "f", x0), "x0")
+    if unseen.any():
+        weights = options.get("weights")
+        options["weights"] = ~unseen * (1 if weights is None else weights)
+    term = _PENALTIES[penalty](grid)
+    solution = minimize(A, g, lam, penalty=term, bounds=bounds, noise=noise, x0=start, **options)
+    own = {"f": np.ascontiguousarray(solution.f[window]), "choice": choice or solution.choice}
+    return Reconstruction(**vars(solution) | own, axis=asked.axis)
 
 
 def _choose(g: Array, scan: Geometry, start: Array, noise: float | None) -> Choice:
     g, start = (x.reshape(-1, *x.shape[-2:]) for x in (g, start))
-    some = slice(None, None, -(-len(g) // _SAMPLED_SLICES))
+    # Slices that miss the object say nothing about its noise or contrast.
+    masses = np.cumsum(abs(g).sum(axis=(1, 2), dtype=float))
+    some = np.searchsorted(masses, masses[-1] * (np.arange(_SAMPLES) + 0.5) / _SAMPLES)
+    some = np.unique(some)
     if noise is None:
         noise = float(np.median([noise_level(views, scan.angles) for views in g[some]]))
     noise = require_number(noise, "noise", allow_zero=True)

@@ -54,7 +54,7 @@ def find_axis(
     axis = axis if abs(axis - middle) > doubt else middle
     if doubt > _DOUBTFUL and fan is None:
         warnings.warn(
-            f"These views do not fix the rotation axis: it is taken at detector {axis:.1f}, but the "
+            f"These views do not fix the rotation axis. It is taken at detector {axis:.1f}; the "
             "object is cut off, or the angles are few. A wrong axis draws arcs: give axis.",
             AxisWarning,
             stacklevel=2,

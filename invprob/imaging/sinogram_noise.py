@@ -35,7 +35,7 @@ def tv_weight(scan: Geometry, start: Array, noise: float) -> float:
 def noise_level(g: Array, angles: Array) -> float:
     """The standard deviation of white noise that would disturb an image as much as g's does.
 
-    Both estimates can only be too high: one through fine detail, the other if the object is cut off.
+    Each estimate errs upwards only: one through fine detail, the other if the object is cut off.
     """
     g = g[np.argsort(angles)].astype(float)
     roughness = math.sqrt(_roughness(g, 1) * _roughness(g, _BIN))

@@ -60,6 +60,11 @@ def as_geometry(
             f"The source is {fan[0]:g} from the axis, but the image reaches {radius:g} from it, so "
             "the source would pass through. Give fan, pixel_size and detector_size in one unit."
         )
+    if fan and detector_size > fan[1] / 2:
+        raise ValueError(
+            f"detector_size is {detector_size:g}, but the detector is only {fan[1]:g} from the "
+            "source, so a cell is no ray. Give fan, pixel_size and detector_size in one unit."
+        )
     if detectors is None:
         detectors = math.ceil(2 * shadow(shape, pixel_size, fan) / detector_size)
         detectors += (detectors - shape[1]) % 2

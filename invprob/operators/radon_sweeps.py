@@ -67,11 +67,11 @@ class ParallelSweep(Sweep):
         cells, scale = np.arange(geometry.detectors), geometry.pixel_size * along[:, None]
         centres = (geometry.offsets(cells) / scale + (width - 1) / 2 + margin)[..., None]
         half = abs(geometry.detector_size / scale)[..., None] / 2
-        points = np.ceil(2 * (centres - half) - 1).astype(int)
-        points = points + np.arange(math.ceil(4 * half.max() + 2))
+        points = np.clip(np.ceil(2 * (centres - half) - 1), 0, 2 * self._width).astype(int)
+        points = points + np.arange(min(math.ceil(4 * half.max() + 2), 2 * self._width))
         overlaps = np.clip(half + 0.5 - abs(points / 2 - centres), 0, np.minimum(2 * half, 1))
-        overlaps *= (points >= 0) & (points < 2 * self._width)
-        points = np.clip(points, 0, 2 * self._width - 1)
+        overlaps *= points < 2 * self._width
+        points = np.minimum(points, 2 * self._width - 1)
         lines = 2 * np.arange(len(views))[:, None, None] + (points & 1)
         self._shares = _sparse(
             overlaps * (geometry.pixel_size**2 / geometry.detector_size),

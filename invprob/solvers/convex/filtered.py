@@ -29,9 +29,13 @@ from invprob.solvers.convex.split_gap import certify
 _RELAXATION = 1.6
 _PROX_STEPS = 6
 _SMOOTHING = 0.018  # τλ as a share of the image's level, with one datum per pixel
+_SPARSEST = 64  # pixels per datum, beyond which that share grows no more
+_SHORTEST = 0.04  # τ at least, times the mean of AᴴA's diagonal
 _INTERVAL = 4  # steps between changes of τ
-_LONG_STEPS = 40
-_LOOSENESS = 20
+_SETTLED = 16  # steps, after which τ adapts
+_STRETCH = 6.0  # by this factor at most
+_BALANCE = 2.0
+_LOOSENESS = 25  # the penalty's part of the gap, per step of f in units of τλ
 _HANDOVER = 300
 
 
@@ -71,28 +75,40 @@ class _State:
         self._bounds = float(lowest), float(highest)
         f = self._split.unknown(self._split.flat[0] if start is None else start.f, precision)
         self.f = self._unsmoothed = np.clip(f, *self._bounds)
-        self._f = self.f.copy()
+        self._f, self._field = self.f.copy(), np.zeros((2, *f.shape), precision)
         self._y, self._pull = np.zeros_like(problem.g), np.zeros_like(f)
         if start is not None and start.dual is not None:
             self._y = in_precision(start.dual / -self._weight, precision)
             self._pull = problem.A.apply_transpose(self._y)
-        self._ahead, self._field = self._y.copy(), np.zeros((2, *f.shape), precision)
-        # The fewer the data, the more of f is left for the penalty to fill in.
-        self._share = _SMOOTHING * math.sqrt(min(f.size / problem.g.size, 64))
-        self._smoothing = self._excess = 1.0
-        self.count, self.estimate = 0, math.inf
+        self._ahead = self._y.copy()
+        probe = problem.A.apply(np.random.default_rng(0).standard_normal(f.shape, precision))
+        self._shortest = _SHORTEST * f.size / (dot(probe, probe) or 1.0)
+        self._excess = self._stretch = 1.0
+        self.count, self._lag, self._travel = 0, math.inf, math.inf
+        self._choose_step()
 
     @property
-    def _tau(self) -> float:
-        return self._smoothing * self._weight / self._lam
+    def estimate(self) -> float:
+        return self._lag + self._travel
+
+    def _choose_step(self) -> None:
+        """τλ is a share of f's level, the larger the more is left for the penalty to fill in."""
+        f, lam = self.f, self._lam / self._weight
+        level = float(ratio(dot(f, f), abs(f).sum(dtype=float)))
+        share = _SMOOTHING * math.sqrt(min(f.size / self._y.size, _SPARSEST))
+        if self.count >= _SETTLED and self._lag:
+            # Long steps let f travel, and short ones let y catch up.
+            change = min(max((self._travel / (_BALANCE * self._lag)) ** 0.25, 0.7), 1.4)
+            self._stretch = min(max(self._stretch * change, 1 / _STRETCH), _STRETCH)
+        self._tau = max(share * level / lam, self._shortest) * self._stretch
+        self._smoothing = self._tau * lam
 
     def advance(self) -> None:
-        if self.count % _INTERVAL == 0:
-            # Long steps move f far at first; short ones let y catch up, which the gap needs.
-            level = float(ratio(dot(self.f, self.f), abs(self.f).sum(dtype=float))) or self._level
-            self._smoothing = self._share * level * _LONG_STEPS / max(self.count, _LONG_STEPS)
         self.count += 1
-        misfit = self._problem.A.apply(self._f) - self._problem.g
+        if self.count % _INTERVAL == 0:
+            self._choose_step()
+        image = self._problem.A.apply(self._f)
+        misfit = image - self._problem.g
         dy, dpull = self._dual_step(misfit - self._y)
         self._ahead = self._y + dy
         self._unsmoothed = self._f - self._tau * (self._pull + 2 * dpull)
@@ -100,27 +116,16 @@ class _State:
             self._unsmoothed, self._field, self._smoothing, self._bounds, _PROX_STEPS
         )
         df = self.f - self._f
-        self.estimate = self._guess_gap(misfit, df)
+        self._guess_gap(image, misfit, df)
         self._f += _RELAXATION * df
         self._y += _RELAXATION * dy
         self._pull += _RELAXATION * dpull
 
-    @property
-    def _level(self) -> float:
-        """The size of an f that would explain the data, for a start at 0."""
-        pull = self._problem.A.apply_transpose(self._problem.g)
-        return (
-            float(ratio(dot(self._problem.g, self._problem.g), abs(pull).sum(dtype=float))) or 1.0
-        )
-
-    def _guess_gap(self, misfit: Array, df: Array) -> float:
+    def _guess_gap(self, image: Array, misfit: Array, df: Array) -> None:
         """The data's part of the relative gap, and for the penalty's a multiple of f's step."""
-        lag, twice_penalty = (
-            misfit - self._ahead,
-            2 * abs(dot(self._ahead, misfit + self._problem.g)),
-        )
-        on_data = float(ratio(dot(lag, lag), dot(misfit, misfit) + twice_penalty))
-        return on_data + _LOOSENESS * math.sqrt(dot(df, df) / df.size) / self._smoothing
+        lag, penalty = misfit - self._ahead, abs(dot(self._ahead, image))
+        self._lag = float(ratio(dot(lag, lag), dot(misfit, misfit) + 2 * penalty))
+        self._travel = _LOOSENESS * math.sqrt(dot(df, df) / df.size) / self._smoothing
 
     def _dual_step(self, residual: Array) -> tuple[Array, Array]:
         """(Δy, AᴴΔy). The offer may understate AAᴴ; it is scaled up as far as the steps show."""

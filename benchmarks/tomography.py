@@ -1,0 +1,215 @@
+"""The projector against ASTRA, reconstructions of measured scans, and the choice of λ."""
+
+from functools import partial
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+from skimage import data
+from skimage.transform import iradon, iradon_sart, resize
+
+import invprob as ip
+from benchmarks.harness import data_folder, main, timed
+
+
+def psnr(image, reference, where=...):
+    error = np.mean((image - reference)[where] ** 2)
+    return float(10 * np.log10(np.ptp(reference[where]) ** 2 / error))
+
+
+def warm_up():
+    """Compile or load the loops, in both precisions and beams."""
+    angles, disc = np.arange(0, 360, 9), np.hypot(*np.ogrid[-32:32, -32:32]) < 20
+    for dtype in np.float32, np.float64:
+        for fan in None, (200, 200):
+            g = ip.Radon(disc.shape, angles, 64, fan=fan) @ disc.astype(dtype)
+            ip.reconstruct(g, angles, fan=fan)
+
+
+def astra_pair(f, angles, fan, kind):
+    """(seconds, sinogram) of ASTRA's projection and back-projection, without their set-up."""
+    import astra
+
+    beam = ("fanflat", fan[0], fan[1] - fan[0]) if fan else ("parallel",)
+    rays = astra.create_proj_geom(beam[0], 1.0, len(f), np.deg2rad(angles), *beam[1:])
+    grid = astra.create_vol_geom(*f.shape)
+    sinogram = astra.data2d.create("-sino", rays)
+    ids = {"ProjectorId": astra.create_projector(kind, rays, grid), "ProjectionDataId": sinogram}
+    runs = [
+        astra.algorithm.create({"type": name, key: astra.data2d.create("-vol", grid, f), **ids})
+        for name, key in [("FP", "VolumeDataId"), ("BP", "ReconstructionDataId")]
+    ]
+    seconds, _ = timed(lambda: [astra.algorithm.run(run) for run in runs], budget=1.0)
+    return seconds, astra.data2d.get(sinogram)
+
+
+def compare_projectors(n, views, fan):
+    angles = np.arange(views) * (360 if fan else 180) / views
+    # A Gaussian spot at (n/8, n/16), whose line integrals are known.
+    x, width = np.arange(n) - (n - 1) / 2, 6
+    f = np.exp(-((x - n / 8) ** 2 + (x[:, None] + n / 16) ** 2) / (2 * width**2)).astype("f4")
+    tilt = np.arctan(x / fan[1]) if fan else 0
+    normal = np.deg2rad(angles)[:, None] - tilt
+    miss = (fan[0] * np.sin(tilt) if fan else x) - n / 8 * np.cos(normal) - n / 16 * np.sin(normal)
+    exact = np.sqrt(2 * np.pi) * width * np.exp(-(miss**2) / (2 * width**2))
+    A = ip.Radon(f.shape, angles, n, fan=fan)
+    set_up, ours = timed(lambda: A @ f, 1)
+    seconds, _ = timed(lambda: A.H @ (A @ f), 5)
+    kinds = ["line_fanflat"] if fan else ["linear", "line"]
+    peers = [astra_pair(f, angles, fan, kind) for kind in kinds]
+    peer = min(seconds for seconds, _ in peers)
+    return {
+        "beam": "fan" if fan else "parallel",
+        "pixels": f"{n}²",
+        "views": views,
+        "ASTRA (s)": peer,
+        "invprob (s)": seconds,
+        "ratio": peer / seconds,
+        "set-up and first projection (s)": set_up,
+        "our error": float(np.linalg.norm(ours - exact) / np.linalg.norm(exact)),
+        "its error": min(
+            float(np.linalg.norm(g - exact) / np.linalg.norm(exact)) for _, g in peers
+        ),
+    }
+
+
+def projector():
+    """Projection plus back-projection in float32; ASTRA's best time and error on the CPU"""
+    warm_up()
+    for n, views in (64, 30), (256, 180), (512, 180), (1024, 180):
+        for fan in None, (3 * n, 4 * n):
+            yield compare_projectors(n, views, fan)
+
+
+def tooth():
+    """The tooth, against scikit-image's filtered back-projection of all 181 views, in its circle"""
+    warm_up()
+    scan = np.load(data_folder("ct") / "tooth.npz")
+    g = ip.sinogram_from_counts(scan["data"], scan["white"], scan["dark"])[0]
+    angles, axis, radius = scan["theta_deg"], 296, 295
+    # scikit-image has its axis on the middle one of an odd number of detectors.
+    centred = g[:, axis - radius : axis + radius + 1].T.astype(float)
+    reference = iradon(centred, angles)
+    circle = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) < radius
+
+    def sart(views):
+        image = None
+        for _ in range(5):
+            image = iradon_sart(centred[:, views], angles[views], image)
+        return image
+
+    for views in slice(None, None, 10), slice(None):
+        few, shape = (g[views], angles[views]), reference.shape
+        methods = {
+            "reconstruct": partial(ip.reconstruct, *few, shape=shape),
+            "fbp": partial(ip.fbp, *few, shape=shape),
+            "iradon": partial(iradon, centred[:, views], angles[views]),
+        } | ({"iradon_sart, 5 sweeps": partial(sart, views)} if views.step else {})
+        for name, method in methods.items():
+            seconds, result = timed(method)
+            is_reference = name == "iradon" and not views.step
+            yield {
+                "views": len(angles[views]),
+                "method": name,
+                "dB": "" if is_reference else psnr(getattr(result, "f", result), reference, circle),
+                "s": seconds,
+                "axis found": f"{result.axis:.2f}" if name == "reconstruct" else "",
+            }
+
+
+def disc():
+    """The fan-beam disc on 512² pixels, against the reference that comes with it"""
+    warm_up()
+    scan = np.load(data_folder("ct") / "htc2022_ta.npz")
+    reference, pixel = scan["fbp_reference"], float(scan["recon_pixel_mm"])
+    geometry = {
+        "shape": reference.shape,
+        "pixel_size": pixel,
+        "detector_size": float(scan["det_pixel_mm"]),
+        "fan": (float(scan["source_origin_mm"]), float(scan["source_detector_mm"])),
+    }
+    for views in slice(0, 720, 16), slice(None):
+        g, angles = scan["sinogram"][views], scan["angles_deg"][views]
+        for method in ip.reconstruct, ip.fbp:
+            seconds, result = timed(partial(method, g, angles, **geometry))
+            f = getattr(result, "f", result) * pixel
+            yield {
+                "views": len(angles),
+                "method": method.__name__,
+                "correlation": f"{np.corrcoef(f.ravel(), reference.ravel())[0, 1]:.4f}",
+                "total attenuation": f"{f.sum() / reference.sum() - 1:+.1%}",
+                "s": seconds,
+            }
+
+
+def sizes():
+    """A default reconstruction of the Shepp-Logan phantom with 1% noise, in float32"""
+    warm_up()
+    rng = np.random.default_rng(0)
+    for n, views in (128, 60), (256, 60), (512, 60), (512, 400), (1024, 400), (2048, 200):
+        f, angles = resize(data.shepp_logan_phantom(), (n, n)), np.arange(views) * 180 / views
+        g = ip.Radon(f.shape, angles, n) @ f
+        g = (g + 0.01 * g.max() * rng.normal(size=g.shape)).astype("f4")
+        seconds, solution = timed(partial(ip.reconstruct, g, angles), 1)
+        direct, image = timed(partial(ip.fbp, g, angles, filter="hann"), 1)
+        yield {
+            "pixels": f"{n}²",
+            "views": views,
+            "s": seconds,
+            "steps": solution.iterations,
+            "dB": psnr(solution.f, f),
+            "fbp (s)": direct,
+            "fbp (dB)": psnr(image, f),
+        }
+
+
+def weight(n=128):
+    """dB lost by lam="auto" against the best λ, over four objects projected from finer pixels"""
+    rng = np.random.default_rng(0)
+    circle = np.hypot(*np.ogrid[-1 : 1 : 3j * n, -1 : 1 : 3j * n]) < 0.9
+    pictures = data.coins(), data.text(), data.horse() == 0, data.binary_blobs(512, 0.08, rng=0)
+    objects = [resize(1.0 * p / p.max(), circle.shape) * circle for p in pictures]
+
+    def counted(g):
+        return -np.log(rng.poisson(5000 * np.exp(-2.5 * g / g.max())) / 5000) * g.max() / 2.5
+
+    def white(g, level):
+        return level * g.max() * rng.normal(size=g.shape)
+
+    noises = {
+        "none": lambda g: g,
+        "white, 3%": lambda g: g + white(g, 0.03),
+        "counts": counted,
+        "correlated": lambda g: g + gaussian_filter1d(white(g, 0.015), 0.8),
+    }
+    scans = {
+        "24 views": (np.arange(24) * 7.5, None),
+        "150 views": (np.arange(150) * 1.2, None),
+        "fan, 40 views": (np.arange(40) * 9, (2 * n, 2 * n)),
+        "60 views in 120°": (np.arange(60) * 2, None),
+    }
+    for name, (angles, fan) in scans.items():
+        row = {"scan": name}
+        for kind, noisy in noises.items():
+            losses = []
+            for fine in objects:
+                g = noisy(ip.Radon(fine.shape, angles, n, pixel_size=1 / 3, fan=fan) @ fine)
+                solve = partial(ip.reconstruct, g.astype("f4"), angles, axis=None, fan=fan)
+                losses.append(loss_of_auto(solve, fine.reshape(n, 3, n, 3).mean(axis=(1, 3))))
+            row[f"{kind}: mean (worst)"] = f"{np.mean(losses):.2f} ({max(losses):.2f})"
+        yield row
+
+
+def loss_of_auto(solve, truth):
+    """How much the PSNR gains on a walk uphill from the chosen λ, by factors of √2."""
+    chosen = solve()
+    best = first = psnr(chosen.f, truth)
+    for factor in 2**0.5, 2**-0.5:
+        for power in range(1, 12):
+            if (score := psnr(solve(chosen.lam * factor**power).f, truth)) <= best:
+                break
+            best = score
+    return best - first
+
+
+if __name__ == "__main__":
+    main(projector, tooth, disc, sizes, weight)

@@ -1,0 +1,208 @@
+import numpy as np
+import pytest
+from skimage.transform import iradon, iradon_sart
+
+import invprob as ip
+
+# (x, y, radius, density) of discs, whose line integrals are known.
+DISCS = [(2, -1, 24, 1.0), (10, 6, 7, 0.6), (-9, -8, 5, -1.0), (-4, 13, 3, 1.0)]
+N = 64
+HALF_TURN, FAN = np.arange(90) * 2.0, (120, 120)
+
+
+def phantom(n=N):
+    x = (np.arange(4 * n) - (4 * n - 1) / 2) / 4
+    fine = sum(d * (np.hypot(x - a, x[::-1, None] - b) < r) for a, b, r, d in DISCS)
+    return fine.reshape(n, 4, n, 4).mean(axis=(1, 3))
+
+
+def scan(angles, detectors=N, axis=None, fan=None, noise=0.0):
+    u = (np.arange(4 * detectors) - 1.5) / 4 - ((detectors - 1) / 2 if axis is None else axis)
+    tilt = np.arctan(u / fan[1]) if fan else 0
+    s, normal = fan[0] * np.sin(tilt) if fan else u, np.deg2rad(angles)[:, None] - tilt
+    g = sum(
+        2 * d * np.sqrt(np.maximum(r**2 - (s - a * np.cos(normal) - b * np.sin(normal)) ** 2, 0))
+        for a, b, r, d in DISCS
+    )
+    g = g.reshape(len(angles), detectors, 4).mean(axis=2)
+    return g + noise * g.max() * np.random.default_rng(0).normal(size=g.shape)
+
+
+def error(f, truth=None):
+    truth = phantom(len(f)) if truth is None else truth
+    return np.linalg.norm(f - truth) / np.linalg.norm(truth)
+
+
+@pytest.mark.parametrize(
+    ("angles", "detectors", "axis", "fan"),
+    [
+        (HALF_TURN, N, None, None),
+        (np.arange(0, 181, 2), N, 29.3, None),
+        (np.arange(0, 250, 2), N, None, None),
+        (np.arange(720, -1, -3), N, None, None),
+        (np.append(np.arange(0, 60, 0.5), np.arange(60, 180, 3)), N, None, None),
+        (np.arange(0, 360, 2), 42, 8.2, None),
+        (np.arange(0, 361, 2), N, 33.1, FAN),
+        (np.arange(100, 320, 1.5), N, None, FAN),
+        (np.arange(0, 360, 2), 42, 8.2, FAN),
+    ],
+)
+def test_fbp_counts_each_line_once(angles, detectors, axis, fan):
+    f = ip.fbp(scan(angles, detectors, axis, fan), angles, axis=axis, shape=(N, N), fan=fan)
+    assert error(f) < 0.075
+    assert f.sum() == pytest.approx(phantom().sum(), rel=0.005)
+
+
+def test_fbp_filters_run_from_sharp_to_quiet():
+    g = np.random.default_rng(0).normal(size=(90, N))
+    filters = "ramp", "shepp-logan", "cosine", "hann"
+    assert np.all(np.diff([ip.fbp(g, HALF_TURN, axis=None, filter=f).std() for f in filters]) < 0)
+
+
+@pytest.mark.parametrize(
+    ("angles", "detectors", "axis", "fan"),
+    [
+        (HALF_TURN, 80, 33.3, None),
+        (np.array([10, 50, 95, 130, 170]), 80, 45.6, None),
+        (np.arange(0, 120, 3), 80, 33.3, None),
+        (HALF_TURN, 40, 16.7, None),
+        (np.arange(45) * 8, 42, 8.2, None),
+        (np.arange(60) * 6, 80, 43.4, FAN),
+    ],
+)
+def test_the_axis_is_found_despite_noise_and_a_poor_flat_field(angles, detectors, axis, fan):
+    g = scan(angles, detectors, axis, fan, noise=0.003) + 2
+    assert ip.find_axis(g, angles, fan) == pytest.approx(axis, abs=0.25)
+
+
+def test_views_that_cannot_fix_the_axis_say_so():
+    with pytest.warns(ip.AxisWarning, match="give axis"):
+        assert ip.find_axis(scan([0, 90]), [0, 90]) == (N - 1) / 2
+
+
+def test_counts_become_a_stack_of_sinograms_without_their_dead_pixels():
+    rng = np.random.default_rng(0)
+    integrals = np.linspace(0, 2, 30) * rng.random((5, 2, 1))
+    gain = rng.uniform(3e4, 5e4, (2, 30))
+    gain[0, 7], gain[1, 20] = 0, 3
+    counts = np.uint16(100.5 + gain * np.exp(-integrals))
+    counts[2, 1, 11], counts[3, 0, 15] = 0, 100
+    g = ip.sinogram_from_counts(counts, [90 + gain, 110 + gain], np.full((2, 30), 100, np.uint16))
+    np.testing.assert_allclose(g, integrals.swapaxes(0, 1), atol=1e-3)
+    with pytest.raises(ValueError, match="order flat, dark"):
+        ip.sinogram_from_counts(counts, 100, 100 + gain)
+    with pytest.raises(ValueError, match="flat has shape"):
+        ip.sinogram_from_counts(counts, gain.T)
+
+
+@pytest.mark.parametrize("noise", [0, 0.01, 0.05])
+@pytest.mark.parametrize(("views", "fan"), [(14, None), (90, None), (25, FAN)])
+def test_the_default_lam_is_near_the_best(views, fan, noise):
+    angles = np.arange(views) * (360 if fan else 180) / views
+    g = scan(angles, fan=fan, noise=noise)
+    chosen = ip.reconstruct(g, angles, axis=None, fan=fan)
+    others = [ip.reconstruct(g, angles, k * chosen.lam, axis=None, fan=fan) for k in (0.1, 0.3, 3)]
+    assert error(chosen.f) < 1.25 * min(error(other.f) for other in others)
+    assert error(chosen.f) < error(ip.fbp(g, angles, axis=None, fan=fan))
+    assert chosen.f.min() >= 0
+    assert chosen.choice.noise == pytest.approx(noise * g.max(), rel=0.35, abs=0.05)
+
+
+@pytest.mark.parametrize(("values", "lengths"), [(1e-8, 1), (1e8, 1e-6), (1, 1e3)])
+def test_results_scale_with_the_units(values, lengths):
+    angles = HALF_TURN[::4]
+    g = scan(angles, axis=30.2, noise=0.01)
+    plain = ip.reconstruct(g, angles)
+    scaled = ip.reconstruct(values * g, angles, detector_size=lengths)
+    assert scaled.lam == pytest.approx(plain.lam * values * lengths, rel=1e-8)
+    assert error(scaled.f * lengths / values, plain.f) < 1e-7
+
+
+def test_a_stack_shares_its_axis_and_lam_and_keeps_its_precision():
+    g = scan(HALF_TURN, axis=30.2, noise=0.01).astype(np.float32)
+    stack = np.stack([g, 0 * g, 2 * g])
+    stack.flags.writeable = False
+    solution = ip.reconstruct(stack, HALF_TURN)
+    assert solution.f.dtype == np.float32
+    assert solution.axis == pytest.approx(30.2, abs=0.1)
+    assert not solution.f[1].any()
+    alone = ip.reconstruct(2 * g, HALF_TURN, solution.lam, axis=solution.axis)
+    assert error(solution.f[2], alone.f) < 1e-4
+
+
+def test_empty_slices_do_not_lower_the_lam_of_a_stack():
+    g = scan(HALF_TURN, noise=0.03)
+    stack = ip.reconstruct(np.stack([0 * g, g, 0 * g]), HALF_TURN)
+    assert stack.lam == pytest.approx(ip.reconstruct(g, HALF_TURN).lam, rel=0.05)
+
+
+def test_masked_and_nan_data_are_ignored():
+    g = scan(HALF_TURN, noise=0.005)
+    g[:, 20], g[7] = np.nan, 1e9
+    assert error(ip.reconstruct(np.ma.masked_greater(g, 1e6), HALF_TURN).f) < 0.05
+
+
+@pytest.mark.parametrize(("detectors", "limit"), [(N, 0.05), (40, 0.15)])
+def test_an_object_wider_than_the_image_leaves_no_bright_rim(detectors, limit):
+    g = scan(HALF_TURN, detectors)
+    solution = ip.reconstruct(g, HALF_TURN, axis=None, shape=(28, 28))
+    assert error(solution.f, phantom(28)) < limit
+    highest = np.full((28, 28), 1.2)
+    again = ip.reconstruct(g, HALF_TURN, shape=(28, 28), bounds=(0, highest), x0=solution)
+    assert again.f.max() <= 1.2
+
+
+@pytest.mark.parametrize("penalty", ["gradient", "identity"])
+@pytest.mark.parametrize("bounds", [None, (0, None)])
+def test_quadratic_penalties_beat_back_projection(penalty, bounds):
+    angles = HALF_TURN[::4]
+    g = scan(angles, noise=0.02)
+    solution = ip.reconstruct(g, angles, penalty=penalty, bounds=bounds)
+    assert error(solution.f) < 0.8 * error(ip.fbp(g, angles))
+
+
+def test_nothing_in_the_beam_gives_nothing():
+    assert not ip.reconstruct(np.zeros((90, N)), HALF_TURN).f.any()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"angles_deg": np.deg2rad(HALF_TURN)}, "radians"),
+        ({"sinogram": scan(HALF_TURN).T}, "Transpose"),
+        ({"sinogram": np.ones((90, 3, N))}, "Slices come first"),
+        ({"sinogram": -scan(HALF_TURN)}, "negative"),
+        ({"sinogram": np.full((90, N), np.inf)}, "infinity"),
+        ({"sinogram": np.full((90, N), np.nan)}, "No datum"),
+        ({"axis": -3.5}, "offset"),
+        ({"axis": "middle"}, "auto"),
+        ({"pixel_size": 1e-3}, "one unit"),
+        ({"penalty": "l1"}, "tv"),
+    ],
+)
+def test_mistakes_are_named(change, message):
+    with pytest.raises(ValueError, match=message):
+        ip.reconstruct(**{"sinogram": scan(HALF_TURN), "angles_deg": HALF_TURN} | change)
+
+
+@pytest.mark.slow
+def test_the_tooth(data):
+    raw = np.load(data / "ct" / "tooth.npz")
+    g = ip.sinogram_from_counts(raw["data"], raw["white"], raw["dark"])[0]
+    angles, centred = raw["theta_deg"], g[:, 1:592].T.astype(float)
+    reference, sart = iradon(centred, angles), None
+    for _ in range(5):
+        sart = iradon_sart(centred[:, ::10], angles[::10], sart)
+    solution = ip.reconstruct(g[::10], angles[::10], shape=reference.shape)
+    assert error(solution.f, reference) < 10 ** (-2 / 20) * error(sart, reference)
+    assert [solution.axis, ip.find_axis(g, angles)] == pytest.approx([296, 296], abs=0.5)
+
+
+@pytest.mark.slow
+def test_the_fan_beam_disc(data):
+    raw = np.load(data / "ct" / "htc2022_ta.npz")
+    reference, fan = raw["fbp_reference"], (410.66, 553.74)
+    g, angles = raw["sinogram"][:720:16], raw["angles_deg"][:720:16]
+    f = ip.reconstruct(g, angles, shape=reference.shape, detector_size=0.2, fan=fan).f
+    assert np.corrcoef(f.ravel(), reference.ravel())[0, 1] > 0.985
+    assert f.sum() * raw["recon_pixel_mm"] == pytest.approx(reference.sum(), rel=0.05)
