@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from invprob.compute.arrays import Array
 from invprob.compute.threads import Item, Result, parallel_map
 
 
@@ -56,3 +57,17 @@ def blas_map(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Resu
     """`parallel_map` for tasks that call BLAS."""
     with serial_blas():
         return parallel_map(task, items)
+
+
+def invert_lower(L: Array) -> Array:
+    """Invert a lower triangular matrix in place. Unlike SciPy's routine, products free the GIL."""
+    from scipy.linalg.lapack import dtrtri
+
+    half = len(L) // 2
+    if half < 48:
+        L[...] = dtrtri(L, lower=True)[0]
+    else:
+        first, second = invert_lower(L[:half, :half]), invert_lower(L[half:, half:])
+        L[half:, :half] = second @ (L[half:, :half] @ first)
+        L[half:, :half] *= -1
+    return L

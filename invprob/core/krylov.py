@@ -22,6 +22,8 @@ class Iterate(NamedTuple):
     """‖b − Hx‖²."""
     decrease: Array
     """⟨b, x⟩ − ½⟨x, Hx⟩, by which the quadratic has fallen since x = 0."""
+    residual: Vector = None
+    """b − Hx, if the method keeps it."""
 
 
 def conjugate_gradient(
@@ -34,7 +36,7 @@ def conjugate_gradient(
     x = space.scale(decrease, r)
     direction, previous = None, decrease
     while True:
-        yield Iterate(x, squared, decrease)
+        yield Iterate(x, squared, decrease, r)
         z = precondition(r) if precondition else r
         # Members of a batch that are done stand still, rather than amplify their rounding.
         alignment = np.where(squared > floor, space.dot(r, z) if precondition else squared, 0)

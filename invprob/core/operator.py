@@ -187,6 +187,13 @@ class LinearOperator:
         """
         return None
 
+    def preconditioner_slack(self, weights: Array, lam: float) -> float | None:
+        """s such that s·`primal_preconditioner` surely exceeds the inverse, with or without a bias.
+
+        It certifies a solution sooner than the size of the residual does.
+        """
+        return None
+
     def dual_preconditioner(self, weights: Array, lam: float) -> Map | None:
         """A positive definite approximation of (D·AAᴴ·D + λI)⁻¹, where D = diag(√weights)."""
         return None

@@ -66,7 +66,8 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
             rows = rows.take(np.lexsort([*rows.targets, *X[rows.index].T]))
         # A model on m centres resolves about as much as an exact one on a few times m rows.
         size = min(max(4 * (count or settings.EXACT_ROWS), 1000), settings.EXACT_ROWS)
-        kernel, X, tuned = self._tuned(X, rows, proxy, lam, is_square, size, rng)
+        ridge_lam = lam and lam / self._loss(rows, 1 / 4)[1]
+        kernel, X, tuned = self._tuned(X, rows, proxy, ridge_lam, size, rng)
         self.loss_, curvature = self._loss(rows, tuned.unexplained)
         rows = rows if is_batch else rows._replace(targets=rows.targets[0])
         A, targets = self._operator(kernel, X, rows, count, rng)
@@ -105,7 +106,6 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         rows: Rows,
         proxy: Rows,
         lam: float | None,
-        is_square: bool,
         size: int,
         rng: np.random.Generator,
     ) -> tuple[Kernel, Array, Tuned]:
@@ -121,7 +121,7 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         if search or lam is None:
             sample = proxy.take(rng.permutation(draw(proxy.weights, size, rng)[0]))
             points = scaled.transform(X[sample.index]) if scaled else X[sample.index].astype(float)
-            tuned = tune(kernel, points, sample, search, lam if is_square else None, self._bias)
+            tuned = tune(kernel, points, sample, search, lam, self._bias)
         kernel = replace(kernel, bandwidth=tuned.bandwidth) if search else kernel
         self.bandwidth_ = np.array(getattr(kernel, "bandwidth", None))[()]
         return replace(scaled, kernel=kernel) if scaled else kernel, X, tuned

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from invprob.compute.arrays import Array
-from invprob.compute.threads import spans
+from invprob.compute.blas import invert_lower
 from invprob.rkhs.low_rank import ROUNDING
 
 
@@ -22,21 +22,18 @@ class LeaveOneOut:
     def __init__(
         self, K: Array, targets: Array, ridge: Array, bias: bool, share: Array | float = 1.0
     ) -> None:
-        from scipy.linalg.lapack import dpotrf, dpotri
-
         K.flat[:: len(K) + 1] += np.maximum(ridge, ROUNDING * K.trace())
-        factor, failed = dpotrf(K.T, lower=True, overwrite_a=True)
-        if failed:
-            raise ValueError("The kernel matrix is not positive semi-definite on these rows.")
-        Q = dpotri(factor, lower=True, overwrite_c=True)[0].T
-        bands = spans(len(Q), 128)
-        for band in bands:
-            Q[band, : band.start] = Q[: band.start, band].T
-            Q[band, band] += np.triu(Q[band, band], 1).T
+        try:
+            half = invert_lower(np.linalg.cholesky(K))
+        except np.linalg.LinAlgError:
+            raise ValueError(
+                "The kernel's matrix is not positive semi-definite on these rows, so the fit has "
+                "no minimum. Use a similarity that is an inner product of features."
+            ) from None
         if bias:
-            ones = Q.sum(axis=0)
-            for band in bands:
-                Q[band] -= np.outer(ones[band] / ones.sum(), ones)
+            ones = half.sum(axis=1)
+            half -= np.multiply(ones[:, None], ones @ half / (ones @ ones), out=K)
+        Q = np.matmul(half.T, half, out=K)
         self._Q, self._ridge, self._share = Q, ridge, share
         self._alpha = targets @ Q
         self._divisor = share * Q.diagonal() + (1 - share) / ridge
@@ -57,6 +54,7 @@ class LeaveOneOut:
         scaled = self._Q * np.sqrt(curvature * self._share)
         M = scaled @ scaled.T
         pulled = slopes / self._divisor @ self._Q
-        M -= np.vstack([pulled, self._alpha]).T @ np.vstack([self._alpha, pulled]) / 2
+        left, right = np.vstack([pulled, self._alpha]), np.vstack([self._alpha, pulled])
+        M -= np.matmul(left.T, right / 2, out=scaled)
         in_ridge = M.diagonal() @ self._ridge + np.sum(curvature * (1 - self._share) / self._ridge)
         return np.append(through_kernel(M), in_ridge - scatter.sum())

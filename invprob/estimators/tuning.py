@@ -24,6 +24,7 @@ _GROUP = 640
 _HEAVIEST = 8.0  # in median weights: the most that one row's error counts
 _PRIOR_WIDTH = 0.7  # how far a log-bandwidth is expected to stray from the common one
 _FREEDOM_COST = 3.0  # in n·log(error); fitting noise alone gains about 2 for each bandwidth
+_CAUTION = 0.015  # the share of the error that is given up to lower that variance e-fold
 _RIDGES = 1e-8, 1e6  # the range of λ/w, for a median row and in units of k(x, x)
 _FOREIGN_RIDGE = 1e-5  # the least for values from elsewhere, which may be single precision
 _START_RIDGE = 0.1
@@ -51,6 +52,10 @@ def tune(
     if len(X) < 3 or whole.scale == 0:
         bandwidth = np.full(X.shape[1], math.sqrt(X.shape[1])) if search else None
         return Tuned(bandwidth, whole.lam(whole.start), 1.0)
+    if len(X) > _GROUP:
+        # Freeing one large block makes glibc keep the groups' matrices for reuse. Otherwise a
+        # third of the time goes into page faults.
+        np.empty(30_000_000, np.uint8)
     rough = whole.first(_ROUGH_ROWS)
     if not search:
         starts = [whole.start + step for step in np.log([1e-4, 1e-2, 1, 1e2])]
@@ -59,15 +64,17 @@ def tune(
         return Tuned(None, whole.lam(theta), whole.error / whole.scale)
 
     common = rough.scan(by_feature=search == "auto")
-    theta = rough.grouped(common, _GROUP // 2).descend(common, None, 8)
+    theta = rough.grouped(common, _GROUP // 2).descend(common, None, 5)
     prior = None
     if search == "auto" and len(theta) > 2:
         before = rough.error
-        separate = rough.grouped(theta, _GROUP // 2).descend(theta, common, 18)
+        separate = rough.descend(common, common, 12)
         # As in Akaike's criterion, each bandwidth set free must earn its keep.
         if len(rough.X) * math.log(before / rough.error) > _FREEDOM_COST * (len(theta) - 2):
             theta, prior = separate, common
-    theta = whole.grouped(theta, _GROUP).descend(theta, prior, 8)
+    if len(rough.X) < len(X):
+        theta = rough.grouped(theta, _GROUP).descend(theta, prior, 10)
+    theta = whole.grouped(theta, _GROUP).descend(theta, prior, 14 if len(rough.X) == len(X) else 7)
     bandwidth = np.full(X.shape[1], np.exp(theta[:-1].max()))
     bandwidth[varies] = np.exp(theta[:-1])
     return Tuned(bandwidth, whole.lam(theta), whole.error / whole.scale)
@@ -130,6 +137,13 @@ class _Criterion:
             point = theta + np.append(np.broadcast_to(move[:-1], d), move[-1])
             error, gradient = self._evaluate(point, with_gradient=True)
             value, gradient = math.log(error / self.scale), gradient / error
+            # A fit whose prior variance, error/ridge, is far above that of the targets swings
+            # wildly at outlying points, which are too rare for the criterion to have seen.
+            swing = max(value - point[-1], 0)
+            slope = _CAUTION * swing / math.hypot(1, swing)
+            value += _CAUTION * math.hypot(1, swing)
+            gradient *= 1 + slope
+            gradient[-1] -= slope
             if prior is None:
                 gradient = np.array([gradient[:-1].sum(), gradient[-1]])
             else:
@@ -137,12 +151,12 @@ class _Criterion:
                 value += strength * stray @ stray / 2
                 gradient[:-1] += strength * stray
             seen.append((value, error, point))
-            return 10 * value, 10 * gradient
+            return 3 * value, 3 * gradient  # the first step is as long as the gradient
 
         least = _FOREIGN_RIDGE if isinstance(self.kernel, Custom | Precomputed) else _RIDGES[0]
         ridges = tuple(np.log([least, _RIDGES[1]]) - theta[-1]) if self._given is None else (0, 0)
         limits = [(-5, 5)] * (1 if prior is None else d) + [ridges]
-        options = {"maxfun": steps, "ftol": 1e-4, "gtol": 1e-3}
+        options = {"maxfun": steps, "ftol": 2e-5, "gtol": 3e-4}
         start = np.zeros(len(limits))
         minimize(objective, start, jac=True, method="L-BFGS-B", bounds=limits, options=options)
         _, self.error, best = min(seen, key=lambda trial: trial[0])

@@ -68,9 +68,9 @@ def nystrom_magnification(
 def exact_residuals(
     kernel: Kernel, X: Array, targets: Array, ridge: Array, bias: bool, memory: float
 ) -> Array:
-    if 8e-9 * len(X) ** 2 > memory:
+    if (needed := 3 * 8e-9 * len(X) ** 2) > memory:
         raise ValueError(
-            f"Exact leave-one-out residuals of {len(X)} rows need {8e-9 * len(X) ** 2:.2g} GB, "
+            f"Exact leave-one-out residuals of {len(X)} rows need {needed:.2g} GB, "
             f"above memory={memory}. Raise memory, or fit with a number of centers."
         )
     return LeaveOneOut(kernel(X, dtype=float), targets, ridge, bias).residuals

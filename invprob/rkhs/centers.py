@@ -9,7 +9,7 @@ from invprob.rkhs.low_rank import PivotedCholesky
 from invprob.rkhs.span import Span
 
 SELECTIONS = "uniform", "leverage", "pivoted"
-_POOL = 4  # candidates for each centre, where the choice takes m² work a candidate
+_POOL = 3  # candidates for each centre, where the choice takes m² work a candidate
 
 
 def draw(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:

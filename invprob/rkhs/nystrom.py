@@ -1,5 +1,6 @@
 """Sampling restricted to the span of a few centres, for any number of rows."""
 
+import math
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
@@ -15,12 +16,14 @@ from invprob.core.space import ArraySpace
 from invprob.rkhs.centers import select
 from invprob.rkhs.function import Block, KernelFunction
 from invprob.rkhs.kernel import probe
+from invprob.rkhs.low_rank import ROUNDING
 from invprob.rkhs.points import as_points, row_blocks
 from invprob.rkhs.sketch import covariance, shifted_factor
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
 
 _BUCKETS_PER_CENTRE = 4
+_FEWEST_BUCKETS = 4096
 _DRIFT = 0.2  # the share of the weight that may move before the sketch is made anew
 _STORED_ENTRIES = 2**22
 
@@ -143,12 +146,26 @@ class Nystrom(LinearOperator):
 
         return solve
 
+    def preconditioner_slack(self, weights: Array, lam: float) -> float | None:
+        """A bucket of k rows has at most k times their second moment, by Cauchy and Schwarz."""
+        weights = self._per_row(weights)
+        shares = weights / weights.sum()
+        size = self._covariance(shares).trace() + self.kernel.diagonal(self.centers).mean()
+        assert self._sketch is not None
+        if lam < 100 * ROUNDING * weights.sum() * size or np.any(self._sketch[0] > 1.01 * shares):
+            return None
+        return 1.1 * math.ceil(np.count_nonzero(self._sketch[0]) / self._buckets)
+
+    @property
+    def _buckets(self) -> int:
+        return max(_BUCKETS_PER_CENTRE * len(self.span), _FEWEST_BUCKETS)
+
     def _covariance(self, shares: Array) -> Array:
         """Kept for the next λ, and for Newton steps that move the weights little."""
         known = self._sketch
         if known is None or np.abs(shares - known[0]).sum() > _DRIFT:
-            buckets = _BUCKETS_PER_CENTRE * max(len(self.span), 1024)
-            self._sketch = known = shares, covariance(self.span, self.points, shares, buckets)[0]
+            gram, _ = covariance(self.span, self.points, shares, self._buckets)
+            self._sketch = known = shares, gram
         return known[1]
 
     def matrix(self) -> Array | None:

@@ -1,10 +1,11 @@
 """Matrix-free methods on the primal side."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
+from invprob.compute.arrays import Array
 from invprob.core import krylov
 from invprob.core.algebra import Identity
 from invprob.core.blocks import stack
@@ -17,6 +18,7 @@ from invprob.solvers.certificate import (
     certify,
     estimate_error,
     has_certificate,
+    relative,
     residuals,
 )
 from invprob.solvers.preconditioners import primal_preconditioner
@@ -37,11 +39,18 @@ def primal_krylov(problem: Problem, lam: float) -> Method:
 
 
 def _conjugate_gradients(problem: Problem, lam: float, precondition: Map | None) -> Method:
+    is_offered = precondition is not None and problem.L is None
+    slack = problem.A.preconditioner_slack(problem.weights, lam) if is_offered else None
+
+    def energy(r: Vector) -> Array:
+        assert precondition and slack
+        return np.asarray(slack * problem.domain.dot(r, precondition(r)) / 2)
+
     def steps(f: Vector | None) -> Iterator[Step]:
         start = residuals(problem, lam, f)
         product = partial(problem.normal_product, lam=lam)
         iterates = krylov.conjugate_gradient(product, start.gradient, problem.domain, precondition)
-        return _corrections(problem, lam, start, iterates)
+        return _corrections(problem, lam, start, iterates, energy if slack else None)
 
     return Method(
         "preconditioned cg" if precondition else "cg", steps, has_certificate(problem, lam)
@@ -68,7 +77,11 @@ def lsqr(problem: Problem, lam: float) -> Method:
 
 
 def _corrections(
-    problem: Problem, lam: float, start: Residuals, iterates: Iterator[krylov.Iterate]
+    problem: Problem,
+    lam: float,
+    start: Residuals,
+    iterates: Iterator[krylov.Iterate],
+    energy: Callable[[Vector], Array] | None = None,
 ) -> Iterator[Step]:
     def iterate() -> Vector:
         return start.f + state.x
@@ -77,4 +90,6 @@ def _corrections(
         objective = start.objective - state.decrease
         objective = np.maximum(objective, problem.eps * start.objective)
         estimate = estimate_error(problem, lam, state.squared_residual, objective)
-        yield Step(estimate, iterate, lambda: certify(problem, lam, iterate()))
+        if energy:
+            estimate = np.minimum(estimate, relative(problem, energy(state.residual), objective))
+        yield Step(estimate, iterate, lambda: certify(problem, lam, iterate(), energy))

@@ -1,0 +1,109 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from joblib import Parallel, delayed
+from numpy.testing import assert_allclose
+from sklearn.decomposition import PCA
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import invprob as ip
+from invprob.estimators import KernelClassifier, KernelRegressor
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(120, 3))
+y = np.sin(X[:, 0]) + 0.1 * rng.normal(size=len(X))
+
+
+@parametrize_with_checks([KernelRegressor(), KernelClassifier(lam=1e-3)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks(
+    [KernelClassifier(), KernelRegressor(loss="huber"), KernelRegressor(centers=30)]
+)
+def test_scikit_learns_checks_with_validation_and_centres(estimator, check):
+    check(estimator)
+
+
+def test_pipelines_and_grid_searches():
+    pipeline = make_pipeline(PCA(), KernelRegressor(bandwidth=2.0))
+    search = GridSearchCV(pipeline, {"kernelregressor__lam": [1e-3, 10.0]}, cv=3).fit(X, y)
+    assert search.best_params_ == {"kernelregressor__lam": 1e-3}
+    gram = ip.kernels.Gaussian(2.0)(X)
+    assert cross_val_score(KernelRegressor("precomputed"), gram, y, cv=3).min() > 0.8
+
+
+def test_data_frames_and_string_labels():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(X, columns=list("abc"))
+    labels = pandas.Series(np.where(y > 0, "up", "down"))
+    model = KernelClassifier(lam=1e-3).fit(frame, labels)
+    assert list(model.classes_) == ["down", "up"] and model.score(frame, labels) > 0.9
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(frame[["b", "a", "c"]])
+
+
+def fitted_values(seed):
+    x = np.random.default_rng(seed).normal(size=(700, 2))
+    return KernelRegressor(bandwidth=1.0).fit(x, np.sin(x[:, 0]) + x[::-1, 1]).predict(x[:5])
+
+
+@pytest.mark.parametrize("backend", ["threading", pytest.param("loky", marks=pytest.mark.slow)])
+def test_fits_in_parallel_equal_those_in_turn(backend):
+    together = Parallel(2, backend=backend)(delayed(fitted_values)(seed) for seed in range(2))
+    assert_allclose(together, [fitted_values(seed) for seed in range(2)], atol=1e-9)
+
+
+SCRIPT = """
+import multiprocessing, sys
+import numpy as np
+from invprob.estimators import KernelRegressor
+X = np.random.default_rng(0).normal(size=(700, 2))
+KernelRegressor(bandwidth=1.0, lam=1e-3).fit(X[:200], X[:200, 0]).predict(X[:200])
+assert "numba" not in sys.modules
+def fit():
+    KernelRegressor(bandwidth=1.0).fit(X, X[:, 0])
+fit()
+child = multiprocessing.get_context("fork").Process(target=fit, daemon=True)
+child.start()
+child.join(60)
+assert child.exitcode == 0
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_small_fits_compile_nothing_and_a_fork_can_fit():
+    subprocess.run([sys.executable, "-c", SCRIPT], check=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (KernelRegressor(kernel="rbf"), "gaussian"),
+        (KernelRegressor(loss="hinge"), "pinball"),
+        (KernelRegressor(lam=-1.0), "lam"),
+        (KernelRegressor(bandwidth=[1.0, 2.0]), "3 features"),
+        (KernelRegressor(kernel=ip.kernels.Linear(), bandwidth=2.0), "its own"),
+        (KernelRegressor(kernel="precomputed"), "square matrix"),
+        (KernelRegressor(kernel=lambda a, b: -a @ b.T), "positive semi-definite"),
+        (KernelRegressor(centers=0.5), "positive count"),
+        (KernelRegressor(centers=100, memory=1e-4), "Raise memory"),
+    ],
+)
+def test_bad_parameters_are_named(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, y)
+
+
+def test_one_class_and_missing_features_are_refused():
+    with pytest.raises(ValueError, match="one class"):
+        KernelClassifier().fit(X, y > 0, sample_weight=y > 0)
+    with pytest.raises(ValueError, match="NaN"):
+        KernelRegressor().fit(np.where(X > 2, np.nan, X), y)
