@@ -8,53 +8,46 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from PIL import Image
 from scipy import ndimage, signal
 from skimage import data, restoration
 
 import invprob as ip
 from benchmarks.harness import data_folder, isolated, main, timed
+from benchmarks.scenes import captured, psnr, read
 from invprob.cli.main import main as command
-
-
-def psnr(image, truth):
-    return float(-10 * np.log10(np.mean((image - truth) ** 2)))
-
-
-def levin_score(path, image, dy, dx):
-    """The PSNR of a picture against the registered original, without a border of 6 pixels."""
-    sharp = np.array(Image.open(data_folder("levin") / f"sharp/im{image}.png")) / 255
-    truth = ndimage.shift(sharp, (dy, dx), mode="nearest")
-    return psnr(np.array(Image.open(path))[6:-6, 6:-6] / 255, truth[6:-6, 6:-6])
 
 
 def levin():
     """The 16 captured Levin photographs, from PNG to PNG through the command"""
-    folder = data_folder("levin")
-    kernels = np.load(folder / "kernels.npz")
-    shots = np.genfromtxt(folder / "registration.csv", None, delimiter=",", names=True).tolist()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
-        psf, output, rows = Path(scratch, "psf.npy"), Path(scratch, "out.png"), []
-        for options in (None, [], ["--penalty", "laplacian"], ["--penalty", "tv"]):
-            scores, seconds = [], 0.0
-            for image, kernel, dy, dx in shots:
-                result = blurred = folder / f"blurred/im{image}_kernel{kernel}_img.png"
-                if options is not None:
-                    np.save(psf, kernels[f"k{kernel}"])
-                    words = ["deblur", blurred, "--psf", psf, "--flip-psf", "-fo", output, *options]
-                    seconds += timed(partial(command, list(map(str, words))), repeats=1)[0]
-                    result = output
-                scores.append(levin_score(result, image, dy, dx))
-            name = "the input" if options is None else " ".join(options) or "default"
-            rows.append(
-                {
-                    "options": name,
-                    "mean dB": f"{np.mean(scores):.2f}",
-                    "worst dB": f"{min(scores):.2f}",
-                    "s each": seconds / len(shots),
-                }
-            )
-    yield from rows
+    shots = list(captured())
+    variants = {"default": [], "laplacian": ["--penalty", "laplacian"], "tv": ["--penalty", "tv"]}
+    yield _levin_row("the input", [(score(image), 0.0) for _, image, _, score in shots])
+    with tempfile.TemporaryDirectory() as scratch:
+        psf, output = Path(scratch, "psf.npy"), Path(scratch, "out.png")
+        for variant, options in variants.items():
+            results = []
+            for name, _, kernel, score in shots:
+                np.save(psf, kernel)
+                blurred = data_folder("levin") / "blurred" / name
+                seconds, _ = timed(partial(_run, blurred, psf, output, *options), repeats=1)
+                results.append((score(read(output)), seconds))
+            yield _levin_row(variant, results)
+
+
+def _levin_row(name, results):
+    scores, seconds = np.transpose(results)
+    return {
+        "penalty": name,
+        "mean dB": f"{scores.mean():.2f}",
+        "worst dB": f"{scores.min():.2f}",
+        "median s": np.median(seconds),
+    }
+
+
+def _run(image, psf, output, *options):
+    with contextlib.redirect_stdout(io.StringIO()):
+        status = command(["deblur", str(image), "--psf", str(psf), "-fo", str(output), *options])
+    assert status == 0
 
 
 def microscopy():
@@ -87,13 +80,8 @@ def observed(scene, psf, shape, noise):
 
 
 def _restore_file(path, form):
-    output = path.with_name("out" + path.name)
     ip.deblur(data.camera()[:64, :64], np.ones((3, 3)))
-    with contextlib.redirect_stdout(io.StringIO()):
-        job = partial(command, ["deblur", str(path), "--psf", form, "-fo", str(output)])
-        seconds, status = timed(job, budget=4)
-    assert status == 0
-    return seconds
+    return timed(partial(_run, path, form, path.with_name("out.tif")), budget=2)[0]
 
 
 def _scale(cases, make, form):

@@ -63,6 +63,7 @@ def parser() -> argparse.ArgumentParser:
 
     add = command.add_argument_group("files").add_argument
     add("--hdu", "--series", dest="part", metavar="N", help="which image of a FITS or TIFF file")
+    add("--axes", type=str.upper, metavar="ZYXC", help="a letter an axis, if the file misleads")
     add("--float", action="store_true", help="write floating-point values, with nothing clipped")
     add("--report", type=Path, metavar="PNG", help="draw the result at three values of lam")
     add("-f", "--force", "--overwrite", action="store_true", help="replace existing outputs")

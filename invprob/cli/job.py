@@ -4,6 +4,7 @@ import time
 from argparse import Namespace
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +40,8 @@ def run(job: Job, psf: Array, center: Any, options: Namespace) -> str:
     if options.float or picture.values.dtype == bool:
         target = replace(picture, values=values, is_scaled=False)
     files.require_room(job.output, target)
+    if options.axes:
+        picture = _with_axes(picture, options.axes)
 
     blurred = picture.blurred_axes(psf.ndim)
     ignored = _ignored(picture, options)
@@ -63,7 +66,7 @@ def run(job: Job, psf: Array, center: Any, options: Namespace) -> str:
             report.draw(draft, picture, solution, restore)
 
     result = replace(picture, values=values).intensities
-    blank = np.isnan(solution.f) | (np.isnan(result) if options.keep_nan else False)
+    blank = np.isnan(solution.f) | (_blank(picture) if options.keep_nan else False)
     np.copyto(result, solution.f, where=~blank)
     history = f"invprob deblur: psf {options.psf!a}, {options.penalty}, lam {solution.lam:.6g}"
     clipped = files.write(job.output, replace(target, remark=history), values)
@@ -82,14 +85,20 @@ def _outcome(solution: Solution) -> str:
     return f"λ = {solution.lam:.3g}" + (f", noise = {noise:.3g}" if noise else "")
 
 
+def _blank(picture: Picture) -> Array:
+    blank: Array = ~np.isfinite(picture.intensities)
+    if picture.no_data is not None:
+        blank |= picture.intensities == picture.no_data
+    return blank
+
+
 def _ignored(picture: Picture, options: Namespace) -> Array:
-    values = picture.intensities
-    ignored: Array = ~np.isfinite(values)
+    ignored = _blank(picture)
     # What lies under a transparent pixel is arbitrary, and often black.
     if picture.has_alpha and picture.values[..., -1].any():
         ignored |= picture.values[..., -1:] == 0
     if options.saturation is not None:
-        ignored |= values >= options.saturation
+        ignored |= picture.intensities >= options.saturation
     if options.mask:
         ignored |= _pixel_map(options.mask, picture, options) != 0
     return ignored
@@ -98,8 +107,19 @@ def _ignored(picture: Picture, options: Namespace) -> Array:
 def _pixel_map(path: Path, picture: Picture, options: Namespace) -> Array:
     """A mask or weights, for one plane or for all, in the shape of the picture's intensities."""
     values = files.read(Request(path, options.max_values, options.part)).grey()
-    in_colour = "S" in picture.axes
-    shape = picture.values.shape[: -1 if in_colour else None]
-    if values.shape != shape[-values.ndim :]:
-        raise CommandError(f"{path} has shape {values.shape}, but the image has shape {shape}.")
-    return np.broadcast_to(values[..., None] if in_colour else values, picture.intensities.shape)
+    shape = picture.intensities.shape
+    for letters in (picture.axes.replace("S", ""), "ZYX", "YX"):
+        kept = [letter in letters for letter in picture.axes]
+        if values.shape == tuple(compress(shape, kept)):
+            return np.broadcast_to(values.reshape(np.where(kept, shape, 1)), shape)
+    raise CommandError(f"{path} has shape {values.shape}, but the image has shape {shape}.")
+
+
+def _with_axes(picture: Picture, axes: str) -> Picture:
+    shape = picture.values.shape
+    if len(axes) != len(shape) or axes.count("X") != 1 or axes.count("Y") > 1 or "S" in axes[:-1]:
+        raise CommandError(
+            f"--axes {axes} does not fit the shape {shape}. Give one letter an axis: Y and X for "
+            "rows and columns, Z for depth, S last for colours, and any other for the rest."
+        )
+    return replace(picture, axes=axes, has_alpha=picture.has_alpha and "S" in axes, remark="")

@@ -44,6 +44,8 @@ class Picture:
     has_alpha: bool = False
     is_scaled: bool = False
     """Whether the file stores other numbers, with a scale and an offset."""
+    no_data: float | None = None
+    """A value that stands for a pixel that was not observed."""
     icc_profile: bytes | None = None
     dpi: tuple[float, float] | None = None
     exif: bytes | None = None
@@ -87,6 +89,13 @@ class Picture:
 def stacked_axes(ndim: int) -> str:
     """The axes of an array that does not name them."""
     return "ZYX"[-ndim:].rjust(ndim, "Q")
+
+
+def guessed_axes(shape: Shape) -> str:
+    """`stacked_axes`, but a very short last axis holds channels, not columns."""
+    if len(shape) >= 3 and shape[-1] <= 4 < shape[-2]:
+        return stacked_axes(len(shape) - 1) + "C"
+    return stacked_axes(len(shape))
 
 
 def upright(values: Array, axes: str, orientation: int) -> Array:

@@ -58,12 +58,14 @@ def draw(
 
 def _plane_of(picture: Picture) -> Callable[[Array], Array]:
     """Picks, from any array like the picture's, the plane where the picture varies most."""
-    values, colour = picture.intensities, int("S" in picture.axes)
-    stack = values.shape[: max(values.ndim - colour - 2, 0)]
+    shown = [picture.axes.index(letter) for letter in "YXS" if letter in picture.axes]
+    last, colour = range(-len(shown), 0), int("S" in picture.axes)
+    values = np.moveaxis(picture.intensities, shown, last)
+    stack = values.shape[: -len(shown)]
     index = max(np.ndindex(stack), key=lambda k: np.nan_to_num(values[k], posinf=0, neginf=0).std())
 
     def plane(x: Array) -> Array:
-        x = np.atleast_2d(x[index]).astype(np.float32)
+        x = np.atleast_2d(np.moveaxis(x, shown, last)[index]).astype(np.float32)
         return x.mean(axis=-1) if colour and picture.colours != 3 else x
 
     return plane

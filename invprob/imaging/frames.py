@@ -45,7 +45,7 @@ class Frames:
         ignored = np.ma.getmask(image) | np.isnan(values)
         self._ignored = self._view(ignored)
         if mask is not None:
-            self._ignored |= self._spread(finite_array(mask, "mask") != 0, "mask")
+            self._ignored |= self._spread(np.asarray(mask, bool), "mask")
         self._weights = None
         if weights is not None:
             weights = finite_array(weights, "weights")
@@ -70,7 +70,10 @@ class Frames:
         return np.moveaxis(image, self._channels, range(len(self._channels)))
 
     def blank_image(self) -> Array:
-        return np.full(self._image_shape, np.nan, self.dtype)
+        """Room for a result, with NaN in the frames that no batch fills."""
+        image = np.empty(self._image_shape, self.dtype)
+        self._view(image)[self._ignored.all(axis=tuple(range(-len(self.shape), 0)))] = np.nan
+        return image
 
     def gather(self, image: Any, batch: Batch) -> Array:
         """The batch's frames of an array like the image, along a first axis if they are several."""

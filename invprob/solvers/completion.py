@@ -125,10 +125,14 @@ class Completion:
         return self._analyse(fill, self._grid.g.copy())
 
     def _solution(self, fill: Array) -> Array:
-        f = self.coefficients(fill)
-        f *= self._symbol.conj()
+        f = self._adjoint_in_place(self.coefficients(fill))
         f *= self._inverse
         return f
+
+    def _adjoint_in_place(self, coefficients: Array) -> Array:
+        np.conjugate(coefficients, out=coefficients)
+        coefficients *= self._symbol
+        return np.asarray(np.conjugate(coefficients, out=coefficients))
 
     def _fills(self, start: Array | None) -> Iterator[tuple[Array, Array, Array]]:
         """CG's iterates from `start` or the data's mean, with their ‖residual‖² and objective."""
@@ -143,8 +147,9 @@ class Completion:
         coefficients = self.coefficients(start)
         misfit = coefficients * self._gains
         cost = (basis.dot(coefficients, misfit) + self._space.dot(pull, (start - given) / s)) / 2
+        del coefficients
         b = -s * self._gather(self._synthesise(misfit)) - pull
-        del coefficients, misfit, pull, given
+        del misfit, pull, given
 
         def product(t: Array) -> Array:
             coefficients = self._analyse(s * t, np.zeros_like(g))
@@ -185,19 +190,23 @@ class Completion:
     def _certify(self, fill: Array) -> Point:
         """The gap of `certificate.certify`, from the coefficients that are at hand."""
         basis, weights, f = self._basis, self._grid.weights, self._solution(fill)
-        misfit = self._grid.g - self._synthesise(self._symbol * f)
+        misfit = self._synthesise(self._symbol * f)
+        np.subtract(self._grid.g, misfit, out=misfit)
         if not self._penalty.flat[0]:
             misfit -= (offset := self._mean(misfit))
             first = trailing([slice(1)] * weights.ndim)
             f[first] += offset * (weights.size**0.5 / self._symbol.flat[0]).item()
         weighted = misfit * weights
         objective = real_dot(misfit, weighted, weights.ndim) / 2
-        r = basis.analyse(weighted) * self._symbol.conj()
-        del misfit, weighted
+        # Arrays go as soon as they can, since this is the peak of memory.
+        del misfit
+        r = self._adjoint_in_place(basis.analyse(weighted))
+        del weighted
         pull = self._penalty * f
         objective += basis.dot(f, pull) / 2
         r -= pull
-        gap = basis.dot(r, np.multiply(r, ratio(1, self._penalty), out=pull)) / 2
+        gap = basis.dot(r, np.divide(r, self._penalty, out=pull, where=self._penalty > 0)) / 2
+        del r, pull
         return bounded(self._problem, self._synthesise(f), np.zeros_like(objective), objective, gap)
 
 

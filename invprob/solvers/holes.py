@@ -15,9 +15,9 @@ from invprob.compute.arrays import Array, Shape, in_precision
 
 _SPLINE = np.array([1, 4, 6, 4, 1]) / 8
 _TILINGS = 2
-_TILE_SIZE = 150
+_TILE_SIZE = 200
 # The tiles' inverses hold at most this many numbers for each point of the grid.
-_BUDGET = 8
+_BUDGET = 12
 # Tiles are padded to a multiple of this size, so that few sizes occur.
 _PADDING = 4
 
@@ -55,7 +55,8 @@ class Holes:
         for members, inverses in self._tiles:
             z[members] += inverses @ padded[members]
         if self._coarse:
-            z[:-1] += self._splines.T @ self._coarse._solve_columns(self._splines @ r)
+            # Halved, since the tiles already account for much of what the splines span.
+            z[:-1] += self._splines.T @ self._coarse._solve_columns(self._splines @ r / 2)
         return z[:-1]
 
 

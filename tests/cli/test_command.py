@@ -94,6 +94,30 @@ def test_a_hyperstack_is_blurred_along_depth_only_by_a_3d_psf(command, sigmas, a
     assert_allclose(tifffile.imread("out.tif"), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("bands", "options"), [(2, []), (4, ["--axes", "yxc"]), (7, ["--axes", "YXC"])]
+)
+@pytest.mark.parametrize("name", ["cube.npy", "cube.tif"])
+def test_bands_last(command, bands, options, name):
+    cube = np.dstack([np.roll(SCENE, 5 * k, 0) for k in range(bands)]).astype(float)
+    np.save("cube.npy", cube)
+    tifffile.imwrite("cube.tif", cube, photometric="minisblack")
+    Image.fromarray(SCENE > 150).save("mask.png")
+    assert command(name, *OPTIONS, *options, "--mask", "mask.png", "-o", "out.npy").status == 0
+    expected = ip.deblur(cube, ip.psfs.gaussian(1), 0.01, channel_axis=2, mask=SCENE > 150).f
+    assert_allclose(np.load("out.npy"), expected)
+
+
+def test_a_geotiff_keeps_its_position_and_its_gaps(command):
+    tags = [(42113, "s", 0, "-9999", True), (33550, "d", 3, (30, 30, 0), True)]
+    flat = np.where(SCENE > 150, -9999, 5).astype("i2")
+    tifffile.imwrite("map.tif", flat, extratags=tags)
+    assert command("map.tif", *OPTIONS, "--keep-nan", "-o", "out.tif").status == 0
+    with tifffile.TiffFile("out.tif") as file:
+        assert_array_equal(file.asarray(), flat)
+        assert (file.pages[0].nodata, file.pages[0].tags[33550].value) == (-9999, (30, 30, 0))
+
+
 def test_hdu_picks_the_image_and_its_psf(command):
     for name, first, second in [("in.fits", SCENE.T, SCENE), ("psf.fits", PSF.T, PSF)]:
         fits.HDUList([fits.PrimaryHDU(1.0 * first), fits.ImageHDU(1.0 * second)]).writeto(name)
@@ -159,6 +183,7 @@ def test_a_failed_write_leaves_the_old_file(refused, monkeypatch, failure):
         ("in.png --psf disc:2 -o out.png --mask psf.png", r"psf.png has shape \(3, 4\)"),
         ("in.png --psf disc:2 -o out.png --saturation 0", "Every pixel"),
         ("in.png --psf disc:2 -o out.png --report report.doc", "report cannot"),
+        ("in.npy --psf disc:2 -o out.npy --axes ZYX", "--axes ZYX does not fit"),
         ("text.npy --psf disc:2 -o out.npy", "not an image"),
         ("in.png -o out.png", "--psf"),
     ],
@@ -192,7 +217,7 @@ def test_the_report_and_the_summary(command, sharp):
     np.save("psf.npy", ip.psfs.gaussian([1.0] * min(sharp.ndim, 2)))
     np.save("a.npy", sharp + np.random.default_rng(0).normal(0, 10, sharp.shape))
     out = command("a.npy", "--psf", "psf.npy", "-o", "out.npy", "--report", "report.png").out
-    assert re.fullmatch(r"a.npy -> out.npy: λ = \S+, noise = \S+, \S+ s\n", out)
+    assert re.fullmatch(r"a.npy -> out.npy: λ = \S+, noise = \S+, \S+ s(, axes .*)?\n", out)
     assert np.std(Image.open("report.png").convert("L")) > 10
 
 

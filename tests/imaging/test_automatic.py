@@ -41,6 +41,12 @@ def test_the_choice_ignores_the_units(scale):
     assert scaled.choice.noise == pytest.approx(plain.choice.noise * scale, rel=0.02)
 
 
+@pytest.mark.parametrize("scale", [1e-22, 1e22])
+def test_single_precision_in_physical_units(scale):
+    plain, scaled = (ip.deblur(np.float32(unit * BLURRED), SHAKE) for unit in (1, scale))
+    np.testing.assert_allclose(scaled.f / scale, plain.f, atol=2e-3)
+
+
 def test_missing_pixels_barely_move_the_choice():
     holed = np.where(np.random.default_rng(1).random(BLURRED.shape) < 0.05, np.nan, BLURRED)
     holed[30:60, 70:100] = np.nan

@@ -4,17 +4,19 @@ from pathlib import Path
 
 import numpy as np
 
-from invprob.cli.picture import Picture, Request, stacked_axes, stored
+from invprob.cli.picture import Picture, Request, guessed_axes, stored
 from invprob.compute.arrays import Array
 
 
 def read(request: Request) -> Picture:
     mapped = np.lib.format.open_memmap(request.path, "r")
     request.admit(mapped.shape)
-    values = np.array(mapped)
-    if values.ndim >= 3 and values.shape[-1] in (1, 3, 4) and values.shape[-2] > 4:
-        return Picture(values, stacked_axes(values.ndim - 1) + "S", values.shape[-1] == 4)
-    return Picture(values, stacked_axes(values.ndim))
+    values, axes = np.array(mapped), guessed_axes(mapped.shape)
+    if axes.endswith("C") and values.shape[-1] != 2:
+        axes = axes[:-1] + "S"
+    has_alpha = axes.endswith("S") and values.shape[-1] == 4
+    remark = f"axes taken as {axes}{' with alpha' * has_alpha}" if values.ndim > 2 else ""
+    return Picture(values, axes, has_alpha, remark=remark)
 
 
 def objection(picture: Picture) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
-from invprob.cli.picture import CommandError, Picture, Request, stored, upright
+from invprob.cli.picture import CommandError, Picture, Request, guessed_axes, stored, upright
 from invprob.compute.arrays import Array
 
 _MODELS = {1: "minisblack", 3: "rgb", 4: "separated"}
@@ -20,6 +20,7 @@ _COLOURS = {
     PHOTOMETRIC.SEPARATED: 4,
 }
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+_GEOTIFF_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42113)
 _IMAGEJ_LAYOUT = ("ImageJ", "images", "channels", "slices", "frames")
 
 
@@ -42,9 +43,12 @@ def read(request: Request) -> Picture:
         orientation = page.tags.valueof("Orientation", 1)
         colormap = page.colormap if page.photometric == PHOTOMETRIC.PALETTE else None
         icc_profile = page.iccprofile
+        no_data = page.nodata if "GDAL_NODATA" in page.tags else None
         per_inch = {RESUNIT.INCH: 1, RESUNIT.CENTIMETER: 2.54}.get(page.resolutionunit, 0)
         x_dpi, y_dpi = (per_inch * resolution for resolution in page.resolution)
 
+    if axes.endswith("QYX") and guessed_axes(values.shape).endswith("C"):
+        axes = guessed_axes(values.shape)
     if "S" in axes:
         values, axes = np.moveaxis(values, axes.index("S"), -1), axes.replace("S", "") + "S"
     # To ImageJ and OME a palette is a way to show intensities.
@@ -68,6 +72,7 @@ def read(request: Request) -> Picture:
         upright(values, axes, orientation),
         axes,
         has_alpha,
+        no_data=no_data,
         icc_profile=icc_profile,
         dpi=(x_dpi, y_dpi) if 1 < x_dpi < 2**16 else None,
         header={"tiff": header},
@@ -99,6 +104,11 @@ def _header(file: Any, series: Any) -> dict[str, Any]:
         "resolutionunit": page.resolutionunit,
         "compression": None if page.compression == 1 else "zlib",
         "extrasamples": page.extrasamples or None,
+        "extratags": [
+            (tag.code, tag.dtype, tag.count, tag.value, True)
+            for tag in page.tags
+            if tag.code in _GEOTIFF_TAGS
+        ],
     }
     if page.samplesperpixel > 1:
         header["planarconfig"] = page.planarconfig

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array, flatten, ratio, squared_modulus, trailing
+from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus, trailing
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement, SpectralModel, full_span, patch
 from invprob.solvers.completion import Completion, Incomplete, on_complete_grid
@@ -50,9 +50,7 @@ class _Bins:
 
     def model(self, coefficients: Array, observed: float = 1.0) -> SpectralModel:
         """The model of data with these coefficients, of which this share was observed."""
-        powers = (
-            squared_modulus(coefficients).reshape(-1, len(self.nodes)).astype(float, copy=False)
-        )
+        powers = squared_modulus(in_precision(coefficients, float)).reshape(-1, len(self.nodes))
         squared_power = None
         if self.frequency is not None:
             # The power of a real coefficient varies more than that of a complex one.
