@@ -24,6 +24,7 @@ _WINDOWS: dict[str, Any] = {
     "cosine": lambda frequency: np.cos(np.pi * frequency),
     "hann": lambda frequency: np.cos(np.pi * frequency) ** 2,
 }
+_SAME = 1e-6  # radians between two views of one angle
 _FADE = np.pi / 6  # the angle over which a scan's first and last views gain their full say
 
 
@@ -125,9 +126,10 @@ def _ray_weights(scan: Geometry) -> Array:
     order = np.argsort(turn)
     gaps = np.diff(turn[order], append=turn[order[0]] + 2 * np.pi)
     holes = gaps > 0.9 * gaps.max()
-    step = gaps[~holes].mean() if not holes.all() else np.pi
+    steps = gaps[~holes & (gaps > _SAME)]
+    step = steps.mean() if steps.size else np.pi
     holes &= holes.sum() <= 2 and gaps.max() > 1.9 * step
-    if holes.any() and 1e-6 < (seam := gaps.max() - np.pi) < 2 * gaps[~holes].max():
+    if _SAME < (seam := gaps.max() - np.pi) < 2 * steps.max(initial=0):
         # Half a turn closes on itself: its ends share the angle between them.
         step = seam
     middles, radii = (turn[order] + gaps / 2)[holes], (gaps[holes] - step) / 2

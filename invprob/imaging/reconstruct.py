@@ -1,6 +1,6 @@
 """Tomographic reconstruction in one call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,10 +48,12 @@ def reconstruct(
     penalty: str = "tv",
     bounds: Any = (0, None),
     shape: ShapeLike | None = None,
+    detectors: int | None = None,
     pixel_size: float | None = None,
     detector_size: float = 1,
     fan: tuple[float, float] | None = None,
     noise: float | None = None,
+    weights: ArrayLike | None = None,
     x0: Any = None,
     **options: Any,
 ) -> Reconstruction:
@@ -70,12 +72,14 @@ def reconstruct(
         bounds: As in `minimize`. None allows negative values.
         shape: That of a slice, by default detectors × detectors. An object that reaches beyond
             it is solved for on a wider grid, to which `sol.objective` and `sol.gap` refer.
+        detectors: Their number, which the sinogram must have.
         pixel_size: By default the distance between neighbouring rays at the axis.
         detector_size: As in `Radon`.
         fan: As in `Radon`.
         noise: The standard deviation of a datum, if known.
+        weights: As in `minimize`.
         x0: An image or an earlier solution to start from, in place of filtered back-projection.
-        options: `weights`, `loss`, `tol`, `max_iter` and `callback` of `minimize`.
+        options: `loss`, `tol`, `max_iter` and `callback` of `minimize`.
 
     >>> from invprob import Radon
     >>> disc, angles = np.hypot(*np.ogrid[-12:20, -16:16]) < 8, np.arange(0, 180, 15)
@@ -85,6 +89,8 @@ def reconstruct(
     """
     require_option(penalty, _PENALTIES, "penalty")
     g = as_sinogram(sinogram, angles_deg)
+    if detectors not in (None, g.shape[-1]):
+        raise ValueError(f"detectors is {detectors}, but sinogram has {g.shape[-1]}. Leave it out.")
     unseen = np.isnan(g).reshape(-1, *g.shape[-2:]).all(axis=0)
     g = filled(g)
     asked = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan).geometry
@@ -106,18 +112,19 @@ def reconstruct(
     start, choice = filter_and_back_project(g, A.geometry, "hann"), None
     if penalty == "tv":
         options.setdefault("tol", _TV_TOL)
-        if isinstance(lam, str) and lam == "auto" and not options.keys() & {"loss", "weights"}:
+        if isinstance(lam, str) and lam == "auto" and weights is None and "loss" not in options:
             choice = _choose(g, A.geometry, start, noise)
             lam, noise = choice.lam, None
     if x0 is not None:
         start[window] = ArraySpace(asked.shape).element(getattr(x0, "f", x0), "x0")
     if unseen.any():
-        weights = options.get("weights")
-        options["weights"] = ~unseen * (1 if weights is None else weights)
+        weights = ~unseen * np.asarray(1 if weights is None else weights)
     term = _PENALTIES[penalty](grid)
-    solution = minimize(A, g, lam, penalty=term, bounds=bounds, noise=noise, x0=start, **options)
-    own = {"f": np.ascontiguousarray(solution.f[window]), "choice": choice or solution.choice}
-    return Reconstruction(**vars(solution) | own, axis=asked.axis)
+    solution = minimize(
+        A, g, lam, penalty=term, bounds=bounds, weights=weights, noise=noise, x0=start, **options
+    )
+    f, choice = np.ascontiguousarray(solution.f[window]), choice or solution.choice
+    return Reconstruction(**vars(replace(solution, f=f, choice=choice)), axis=asked.axis)
 
 
 def _choose(g: Array, scan: Geometry, start: Array, noise: float | None) -> Choice:

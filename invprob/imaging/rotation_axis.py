@@ -45,7 +45,7 @@ def find_axis(
     """
     g, angles = filled(as_sinogram(sinogram, angles_deg)), as_radians(angles_deg)
     g = g.reshape(-1, *g.shape[-2:]).mean(axis=0, dtype=float)
-    middle = (g.shape[1] - 1) / 2
+    middle: float = (g.shape[1] - 1) / 2
     if not np.ptp(g, axis=1).any():
         return middle
     g /= g.flat[np.argmax(abs(g))]

@@ -161,6 +161,12 @@ def test_quadratic_penalties_beat_back_projection(penalty, bounds):
     assert error(solution.f) < 0.8 * error(ip.fbp(g, angles))
 
 
+@pytest.mark.parametrize("angles", [[5], [5, 5, 5, 5], [0, 90], [0, 180]])
+def test_the_fewest_views_still_give_the_mass(angles):
+    f = ip.reconstruct(scan(angles), angles, axis=None).f
+    assert f.sum() == pytest.approx(phantom().sum(), rel=0.03)
+
+
 def test_nothing_in_the_beam_gives_nothing():
     assert not ip.reconstruct(np.zeros((90, N)), HALF_TURN).f.any()
 
@@ -177,6 +183,7 @@ def test_nothing_in_the_beam_gives_nothing():
         ({"axis": -3.5}, "offset"),
         ({"axis": "middle"}, "auto"),
         ({"pixel_size": 1e-3}, "one unit"),
+        ({"detectors": 60}, "has 64"),
         ({"penalty": "l1"}, "tv"),
     ],
 )
