@@ -103,6 +103,7 @@ def speed():
             for stop, (seconds, solution), (slower, count, value) in zip(
                 stops, ours, peer, strict=True
             ):
+                at_least = ">" if value > solution.objective else ""
                 yield {
                     "blur": name,
                     "side": side,
@@ -113,7 +114,7 @@ def speed():
                     "PyProximal": slower,
                     "its steps": count,
                     "its τ, weight": steps,
-                    "speed-up": f"{'>' * (value > solution.objective)}{slower / seconds:.1f}",
+                    "speed-up": f"{at_least}{slower / seconds:.1f}",
                 }
 
 

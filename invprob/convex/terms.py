@@ -140,7 +140,7 @@ class Boxed(Regulariser):
         if self.penalty is None:
             # A bound that is not active would be charged for its distance.
             return np.multiply(y, np.sign(y) == np.sign(like), out=y)
-        return np.clip(y, *self._limits(), out=y)
+        return np.asarray(np.clip(y, *self._limits(), out=y))
 
     def _limits(self) -> tuple[Array, Array]:
         """The interval on which the conjugate is finite."""

@@ -52,11 +52,11 @@ class Compressed:
         root = np.sqrt(np.broadcast_to(problem.weights, problem.y.shape)).reshape(-1, 1)
         ones = np.ones((len(root), int(problem.bias)))
         columns = np.hstack([ones, materialise(problem.A), problem.y.reshape(-1, 1)])
-        triangle = np.linalg.qr(root * columns, "r")[problem.bias :, problem.bias :]
+        triangle = np.asarray(np.linalg.qr(root * columns, "r"))[problem.bias :, problem.bias :]
         self.R, self.c = triangle[:, :-1], triangle[:, -1]
         self.L = materialise(problem.cached(Split).operators[0])
         if len(self.L) > self.L.shape[1]:
-            self.L = np.linalg.qr(self.L, "r")
+            self.L = np.asarray(np.linalg.qr(self.L, "r"))
 
     def solve(self, lam: float) -> Array:
         from scipy.optimize import lsq_linear, nnls

@@ -6,7 +6,6 @@ KᴴK is bounded by a convolution if it is close to one, and else by its norm.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +13,6 @@ import numpy as np
 from invprob.compute.arrays import (
     EPS,
     Array,
-    dtype_of,
     flatten,
     in_precision,
     ratio,
@@ -22,14 +20,12 @@ from invprob.compute.arrays import (
 )
 from invprob.convex.loss import Numbers
 from invprob.convex.terms import dot
-from invprob.core.bases import Basis, Cosine, Fourier, Standard
+from invprob.core.bases import Basis, Fourier
 from invprob.core.dense import has_matrix_form, materialise
-from invprob.core.krylov import golub_kahan
 from invprob.core.operator import Index, LinearOperator, Map
-from invprob.core.space import ArraySpace
-from invprob.core.spectrum import Spectrum, in_one_basis
+from invprob.core.spectrum import in_one_basis
 from invprob.solvers.bands import missing_bands, missing_data_preconditioner
-from invprob.solvers.preconditioners import frequency_response
+from invprob.solvers.convex.majorants import common_basis, in_basis, like, majorant
 
 # (y, r) ↦ (x, Ax) for x = M⁻¹(Aᴴy + r). The first operator is A.
 Solve = Callable[[Array, Array], tuple[Array, Array]]
@@ -37,8 +33,6 @@ Solve = Callable[[Array, Array], tuple[Array, Array]]
 _MAX_FACTORED = 1500
 _MAX_PROBED = 256
 _MAX_ENTRIES = 2**25
-# The iteration diverges if a norm is a fifth too low. So many steps leave that to 1 case in 10⁴.
-_LANCZOS_STEPS, _MARGIN = 20, 1.1
 # Inverting bands that hold more of the grid than this costs as many steps as it saves.
 _MAX_BAND_SHARE = 0.5
 
@@ -65,10 +59,10 @@ def choose_metric(operators: Sequence[LinearOperator], weights: Array, is_comple
     is_exact = spectra is not None and whole is A and not weights.ndim
     if not is_exact and all(map(is_small, operators)):
         return Factored(operators, weights)
-    basis = _basis(operators, own, is_complex)
-    values = [_bound(K, basis, is_complex) for K in others]
-    if own is None or (diagonal := _in_basis(own, basis, is_complex)) is None:
-        return Diagonal(A, basis, [_bound(A, basis, is_complex), *values])
+    basis = common_basis(operators, own, is_complex)
+    values = [majorant(K, basis, is_complex) for K in others]
+    if own is None or (diagonal := in_basis(own, basis, is_complex)) is None:
+        return Diagonal(A, basis, [majorant(A, basis, is_complex), *values])
     if diagonal.symbol is None:
         return Diagonal(A, basis, [diagonal.values, *values])
     return Completed(basis, [diagonal.values, *values], diagonal.symbol, index, weights > 0)
@@ -130,7 +124,7 @@ class Diagonal:
 
         def solve(y: Array, r: Array) -> tuple[Array, Array]:
             r += self._A.apply_transpose(y)
-            x = _like(r, self._basis.filter(gains, r))
+            x = like(r, self._basis.filter(gains, r))
             return x, self._A.apply(x)
 
         return solve
@@ -179,13 +173,13 @@ class Completed(Diagonal):
             x *= gains
             x += _times(basis.analyse(complete), adjoint)
             if fill:
-                pull = flatten(_like(y, basis.synthesise(symbol * x)), ndim)[..., missing]
+                pull = flatten(like(y, basis.synthesise(symbol * x)), ndim)[..., missing]
                 complete[...] = 0
                 # A sum of k exact inverses on bands exceeds the whole inverse at most k-fold.
                 flatten(complete, ndim)[..., missing] = fill(pull) * (steps[0] / self._band_count)
                 x += _times(basis.analyse(complete), adjoint)
-            image = _like(y, basis.synthesise(symbol * x))[..., *self._index]
-            return _like(r, basis.synthesise(x)), image
+            image = like(y, basis.synthesise(symbol * x))[..., *self._index]
+            return like(r, basis.synthesise(x)), image
 
         return solve
 
@@ -199,71 +193,6 @@ def _times(fresh: Array, gains: Array) -> Array:
     return fresh
 
 
-def _like(model: Array, x: Array) -> Array:
-    return in_precision(x if np.iscomplexobj(model) else x.real, model.dtype)
-
-
 def _inverse_sum(steps: Sequence[float], values: Sequence[Array]) -> Array:
     total = np.asarray(sum(step * v for step, v in zip(steps, values, strict=True)))
     return ratio(1, total * (total > (16 * EPS) ** 2 * total.max()))
-
-
-def _basis(operators: Sequence[LinearOperator], own: Spectrum | None, is_complex: bool) -> Basis:
-    """The first basis that an operator offers, unless A is close to a convolution."""
-    A, *others = operators
-    spectra = [own, *(K.spectrum() for K in others)]
-    bases = [(s.unfolded() if is_complex else s).basis for s in spectra if s and not s.is_uniform]
-    if own and own.basis.name == "diagonal":
-        # A mask or a weighting loses less by a bound than a derivative does.
-        bases.reverse()
-    return (
-        bases[0]
-        if bases
-        else (Cosine if own is None and A.stationary else Standard)(A.domain.shape)
-    )
-
-
-def _in_basis(spectrum: Spectrum, basis: Basis, is_complex: bool) -> Spectrum | None:
-    if spectrum.is_uniform:
-        return Spectrum(
-            basis, spectrum.values, None if np.ndim(spectrum.symbol) else spectrum.symbol
-        )
-    spectrum = spectrum.unfolded() if is_complex else spectrum
-    return spectrum if spectrum.basis == basis else None
-
-
-def _bound(K: LinearOperator, basis: Basis, is_complex: bool) -> Array:
-    """Values of a diagonal in `basis` that is at least KᴴK."""
-    spectrum = K.spectrum()
-    if spectrum and (exact := _in_basis(spectrum, basis, is_complex)):
-        return exact.values
-    shape = np.ones(())
-    if isinstance(basis, Fourier | Cosine):
-        shape = frequency_response(K, basis)
-        # Boundaries couple the frequencies, so the smallest values are not to be believed.
-        shape += shape.mean() or 1
-    elif spectrum:
-        return np.asarray(spectrum.values.max())
-    return shape * _squared_norm(K @ _Filter(basis, shape**-0.5, K.domain))
-
-
-class _Filter(LinearOperator):
-    trusted = batched = True
-
-    def __init__(self, basis: Basis, gains: Array, space: ArraySpace) -> None:
-        super().__init__(*[space.unweighted()] * 2)
-        self._basis, self._gains = basis, gains
-
-    def _forward(self, f: Array) -> Array:
-        return _like(f, self._basis.filter(self._gains, f))
-
-    _adjoint = _forward
-
-
-def _squared_norm(K: LinearOperator) -> float:
-    """A little more than ‖K‖²."""
-    start = K.codomain.random(np.random.default_rng(0))
-    start = start.astype(dtype_of(float, K.codomain.is_complex))
-    steps = [(step.beta, step.alpha) for step in islice(golub_kahan(K, start), _LANCZOS_STEPS)]
-    beta, alpha = np.transpose(steps)
-    return _MARGIN * float(np.linalg.norm(np.diag(alpha) + np.diag(beta[1:], -1), 2)) ** 2

@@ -15,7 +15,7 @@ from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.split_gap import certify
 from invprob.solvers.convex.splitting import Splitting
 
-_SMALL = 2048
+_SMALL, _HUGE = 2048, 2**17
 _MAX_REPAIRS = 20
 # Single precision carries the iteration about this far.
 _SINGLE_ERROR, _SINGLE_STEPS = 2e-4, 1000
@@ -36,7 +36,7 @@ def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
 
 def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
     """A certificate costs several steps, so between them its fall is extrapolated."""
-    state = Splitting(split, lam, start, working_precision(split))
+    state = Splitting(split, lam, start, working_precision(split, lam))
     latest: dict[int, Point] = {}
 
     def certificate() -> Point:
@@ -51,15 +51,17 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
     def iterate() -> Any:
         return in_precision(state.f, split.problem.g.dtype).copy()
 
-    error, then, power, due = math.inf, 1, 2.0, state.count or (6 if start else 12)
+    error, then, power, due = math.inf, 1, 2.0, state.count or (6 if start else 22)
     while True:
         count = state.count
         if count >= due:
             new = certificate().error
             if 0 < new < error < math.inf:
                 power = max(math.log(error / new) / math.log(count / then), 2.0)
+            is_spent = new < _SINGLE_ERROR or count > _SINGLE_STEPS
+            is_spent |= new > 0.8 * error and np.finfo(split.problem.g.dtype).bits == 64
             error, then, due = new, count, math.ceil(count * (1.8 if count < 50 else 1.5))
-            if state.precision == np.float32 and (error < _SINGLE_ERROR or count > _SINGLE_STEPS):
+            if state.precision == np.float32 and is_spent:
                 state = Splitting(split, lam, state.start(), float, count)
         yield Step(error * (then / max(count, 1)) ** power, iterate, certificate)
         state.advance()
@@ -70,6 +72,11 @@ def is_large(problem: ConvexProblem) -> bool:
     return bool(problem.domain.size > _SMALL)
 
 
-def working_precision(split: Split) -> Any:
-    is_single = np.finfo(split.problem.g.dtype).bits == 32
+def working_precision(split: Split, lam: float) -> Any:
+    """Single for single data, and for the first steps on large ones whose numbers it can hold."""
+    problem, (curvature, gain, _, size) = split.problem, split.scales
+    fits = all(1e-9 < x < 1e9 for x in (curvature, gain, size, lam))
+    # The signal must not be lost in the digits of an offset.
+    fits = fits and abs(split.flat[0]).max() < 1e3 * size
+    is_single = np.finfo(problem.g.dtype).bits == 32 or (problem.domain.size >= _HUGE and fits)
     return np.float32 if is_single and split.metric.name != "cholesky" else float

@@ -169,7 +169,8 @@ class Split:
         level = ratio(np.vdot(weighted, y), dot(weighted, ones))
         offset = np.sum(problem.weights * y) / np.broadcast_to(problem.weights, y.shape).sum()
         candidates = []
-        for value, bias in [(level, 0), (0, 0)] + [(0, offset)] * problem.bias:
+        pairs: list[tuple[Any, Any]] = [(level, 0), (0, 0)]
+        for value, bias in pairs + [(0, offset)] * problem.bias:
             f = self.unknown(value, float)
             if problem.bounds is None or np.array_equal(f, f := problem.bounds.clip(f)):
                 u = ones * (value if self.is_complex else np.real(value)) + bias

@@ -11,6 +11,7 @@ import numpy as np
 
 from invprob.compute.arrays import Array, in_precision, ratio
 from invprob.convex.duality import balanced_in_box
+from invprob.convex.regression import Square
 from invprob.convex.terms import dot
 from invprob.solvers.convex.method import Point
 from invprob.solvers.convex.split import Split
@@ -71,6 +72,11 @@ def _balanced(split: Split, z: Array, rest: list[Array]) -> tuple[Array, list[Ar
     """z and the bounds' dual q, changed so that Aᴴz − q is orthogonal to the null vectors."""
     problem, vectors, images = split.problem, split.null_vectors, split.null_images
     if vectors is None or not len(vectors) or not any(q.any() for q in rest):
+        if isinstance(problem.loss, Square) and len(images) == 1 and not problem.bias:
+            # The common case needs no search, as its slopes have no limits.
+            z, along = z * (problem.weights > 0), problem.weights * images[0]
+            share = ratio(np.sum(images[0].conj() * z), dot(along, images[0]))
+            return z - along * (share if split.is_complex else share.real), rest
         return problem.feasible(z, images), rest
     if problem.loss.couples_classes:
         return problem.feasible(z, images), [0 * q for q in rest]

@@ -54,7 +54,7 @@ class Splitting:
         self._axes = tuple(range(-problem.codomain.ndim, 0))
         f, bias = split.flat[:2] if start is None else start[:2]
         self._f = split.unknown(f, precision)
-        self._images = [K.apply(self._f) for K in (problem.A, *split.operators)]
+        self._images: list[Array] = [K.apply(self._f) for K in (problem.A, *split.operators)]
         self._bias = in_precision(np.asarray(bias), precision).astype(self._images[0].dtype)
         self._images[0] += self._spread(self._bias)
         self._duals = [np.zeros_like(image) for image in self._images]

@@ -187,7 +187,7 @@ def _rough_solve(
         end = Start(solution.f, np.asarray(solution.bias), solution.dual, solution.memories[0])
         return end, solution.values, None
     split = problem.cached(Split)
-    state = Splitting(split, lam, start, working_precision(split))
+    state = Splitting(split, lam, start, working_precision(split, lam))
     root, y = (in_precision(x, state.precision) for x in (problem.weights**0.5, problem.y))
     # A cold start, and a loss with kinks, creep for longer than their pace suggests.
     settled = _SETTLED if start and isinstance(problem.loss, Square) else _SETTLED / 2

@@ -230,3 +230,10 @@ def test_a_wrong_adjoint_is_refused():
     A = ip.FunctionOperator(np.copy, lambda g: 1.05 * g, SHAPE, SHAPE)
     with pytest.raises(ValueError, match="adjoint"):
         ip.minimize(A, blocks(), 0.1, penalty=TV())
+
+
+def test_large_problems_leave_single_precision_when_it_is_spent(monkeypatch):
+    monkeypatch.setattr("invprob.solvers.convex.primal_dual._HUGE", 1)
+    g = blurred(ip.Identity(SHAPE))
+    solution = ip.minimize(ip.Identity(SHAPE), g, 0.1, penalty=L1(), tol=1e-11)
+    np.testing.assert_allclose(solution.f, g - g.clip(-0.1, 0.1), atol=1e-5)

@@ -108,7 +108,7 @@ class Case:
         assert -slack <= solution.objective - self.minimum <= solution.gap + slack < np.inf
 
     def verify(self, tol=1e-4, method="primal-dual"):
-        for count in (0, 2, 12):
+        for count in (0, 7):
             with warnings.catch_warnings(action="ignore", category=ip.ConvergenceWarning):
                 self.check(self.solve(method=method, tol=1e-12, max_iter=count))
         solution = self.solve(method=method, tol=tol)

@@ -1,0 +1,88 @@
+"""Upper bounds on KᴴK that are diagonal in a basis with a fast transform."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from invprob.compute.arrays import (
+    Array,
+    dtype_of,
+    in_precision,
+)
+from invprob.core.bases import Basis, Cosine, Fourier, Standard
+from invprob.core.krylov import golub_kahan
+from invprob.core.operator import LinearOperator
+from invprob.core.space import ArraySpace
+from invprob.core.spectrum import Spectrum
+from invprob.solvers.preconditioners import frequency_response
+
+# The iteration diverges if a norm is a fifth too low. So many steps leave that to 1 case in 10⁴.
+_LANCZOS_STEPS, _MARGIN = 20, 1.1
+
+
+def common_basis(
+    operators: Sequence[LinearOperator], own: Spectrum | None, is_complex: bool
+) -> Basis:
+    """The first basis that an operator offers. `own` is the spectrum behind the first, A."""
+    A, *others = operators
+    spectra = [own, *(K.spectrum() for K in others)]
+    bases = [(s.unfolded() if is_complex else s).basis for s in spectra if s and not s.is_uniform]
+    if own and own.basis.name == "diagonal":
+        # A mask or a weighting loses less by a bound than a derivative does.
+        bases.reverse()
+    if bases:
+        return bases[0]
+    # Operators on images are seldom far from a convolution; those on vectors may be anything.
+    is_local = own is None and (A.stationary or A.domain.ndim > 1)
+    return (Cosine if is_local else Standard)(A.domain.shape)
+
+
+def in_basis(spectrum: Spectrum, basis: Basis, is_complex: bool) -> Spectrum | None:
+    if spectrum.is_uniform:
+        symbol = spectrum.symbol
+        return Spectrum(basis, spectrum.values, None if symbol is None or symbol.ndim else symbol)
+    spectrum = spectrum.unfolded() if is_complex else spectrum
+    return spectrum if spectrum.basis == basis else None
+
+
+def majorant(K: LinearOperator, basis: Basis, is_complex: bool) -> Array:
+    """Values of a diagonal in `basis` that is at least KᴴK."""
+    spectrum = K.spectrum()
+    if spectrum and (exact := in_basis(spectrum, basis, is_complex)):
+        return exact.values
+    shape = np.ones(())
+    if isinstance(basis, Fourier | Cosine):
+        shape = frequency_response(K, basis)
+        # Boundaries couple the frequencies, so the smallest values are not to be believed.
+        shape += shape.mean() or 1
+    elif spectrum:
+        return np.asarray(spectrum.values.max())
+    return shape * _squared_norm(K @ _Filter(basis, shape**-0.5, K.domain))
+
+
+class _Filter(LinearOperator):
+    trusted = batched = True
+
+    def __init__(self, basis: Basis, gains: Array, space: ArraySpace) -> None:
+        super().__init__(*[space.unweighted()] * 2)
+        self._basis, self._gains = basis, gains
+
+    def _forward(self, f: Array) -> Array:
+        return like(f, self._basis.filter(self._gains, f))
+
+    _adjoint = _forward
+
+
+def _squared_norm(K: LinearOperator) -> float:
+    """A little more than ‖K‖²."""
+    start = K.codomain.random(np.random.default_rng(0))
+    start = start.astype(dtype_of(float, K.codomain.is_complex))
+    steps = [(step.beta, step.alpha) for step in islice(golub_kahan(K, start), _LANCZOS_STEPS)]
+    beta, alpha = np.transpose(steps)
+    return _MARGIN * float(np.linalg.norm(np.diag(alpha) + np.diag(beta[1:], -1), 2)) ** 2
+
+
+def like(model: Array, x: Array) -> Array:
+    """x in the precision of `model`, and real if that is."""
+    return in_precision(x if np.iscomplexobj(model) else x.real, model.dtype)
