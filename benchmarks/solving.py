@@ -58,12 +58,11 @@ def pylops_deblurring(n, kind):
     ).f
     solver, seconds = pylops.optimization.cls_basic.CGLS(A), 0.0
     f = solver.setup(g, np.pad(image, half, "edge").ravel(), tol=0)
-    for steps in itertools.count(1):
+    while (error := distance(f.reshape(shape)[frame], limit[frame])) > 1e-3:
         start = time.perf_counter()
         f = solver.step(f)
         seconds += time.perf_counter() - start
-        if (error := distance(f.reshape(shape)[frame], limit[frame])) <= 1e-3:
-            return seconds, steps, error
+    return seconds, solver.iiter, error
 
 
 def unknown_boundary():

@@ -38,6 +38,11 @@ def check_operator(A: Any, *, rng: Seed = 0) -> None:
     _check_iterative_offers(A, rng)
 
 
+def own_generator(stream: int = 0) -> np.random.Generator:
+    """Repeatable random numbers, unrelated to those of any seed that a user would pick."""
+    return np.random.default_rng([*b"invprob", stream])
+
+
 def random_input(A: LinearOperator, rng: np.random.Generator) -> Vector:
     """A random vector of A's domain, or of the range of Aᴴ if the domain is not of arrays."""
     if isinstance(A.domain, ArraySpace):

@@ -79,7 +79,9 @@ def _fit_and_limits(
             return correlated, min(robust.lam, whitest), np.inf
         return white, *limits
     colour = _colour(sweep, at)
-    if colour == 1:
+    # With no valley in sight, the residual may be too narrow a band to show its colour.
+    is_open = robust.doubt and not sweep.model.is_exact and sweep.dof[at] >= _MANY
+    if colour == 1 and not is_open:
         return separate(sweep, guesses, False), *limits
     # Correlated data tell as much as so many times fewer independent ones.
     firm = _first_valley(sweep, RobustGCV(1 / (1 + 9 * colour)))

@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 
 from invprob.compute.arrays import Array
+from invprob.core.checks import own_generator
 from invprob.core.choice import Choice, ChoiceWarning
 from invprob.core.options import require_number
-from invprob.selection.classical import LeaveOneOut
+from invprob.selection.auto import Auto
+from invprob.selection.classical import KFold, LeaveOneOut
 from invprob.selection.filters import iterated_tikhonov, truncation
 from invprob.selection.model import Refinement
 from invprob.selection.rule import Rule
@@ -19,6 +21,7 @@ from invprob.solvers.models.diagonal import completed, diagonalised
 from invprob.solvers.models.factored import MAX_FORCED_ROWS, factored
 from invprob.solvers.models.lanczos import bidiagonalised, is_plain
 from invprob.solvers.models.sampled import sampled
+from invprob.solvers.models.stationary import convolutional
 from invprob.solvers.path import candidates
 from invprob.solvers.problem import Problem
 
@@ -33,8 +36,7 @@ def choose(
     """The λ that a rule picks, without a warning. `name` is the argument that gave the rule."""
     rule = as_rule(rule, name, problem.A.samples)
     noise = None if noise is None else require_number(noise, "noise")
-    weights = np.broadcast_to(problem.weights, problem.codomain.shape)
-    mean_weight = float(weights.sum() / problem.observed_count)
+    mean_weight = problem.total_weight / problem.observed_count
     setting = Setting(family, noise, mean_weight, partial(_k_fold, problem, {}))
     return search(_refinement(problem, rule, family), rule, setting)
 
@@ -51,11 +53,16 @@ def warn_if_in_doubt(choice: Choice, stacklevel: int = 3) -> None:
 
 def _refinement(problem: Problem, rule: Rule, family: Filter) -> Refinement:
     """The first model that applies. Only rational filters are smooth enough for the rough ones."""
+    if problem.is_partitioned:
+        if isinstance(rule, LeaveOneOut | KFold):
+            raise ValueError(f'"{rule.name}" needs the data in one process. Use "gcv".')
+        return sampled(problem)
     if not isinstance(rule, LeaveOneOut):
         is_rational = getattr(family, "func", family) in (tikhonov_filter, iterated_tikhonov)
         return (
             diagonalised(problem)
             or (completed(problem) if is_rational else None)
+            or (convolutional(problem) if is_rational and isinstance(rule, Auto) else None)
             or factored(problem, forced=family is truncation)
             or (sampled if is_rational and not is_plain(problem) else bidiagonalised)(problem)
         )
@@ -74,7 +81,7 @@ def _k_fold(problem: Problem, known: dict[str, float], lams: Array, folds: int) 
     new = np.array([lam for lam in lams if f"{lam:.9e}" not in known])
     observed = np.broadcast_to(problem.weights > 0, problem.codomain.shape)
     fold = np.full(observed.shape, -1)
-    fold[observed] = np.random.default_rng(0).permutation(problem.observed_count) % folds
+    fold[observed] = own_generator().permutation(problem.observed_count) % folds
     totals = np.zeros(len(new))
     for k in range(folds if len(new) else 0):
         training = problem.with_whitened_data(problem.g, keep=fold != k)

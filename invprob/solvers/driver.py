@@ -43,7 +43,8 @@ def solve(
         while best.error.max() > tol and not run.ending:
             if np.finfo(working.g.dtype).bits == 32:
                 working = problem.in_double_precision()
-                chosen = plan(working, lam, method)
+                # Leave room for rounding the result back.
+                chosen, run.tol = plan(working, lam, method), tol / 4
             previous, f = best, best.f
             best = run.follow(
                 working, chosen, in_precision(f, float) if isinstance(f, np.ndarray) else f

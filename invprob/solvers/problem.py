@@ -1,7 +1,8 @@
 """A Tikhonov problem in normal form, with all that does not depend on λ."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 from invprob.compute.arrays import EPS, Array, in_precision, ratio, require_finite
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Identity, Scaled, is_trusted
-from invprob.core.checks import AdjointWitness, check_exact_offers
+from invprob.core.checks import AdjointWitness, check_exact_offers, own_generator
 from invprob.core.dense import any_spectrum
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace, Space, Vector, as_weights
@@ -19,12 +20,31 @@ from invprob.solvers.nullspace import Projection
 _MAX_NULLITY = 32
 
 
+class Fit(NamedTuple):
+    """How a candidate fits the data, once its unpenalised part is the best one."""
+
+    f: Vector
+    bias: Array
+    misfit: Array
+    squared_misfit: Array
+    transposed_misfit: Vector
+
+
+def pose(A: Any, g: Any, **options: Any) -> "Problem":
+    """The problem, in the operator's own normal form if it offers one."""
+    A = asoperator(A)
+    return A.normal_form(g, **options) or Problem(A, g, **options)
+
+
 class Problem:
     """min ½‖Q(D·Af − data)‖² + (λ/2)‖Lf‖², in unweighted inner products.
 
     D = diag(√weights) whitens the data, from which the prior's image is subtracted, and Q
     projects out the bias. `restore` turns a minimiser into that of the user's problem.
     """
+
+    is_partitioned = False
+    """Whether the data are elsewhere, so that only `evaluate` and sums over them are at hand."""
 
     def __init__(
         self,
@@ -52,7 +72,7 @@ class Problem:
 
         self._unit = _domain_unit(A.domain) if L is None else None
         self.A: LinearOperator = A if self._unit is None else A @ self._unit
-        self.L = None if L is None else _whitened_penalty(asoperator(L), A.domain)
+        self.L = None if L is None else whitened_penalty(asoperator(L), A.domain)
         self.domain: Any = self.A.domain.unweighted()
         self.codomain: ArraySpace = self.A.codomain.unweighted()
         self.whitened = (
@@ -65,25 +85,24 @@ class Problem:
         self.operator: LinearOperator = self.bias @ self.whitened if self.bias else self.whitened
         self.data: Array = self.bias.apply(self.g) if self.bias else self.g
 
-        rng = np.random.default_rng(0)
+        rng = own_generator()
         self._witness = None
         if not is_trusted(A):
             check_exact_offers(A, rng)
             self._witness = AdjointWitness(self.whitened, rng)
-        if self.L is not None and not is_trusted(self.L):
-            check_exact_offers(self.L, rng)
-            probe = self.L.codomain.random(rng)
-            AdjointWitness(self.L, rng).verify(probe, self.L.apply_transpose(probe))
 
     def unknown(self, domain: Space, f: Any, name: str, g: Array) -> Vector:
         """f checked as a value of the unknown, with g's batch shape and precision."""
         f = domain.element(f, name)
         if not isinstance(domain, ArraySpace):
             return f
-        shape = self._arguments[0].codomain.batch_shape(g) + domain.shape
+        shape = self.batch_shape(g) + domain.shape
         if f.shape not in (domain.shape, shape):
             raise ValueError(f"{name} has shape {f.shape}, but the solution has shape {shape}.")
         return np.broadcast_to(in_precision(require_finite(f, name), g.dtype), shape)
+
+    def batch_shape(self, g: Array) -> tuple[int, ...]:
+        return self._arguments[0].codomain.batch_shape(g)  # type: ignore[no-any-return]
 
     def reduce(self, f: Any, name: str) -> Vector:
         """The inverse of `restore`, as a new vector."""
@@ -103,6 +122,10 @@ class Problem:
     def in_double_precision(self) -> "Problem":
         A, g, options = self._arguments
         return Problem(A, in_precision(g, float), **options)
+
+    def derived(self, make: "Callable[[Problem, int], Problem]") -> "Problem":
+        """The problem that `make` turns this one into, given a seed for any random data."""
+        return make(self, 0)
 
     def with_whitened_data(self, g: Array, keep: Array | bool = True) -> "Problem":
         """The same normal form for other data, of which only those in `keep` are observed."""
@@ -126,6 +149,10 @@ class Problem:
     def observed_count(self) -> int:
         """How many data of one member of the batch have weight."""
         return int(np.count_nonzero(np.broadcast_to(self.weights, self.codomain.shape)))
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(np.broadcast_to(self.weights, self.codomain.shape).sum())
 
     @property
     def is_complex(self) -> bool:
@@ -159,6 +186,23 @@ class Problem:
     @cached_property
     def squared_rhs(self) -> Array:
         return self.domain.dot(self.rhs, self.rhs)  # type: ignore[no-any-return]
+
+    def evaluate(self, f: Vector | None) -> Fit:
+        """The true residual of f. None stands for 0, which needs no product."""
+        if f is None:
+            squared = self.codomain.dot(self.data, self.data)
+            zero = self.domain.scale(0 * squared, self.rhs)
+            return Fit(zero, self.fit_bias(self.g)[0], self.data, squared, self.rhs)
+        bias, misfit = self.fit_bias(self.g - self.whitened.apply(f))
+        if self.unpenalised:
+            vectors, projection = self.unpenalised
+            shift, misfit = projection.split(misfit)
+            f = f + in_precision(
+                np.tensordot(shift if self.is_complex else shift.real, vectors, 1), f.dtype
+            )
+            if self.bias:
+                bias, misfit = self.fit_bias(self.g - self.whitened.apply(f))
+        return Fit(f, bias, misfit, self.codomain.dot(misfit, misfit), self.transpose(misfit))
 
     def normal_product(self, f: Vector, lam: float) -> Vector:
         """Hf, where H = (QDA)ᴴQDA + λLᴴL."""
@@ -261,8 +305,14 @@ def _domain_unit(domain: Space) -> Scaled | None:
     return Scaled(Identity(domain.shape), domain.weights**-0.5)
 
 
-def _whitened_penalty(L: LinearOperator, domain: Space) -> LinearOperator:
+def whitened_penalty(L: LinearOperator, domain: Space) -> LinearOperator:
     if not L.domain.matches(domain):
         raise ValueError(f"L acts on {L.domain} but A on {domain}. Build L for A's domain.")
     weights = getattr(L.codomain, "weights", None)
-    return L if weights is None else Scaled(L, np.sqrt(weights))
+    L = L if weights is None else Scaled(L, np.sqrt(weights))
+    if not is_trusted(L):
+        rng = own_generator()
+        check_exact_offers(L, rng)
+        probe = L.codomain.random(rng)
+        AdjointWitness(L, rng).verify(probe, L.apply_transpose(probe))
+    return L

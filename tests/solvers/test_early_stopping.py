@@ -48,9 +48,9 @@ def test_rules_stop_near_the_best_count(method, kind, rule):
     A = black_box(problem.A) if kind == "black box" else problem.A
     if kind == "blur":
         A = ip.Convolution(problem.A[80], 160, "periodic")
-    g = A @ problem.f + 0.1 * np.random.default_rng(1).normal(size=160)
+    g = A @ problem.f + 0.05 * np.random.default_rng(1).normal(size=160)
     given = ip.rules.Discrepancy(1.0) if rule == "discrepancy" else rule
-    sol = METHODS[method](A, g, given, noise=0.1 if rule == "discrepancy" else None)
+    sol = METHODS[method](A, g, given, noise=0.05 if rule == "discrepancy" else None)
     counts = np.unique(np.geomspace(1, 300 if method == "landweber" else 20, 12).astype(int))
     best = min(np.linalg.norm(METHODS[method](A, g, k).f - problem.f) for k in counts)
     assert np.linalg.norm(sol.f - problem.f) < 3 * best

@@ -4,7 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus, trailing
+from invprob.compute.arrays import (
+    EPS,
+    Array,
+    flatten,
+    in_precision,
+    ratio,
+    squared_modulus,
+    trailing,
+)
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement, SpectralModel, full_span, patch
 from invprob.solvers.completion import Completion, Incomplete, on_complete_grid
@@ -56,12 +64,14 @@ class _Bins:
             # The power of a real coefficient varies more than that of a complex one.
             kurtosis = 2 if coefficients.dtype.kind == "c" else 3
             squared_power = self.total(np.einsum("ki,ki->i", powers, powers)) / kurtosis / observed
+        # Filling in missing data loses more digits than a direct solve.
+        floor = max(1e-12, (100 * self._eps) ** 2) if observed == 1 else max(1e-9, self._eps)
         return SpectralModel(
             values=self.values,
             power=self.total(powers.sum(axis=0)),
             count=self.count * len(powers) * observed,
             gain=self.gain,
-            span=full_span(self.values, max(1e-12, (100 * self._eps) ** 2) * self._scale),
+            span=full_span(self.values, floor * self._scale),
             free=self.free * len(powers),
             frequency=self.frequency,
             squared_power=squared_power,

@@ -5,10 +5,12 @@ non-negative masses that reproduce both at each λ solved give them in between a
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio, trailing
+from invprob.core.checks import own_generator
 from invprob.core.space import Vector
 from invprob.selection.model import Refinement, SpectralModel, patch
 from invprob.solvers.certificate import has_certificate, residuals
@@ -30,11 +32,9 @@ class _Sample:
 
 
 def sampled(problem: Problem) -> Refinement:
-    shape = problem.codomain.shape
-    data = problem.g.reshape(-1, *shape)
-    members = len(data)
+    members = problem.squared_data.size
     count = int(np.clip(4000 // problem.observed_count, 1, 16)) + 1
-    batch = problem.with_whitened_data(np.concatenate([data, probes(problem, count)]))
+    batch = problem.derived(partial(_with_probes, count))
     scale = _typical_eigenvalue(problem)
     samples: dict[int, _Sample] = {}
     ends: dict[int, Vector] = {}
@@ -47,12 +47,9 @@ def sampled(problem: Problem) -> Refinement:
             ends[decade] = solve(batch, lam, tol=tol, max_iter=2000, x0=start).f
             ends = {k: ends[k] for k in (min(ends), max(ends))}
             state = residuals(batch, lam, batch.reduce(ends[decade], "f"))
-            moments = np.stack(
-                [2 * state.objective, batch.codomain.dot(state.misfit, state.misfit)]
-            )
-            samples[decade] = _Sample(
-                moments, state.misfit[: min(members, 4)][trailing(patch(shape))].copy()
-            )
+            moments = np.stack([2 * state.objective, state.squared_misfit])
+            window = trailing(patch(state.misfit.shape[1:]))
+            samples[decade] = _Sample(moments, state.misfit[: min(members, 4)][window].copy())
         low, high = min(samples), max(samples)
         lams = scale * 10.0 ** np.arange(low, high + 1)
         lam = yield _model(batch, members, lams, [samples[k] for k in sorted(samples)])
@@ -60,13 +57,16 @@ def sampled(problem: Problem) -> Refinement:
         wanted = [decade for decade in wanted if decade in _DECADES]
 
 
+def _with_probes(count: int, problem: Problem, seed: int) -> Problem:
+    data = problem.g.reshape(-1, *problem.codomain.shape)
+    return problem.with_whitened_data(np.concatenate([data, probes(problem, count, seed)]))
+
+
 def _typical_eigenvalue(problem: Problem) -> float:
     """About ‖A‖² over the mean eigenvalue of LᴴL."""
-    gain = float(
-        ratio(np.sum(problem.squared_rhs), np.sum(problem.codomain.dot(problem.data, problem.data)))
-    )
+    gain = float(ratio(np.sum(problem.squared_rhs), np.sum(problem.evaluate(None).squared_misfit)))
     if problem.L is not None and problem.L.domain.size:
-        x = problem.domain.random(np.random.default_rng(0))
+        x = problem.domain.random(own_generator())
         image = problem.L.apply(x)
         gain = float(
             ratio(
@@ -79,25 +79,25 @@ def _typical_eigenvalue(problem: Problem) -> float:
 def _model(batch: Problem, members: int, lams: Array, samples: list[_Sample]) -> SpectralModel:
     from scipy.optimize import nnls
 
-    values = np.append(0, lams[0] * 10 ** np.arange(-2, len(lams) + 2.1, 0.2))
+    values = lams[0] * np.r_[0, 10 ** np.arange(-2, len(lams) + 2.1, 0.2), 10.0 ** (len(lams) + 9)]
     shares = lams[:, None] / (values + lams[:, None])
     moments = np.stack([sample.moments for sample in samples], axis=1)
     # An inexact solve errs in the residual to first order, and in the minimum only to second.
-    trust = np.repeat([1, 0.1], len(lams))
+    trust = np.r_[1, np.repeat([1, 0.1], len(lams))]
+    totals = batch.codomain.dot(batch.g, batch.g)
+    moments = np.vstack([totals, *moments])
 
     def masses(observed: Array) -> Array:
         if not observed.all():
             return np.zeros_like(values)
-        rows = np.vstack([shares, shares**2]) * (trust * observed.max() / observed.ravel())[:, None]
+        rows = np.vstack([np.ones_like(values), shares, shares**2])
+        rows *= (trust * observed.max() / observed)[:, None]
         norms = np.linalg.norm(rows, axis=0)
-        return np.asarray(
-            observed.max() * nnls(rows / norms, trust, maxiter=100 * len(values))[0] / norms
-        )
+        scaled = nnls(rows / norms, trust, maxiter=100 * len(values))[0]
+        return np.asarray(observed.max() * scaled / norms)
 
-    power = masses(moments[..., :members].sum(axis=-1))
-    count = members * masses(moments[..., members:].mean(axis=-1))
-    # What every λ fits exactly lies at the last node or beyond.
-    count[-1] += max(members * batch.observed_count - count.sum(), 0)
+    power = masses(moments[:, :members].sum(axis=1))
+    count = members * masses(moments[:, members:].mean(axis=1))
     patches = np.array([sample.patches for sample in samples])
 
     def filtered(wanted: Array) -> Array:

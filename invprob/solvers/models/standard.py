@@ -3,6 +3,7 @@
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.core.checks import own_generator
 from invprob.core.operator import LinearOperator
 from invprob.core.space import Vector
 from invprob.solvers.problem import Problem
@@ -65,9 +66,9 @@ class _InverseRoot(LinearOperator):
     _adjoint = _forward
 
 
-def probes(problem: Problem, count: int, seed: int = 0) -> Array:
+def probes(problem: Problem, count: int, stream: int = 0) -> Array:
     """Random signs on the observed data, so that the mean of ⟨z, Mz⟩ estimates tr M."""
     space = problem.codomain
-    normal = space.random(np.random.default_rng(seed), (count,))
+    normal = space.random(own_generator(stream), (count,))
     signs = normal / abs(normal) * (problem.weights > 0)
     return in_precision(signs, problem.g.dtype)
