@@ -3,10 +3,11 @@
 import numpy as np
 
 from invprob.compute import fft
-from invprob.compute.arrays import Array, dtype_of, in_precision, ratio
+from invprob.compute.arrays import Array, dtype_of, flatten, in_precision, ratio
 from invprob.core.bases import Basis, Cosine, Fourier
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
+from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.problem import Problem
 
 
@@ -18,6 +19,8 @@ def primal_preconditioner(problem: Problem, lam: float) -> Map | None:
     offered = problem.A.primal_preconditioner(problem.weights, lam) if problem.L is None else None
     if offered or not isinstance(problem.domain, ArraySpace):
         return offered
+    if framed := _framed(problem, lam):
+        return framed
     diagonal = _approximate_diagonal(problem, lam)
     if diagonal is None:
         return None
@@ -33,6 +36,38 @@ def primal_preconditioner(problem: Problem, lam: float) -> Map | None:
     return precondition
 
 
+def _framed(problem: Problem, lam: float) -> Map | None:
+    """For part of a periodic convolution B, with L made periodic too. By Woodbury's identity the
+    inverse for complete data, H⁻¹, gains H⁻¹Bᴴ·R⁻¹·BH⁻¹, with the R of `completion`."""
+    L, offer = problem.L, problem.A.completion()
+    if offer is None or L is None or not L.stationary or not problem.A.is_real:
+        return None
+    whole, index = offer
+    spectrum = (np.sqrt(problem.weights.mean()) * whole).spectrum()
+    if spectrum is None or spectrum.symbol is None or not isinstance(spectrum.basis, Fourier):
+        return None
+    basis, penalty = spectrum.basis, lam * frequency_response(L, spectrum.basis)
+    diagonal = spectrum.values + penalty
+    observed = np.zeros(basis.shape, bool)
+    observed[index] = problem.weights > 0
+    missing = np.flatnonzero(~observed)
+    fill = missing_data_preconditioner(basis, ratio(penalty, diagonal), observed, missing)
+    if fill is None or problem.is_complex or not diagonal.all():
+        return None
+    inverse, reach = 1 / diagonal, spectrum.symbol / diagonal
+
+    def precondition(r: Array) -> Array:
+        coefficients = basis.analyse(r)
+        image = basis.synthesise(reach * coefficients)
+        filled = np.zeros_like(image)
+        ndim = observed.ndim
+        flatten(filled, ndim)[..., missing] = fill(flatten(image, ndim)[..., missing])
+        z = inverse * coefficients + reach.conj() * basis.analyse(filled)
+        return in_precision(basis.synthesise(z), r.dtype)
+
+    return precondition
+
+
 def _approximate_diagonal(problem: Problem, lam: float) -> tuple[Basis, Array] | None:
     A, L, weight = problem.A, problem.L, problem.weights.mean()
     if spectra := problem.joint_spectra(A):
@@ -44,15 +79,12 @@ def _approximate_diagonal(problem: Problem, lam: float) -> tuple[Basis, Array] |
         data_term = weight * frequency_response(A, basis)
         penalty_term = lam * (1.0 if L is None else frequency_response(L, basis))
         # Boundaries couple the frequencies, so the smallest values are not to be believed.
-        floor = FLOOR[0] * np.sqrt(np.max(data_term) * np.mean(penalty_term))
+        floor = 0.1 * np.sqrt(np.max(data_term) * np.mean(penalty_term))
         return basis, data_term + penalty_term + floor
     if own is None or own.is_uniform:
         return None
     gain = np.max(ratio(problem.squared_rhs, problem.squared_data))
     return own.basis, gain + lam * own.values
-
-
-FLOOR = [0.3]
 
 
 def frequency_response(A: LinearOperator, basis: Basis) -> Array:

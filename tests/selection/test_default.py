@@ -57,6 +57,7 @@ def test_photograph_through_a_black_box(penalty, noise):
     assert loss_to_best(solve, truth) < 10 ** (0.7 / 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "loss"), [(NOISES[0], 0.5), (NOISES[1], 0.5), (NOISES[2], 3)])
 @pytest.mark.parametrize("penalty", [None, ip.Gradient])
 def test_photograph_through_a_blur_that_varies(penalty, noise, loss):

@@ -157,6 +157,12 @@ def test_structure_is_used(name, penalty, method):
     assert ip.tikhonov(A, g, 0.1, L=PENALTIES[penalty](A.domain.shape)).method == method
 
 
+def test_a_frame_with_a_reflecting_penalty_takes_few_steps():
+    A = ip.Convolution(np.eye(9) + 0.1, (60, 70), "valid")
+    g = A.codomain.random(np.random.default_rng(7))
+    assert ip.tikhonov(A, g, 1e-3, L=ip.Gradient((60, 70))).iterations < 60
+
+
 def test_a_large_unstructured_penalty_has_no_certificate():
     rng = np.random.default_rng(6)
     L, g = black_box(np.diff(np.eye(600), axis=0)), rng.standard_normal(600)
