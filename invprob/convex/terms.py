@@ -139,7 +139,7 @@ class Boxed(Regulariser):
     def confine(self, y: Array, like: Array) -> Array:
         if self.penalty is None:
             # A bound that is not active would be charged for its distance.
-            return np.multiply(y, np.sign(y) == np.sign(like), out=y)
+            return np.asarray(np.multiply(y, np.sign(y) == np.sign(like), out=y))
         return np.asarray(np.clip(y, *self._limits(), out=y))
 
     def _limits(self) -> tuple[Array, Array]:
