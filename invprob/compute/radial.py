@@ -12,7 +12,6 @@ from invprob.compute.arrays import Array, ratio
 from invprob.compute.threads import parallel_map, parallel_stream, spans
 
 LINE = 64  # bytes of one feature in a panel of points
-WIDE = 128  # bytes whose exponentials are computed side by side, to hide their latency
 STRIP = 512  # columns evaluated at a time
 
 _PLAIN_ENTRIES = 2**17  # up to here, loading the compiler costs more than hundreds of plain calls
@@ -118,6 +117,22 @@ def normal_product(
 
     bands = _bands(len(weights), len(Z), X.shape[1] + 2 * len(v))
     return np.asarray(sum(parallel_stream(multiply, bands)))
+
+
+def group_sums(profile: Profile, scale: Array, X: Array, Z: Array, factors: Array) -> Array:
+    """Σᵢ factors[g, i]·k(xᵢ, Z) over each group g of consecutive rows, on the calling thread."""
+    if len(X) * len(Z) <= _PLAIN_ENTRIES:
+        K = plain_matrix(profile, scale, X, Z, X.dtype)
+        return np.asarray(np.einsum("gi,gij->gj", factors, K.reshape(*factors.shape, -1)))
+    from invprob.compute.radial_loops import sum_groups
+
+    padding = (0, 0), (0, -factors.shape[1] % 4)
+    X = np.pad(X.reshape(*factors.shape, -1), (*padding, (0, 0)), "edge").reshape(-1, X.shape[1])
+    x, z, shape = _prepare(profile, scale, X, Z, X.dtype)
+    out = _aligned((len(factors), z.shape[0] * z.shape[2]), z.dtype)
+    factors = np.ascontiguousarray(np.pad(factors, padding))
+    sum_groups(out, _aligned((4, STRIP), z.dtype), x, z, factors, shape)
+    return out[:, : len(Z)]
 
 
 def stretch_gradient(profile: Profile, x: Array, K: Array, M: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numba
 
-from invprob.compute.radial import LINE, STRIP, WIDE
+from invprob.compute.radial import LINE, STRIP
 from invprob.compute.simd import decay, item, load, store, total, zeros_like
 
 _compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -49,8 +49,8 @@ def _fill_strip(strip: Any, x: Any, row: int, z: Any, column: int, width: int, s
         store(strip, j + 2 * STRIP, s2)
         store(strip, j + 3 * STRIP, s3)
     for i in range(4):
-        for j in range(i * STRIP, i * STRIP + width, WIDE // strip.itemsize):
-            r = load(strip, j, WIDE)
+        for j in range(i * STRIP, i * STRIP + width, lanes):
+            r = load(strip, j, LINE)
             if root:
                 r = math.sqrt(r)
                 store(strip, j, decay(r) * (1 + r * (linear + r * quadratic)))
@@ -133,3 +133,21 @@ def normal_rows(
                 sum_ = sum_ + load(strips, at, LINE) * u0 + load(strips, at + STRIP, LINE) * u1
                 sum_ = sum_ + load(strips, at + 2 * STRIP, LINE) * u2
                 store(out, b * columns + j, sum_ + load(strips, at + 3 * STRIP, LINE) * u3)
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def sum_groups(out: Any, strip: Any, x: Any, z: Any, factors: Any, shape: Any) -> None:
+    """out[g] += Σᵢ factors[g, i]·k(x[g·size + i], z), for groups whose size is a multiple of 4."""
+    lanes, columns, size = z.shape[2], out.shape[1], factors.shape[1]
+    for column in range(0, columns, STRIP):
+        width = min(STRIP, columns - column)
+        for g in range(len(factors)):
+            for i in range(0, size, 4):
+                _fill_strip(strip, x, g * size + i, z, column, width, shape)
+                u0, u1 = factors[g, i], factors[g, i + 1]
+                u2, u3 = factors[g, i + 2], factors[g, i + 3]
+                for j in range(0, width, lanes):
+                    at = g * columns + column + j
+                    k0, k1 = load(strip, j, LINE), load(strip, j + STRIP, LINE)
+                    k2, k3 = load(strip, j + 2 * STRIP, LINE), load(strip, j + 3 * STRIP, LINE)
+                    store(out, at, load(out, at, LINE) + k0 * u0 + k1 * u1 + k2 * u2 + k3 * u3)

@@ -7,6 +7,7 @@ A number that meets a vector takes the vector's precision, so literals never pro
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -91,9 +92,14 @@ def _emit_decay(builder: Any, r: Any) -> Any:
     shift, slope = r.type(1.5 * 2.0**precision.nmant), r.type(-1 / math.log(2))
     whole = multiply_add(r, slope, shift)
     fraction = multiply_add(r, slope, builder.fsub(shift, whole))
-    power, *rest = map(r.type, _exp2_coefficients(5 if bits == 32 else 10))
-    for coefficient in rest:
-        power = multiply_add(power, fraction, coefficient)
+    # Even and odd powers are summed apart, which halves the chain of dependent steps.
+    square = builder.fmul(fraction, fraction)
+    rising = [*map(r.type, _exp2_coefficients(5 if bits == 32 else 10))][::-1]
+    even, odd = (
+        reduce(lambda partial, c: multiply_add(partial, square, c), reversed(rising[first::2]))
+        for first in (0, 1)
+    )
+    power = multiply_add(odd, fraction, even)
     exponent = builder.shl(builder.bitcast(whole, integers), integers(int(precision.nmant)))
     value = builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), r.type)
     in_range = builder.fcmp_ordered("<", r, r.type(-math.log(precision.tiny) / 2))

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from invprob.compute.arrays import Array, floating
-from invprob.convex.losses import Loss, Square
+from invprob.convex.losses import Loss
 from invprob.convex.penalties import Quadratic
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
@@ -32,7 +32,8 @@ from invprob.solvers.tikhonov import tikhonov
 
 _NYSTROM_TOL = 1e-2  # less than the objective loses to a fit on few centres
 _CONVEX_TOL = 1e-4
-_FEWEST_TO_VALIDATE = 40
+_FEWEST_ROWS = 40  # for λ to be validated
+_SOFTMAX_ENTRIES = 5000
 
 
 class KernelModel(BaseEstimator):  # type: ignore[misc]
@@ -69,36 +70,39 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         ridge_lam = lam and lam / self._loss(rows, 1 / 4)[1]
         kernel, X, tuned = self._tuned(X, rows, proxy, ridge_lam, size, rng)
         self.loss_, curvature = self._loss(rows, tuned.unexplained)
-        rows = rows if is_batch else rows._replace(targets=rows.targets[0])
+        rows = rows if is_batch else replace(rows, targets=rows.targets[0])
         A, targets = self._operator(kernel, X, rows, count, rng)
 
-        start = None
-        if lam is None:
-            lam = tuned.lam * curvature
-            # Held-out rows say nothing if a few of them carry the weight, or are repeats.
-            if not is_square and 1 / np.sum(rows.weights**2) >= max(
-                _FEWEST_TO_VALIDATE, proxy.draws.sum() / 4
-            ):
-                is_whole = len(rows.index) <= size
-                sample = rows if is_whole else rows.take(draw(rows.weights, size, rng)[0])
-                B = A if is_whole else Sampling(RKHS(kernel), X[sample.index], sample.weights)
-                g = targets if is_whole else sample.targets
-                problem = ConvexProblem(B, g, loss=self.loss_, penalty=Quadratic(), bias=self._bias)
-                problem.require_minimiser()
-                chosen = validate(problem, start=lam, tol=_NYSTROM_TOL)
-                lam, start = chosen.lam, chosen if is_whole else None
+        # Held-out rows say nothing if a few of them carry the weight, or if they are repeats.
+        can_validate = 1 / np.sum(rows.weights**2) >= max(_FEWEST_ROWS, proxy.draws.sum() / 4)
+        # Each class needs a factorisation at every step, and for this loss the guess is close.
+        if self.loss_.couples_classes and len(rows.targets) > 3:
+            can_validate &= rows.targets.size <= _SOFTMAX_ENTRIES
+        start, chosen = None, lam or tuned.lam * curvature
+        if lam is None and not is_square and can_validate:
+            if len(rows.index) <= size:
+                start = self._validated(A, targets, chosen)
+                chosen = start.lam
+            else:
+                sample = rows.take(draw(rows.weights, size, rng)[0])
+                exact = self._operator(kernel, X, sample, None, rng)
+                chosen = self._validated(*exact, chosen).lam
 
-        tol = self.tol
-        if tol is None and (count or not is_square):
-            tol = _NYSTROM_TOL if count else _CONVEX_TOL
-        if isinstance(self.loss_, Square):
-            solution = tikhonov(A, targets, lam, bias=self._bias, tol=tol)
+        options: dict[str, Any] = {"bias": self._bias, "tol": self.tol}
+        if self.tol is None and (count or not is_square):
+            options["tol"] = _NYSTROM_TOL if count else _CONVEX_TOL
+        if is_square:
+            solution = tikhonov(A, targets, chosen, **options)
         else:
-            solution = minimize(
-                A, targets, lam, loss=self.loss_, bias=self._bias, tol=tol, x0=start
-            )
+            solution = minimize(A, targets, chosen, loss=self.loss_, x0=start, **options)
         self._keep(A, solution, every_center=is_square)
         return A, solution
+
+    def _validated(self, A: Sampling | Nystrom, targets: Array, guess: float) -> Solution:
+        """A rough fit at the λ with the least held-out loss, as `minimize` would choose it."""
+        problem = ConvexProblem(A, targets, loss=self.loss_, penalty=Quadratic(), bias=self._bias)
+        problem.require_minimiser()
+        return validate(problem, start=guess, tol=_NYSTROM_TOL)
 
     def _tuned(
         self,

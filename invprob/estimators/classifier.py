@@ -1,5 +1,6 @@
 """Kernel classification: logistic regression, support vector machines and ridge."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -85,7 +86,7 @@ class KernelClassifier(ClassifierMixin, KernelModel):  # type: ignore[misc]
         if not is_square and proxy.scatter.any():
             rows = distinct(X, signs, weights, counts, by_target=True)
         if _has_probabilities(self) and not is_binary:
-            rows = rows._replace(targets=(rows.targets + 1) / 2)
+            rows = replace(rows, targets=(rows.targets + 1) / 2)
         self._fit(X, rows, proxy, is_square, is_batch=not is_binary)
         return self
 

@@ -16,7 +16,7 @@ class Precomputed(Kernel):
     gram: Array
 
     def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
-        return self.gram[np.ix_(X[:, 0].astype(int), Z[:, 0].astype(int))].astype(dtype, copy=False)
+        return np.asarray(self.gram[np.ix_(X[:, 0].astype(int), Z[:, 0].astype(int))], dtype)
 
     def _diagonal(self, X: Array) -> Array:
         return np.asarray(self.gram.diagonal()[X[:, 0].astype(int)], float)

@@ -1,5 +1,7 @@
 """Kernel regression with any loss."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -155,18 +157,17 @@ class KernelRegressor(RegressorMixin, KernelModel):  # type: ignore[misc]
             return losses.Square(), 1.0
         deviation = np.mean(self._tamed(rows.targets, rows).std(axis=1))
         noise = float(deviation * np.sqrt(np.clip(unexplained, 1e-6, 1))) or 1.0
-        loss: Any = self.loss
-        if isinstance(loss, str):
-            loss = {
-                "absolute": lambda: losses.Absolute(),
-                "huber": lambda: losses.Huber(noise if self.epsilon is None else self.epsilon),
-                "epsilon_insensitive": lambda: losses.EpsilonInsensitive(
-                    noise / 2 if self.epsilon is None else self.epsilon
-                ),
-                "pinball": lambda: losses.Pinball(self.quantile),
-                "poisson": lambda: losses.Poisson("log"),
-            }[loss]()
-        loss = as_loss(loss)
+        epsilon = self.epsilon
+        named: dict[str, Callable[[], losses.Loss]] = {
+            "absolute": losses.Absolute,
+            "huber": lambda: losses.Huber(noise if epsilon is None else epsilon),
+            "epsilon_insensitive": lambda: losses.EpsilonInsensitive(
+                noise / 2 if epsilon is None else epsilon
+            ),
+            "pinball": lambda: losses.Pinball(self.quantile),
+            "poisson": lambda: losses.Poisson("log"),
+        }
+        loss = named[self.loss]() if isinstance(self.loss, str) else as_loss(self.loss)
         if isinstance(loss, losses.Poisson):
             mean = float(np.mean(rows.targets @ rows.weights)) or 1.0
             return loss, mean if loss.link == "log" else 1 / mean
@@ -190,4 +191,4 @@ def _in_common_units(rows: Rows) -> Rows:
     """Each output in units of its spread, so that none decides the bandwidths alone."""
     factors = ratio(1, rows.targets.std(axis=1, keepdims=True))
     factors = np.where(np.ptp(rows.targets, axis=1, keepdims=True) > 0, factors, 1)
-    return rows._replace(targets=rows.targets * factors, scatter=rows.scatter * factors**2)
+    return replace(rows, targets=rows.targets * factors, scatter=rows.scatter * factors**2)

@@ -1,6 +1,6 @@
 """The distinct rows of a table, so that repeats and integer weights are one and the same."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from invprob.compute.arrays import Array, ratio
 from invprob.rkhs.points import row_blocks
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Rows:
     """Some rows of X, in the order of their first appearance, each standing for its repeats."""
 
     index: Array
@@ -23,7 +24,7 @@ class Rows(NamedTuple):
 
     def take(self, index: Array | slice) -> "Rows":
         """Some of the rows. Their weights stay as they are, so that a λ keeps its meaning."""
-        return Rows(*(field[..., index] for field in self))
+        return Rows(*(field[..., index] for field in vars(self).values()))
 
 
 def distinct(X: Array, targets: Array, weights: Array, counts: Array, by_target: bool) -> Rows:

@@ -43,7 +43,7 @@ def kernel_for(kernel: Any, bandwidth: Any, X: Array) -> tuple[Kernel, str | Non
             return build(bandwidth=bandwidth), None
         if kernel in _RADIAL:
             return build(), search
-        varying = np.count_nonzero(X.max(axis=0) > X.min(axis=0))
+        varying = int(np.count_nonzero(X.max(axis=0) > X.min(axis=0)))
         return build(bandwidth=math.sqrt(max(varying, 1))), None
     if search is None:
         raise ValueError(

@@ -45,8 +45,8 @@ def tune(
 
     X holds the features of `rows`, which come in random order.
     """
-    varies = np.ptp(X, axis=0) > 0 if search else slice(None)
-    if search and not np.any(varies):
+    varies = (np.ptp(X, axis=0) > 0) | (search is None)
+    if not varies.any():
         return tune(kernel, X, rows, None, lam, bias)._replace(bandwidth=np.ones(X.shape[1]))
     whole = _Criterion(kernel, X[:, varies], rows, lam, bias)
     if len(X) < 3 or whole.scale == 0:

@@ -86,6 +86,14 @@ class Kernel(ABC):
             out += (v @ tile.T * weights[rows]) @ tile
         return out
 
+    def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
+        """Σᵢ factors[g, i]·k(xᵢ, Z) over each group g of consecutive rows of X."""
+        groups, out = X.reshape(*factors.shape, -1), np.empty((len(factors), 1, len(Z)))
+        for some in spans(len(groups), max(1, _TILE // 3 // factors.shape[1])):
+            tile = self._matrix(groups[some].reshape(-1, X.shape[1]), Z, out.dtype)
+            out[some] = factors[some, None] @ tile.reshape(-1, factors.shape[1], len(Z))
+        return out[:, 0]
+
     def _diagonal(self, X: Array) -> Array:
         out = np.empty(len(X))
         for rows in spans(len(X), 64):

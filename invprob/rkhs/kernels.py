@@ -70,6 +70,10 @@ class _Radial(_WithBandwidth):
         profile, rate = self._profile()
         return radial.product(profile, rate / self._lengths(X), X, Z, v)
 
+    def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
+        profile, rate = self._profile()
+        return radial.group_sums(profile, rate / self._lengths(X), X, Z, factors)
+
     def _normal(self, X: Array, Z: Array, v: Array, weights: Array) -> Array:
         profile, rate = self._profile()
         return radial.normal_product(profile, rate / self._lengths(X), X, Z, v, weights)

@@ -8,7 +8,7 @@ from invprob.compute.threads import spans
 from invprob.rkhs.low_rank import ROUNDING
 from invprob.rkhs.span import Span
 
-_TILE_ROWS = 320
+_TASK_DEPTH = 64  # rows of each bucket that are read at a time
 _TASK_BUCKETS = 256
 _HELD_BUCKETS = 4096
 
@@ -19,22 +19,23 @@ def covariance(span: Span, X: Array, weights: Array, buckets: int) -> tuple[Arra
     The rows are dealt into buckets and added up with random signs, so that no rare row is missed,
     as it would be by a subsample. With a bucket for each row of positive weight, both are exact.
     """
-    rows, m = np.flatnonzero(weights), len(span)
-    buckets = min(buckets, len(rows))
-    signed = np.sqrt(weights[rows]) * np.random.default_rng(0).choice([-1.0, 1.0], len(rows))
-    rows, signed = (
-        np.pad(a, (0, -len(a) % buckets)).reshape(-1, buckets).T for a in (rows, signed)
-    )
-    depth = min(rows.shape[1], _TILE_ROWS // 4)
+    used, m = np.flatnonzero(weights), len(span)
+    buckets = min(buckets, len(used))
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], len(used))
+
+    def dealt(values: Array) -> Array:
+        return np.pad(values, (0, -len(values) % buckets)).reshape(-1, buckets).T
+
+    rows, signed = dealt(used), dealt(np.sqrt(weights[used]) * signs)
+    centers = span.centers.astype(float, copy=False)
 
     def features(task: tuple[Array, Array]) -> Array:
         rows, signed = task
-        sums = np.zeros((len(rows), 1, m))
-        for group in spans(len(rows), _TILE_ROWS // depth):
-            for part in spans(rows.shape[1], depth):
-                tile = span.kernel(X[rows[group, part].ravel()], span.centers, dtype=float)
-                sums[group] += signed[group, None, part] @ tile.reshape(len(sums[group]), -1, m)
-        return span.coordinates(sums[:, 0])
+        sums = np.zeros((len(rows), m))
+        for part in spans(rows.shape[1], _TASK_DEPTH):
+            points = X[rows[:, part].ravel()].astype(float, copy=False)
+            sums += span.kernel._group_sums(points, centers, signed[:, part])
+        return span.coordinates(sums)
 
     def accumulate(band: slice) -> None:
         gram[band, : band.stop] += held[:, band].T @ held[:, : band.stop]

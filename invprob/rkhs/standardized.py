@@ -34,6 +34,9 @@ class Standardized(Kernel):
     def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
         return self.kernel._matvec(*self._both(X, Z), v)
 
+    def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
+        return self.kernel._group_sums(*self._both(X, Z), factors)
+
     def _normal(self, X: Array, Z: Array, v: Array, weights: Array) -> Array:
         return self.kernel._normal(*self._both(X, Z), v, weights)
 

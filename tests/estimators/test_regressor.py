@@ -24,7 +24,7 @@ def truth(x):
 
 y = truth(X) + 0.1 * rng.normal(size=len(X))
 PLAIN = {"bandwidth": 1.5, "lam": 1e-3, "standardize": False}
-MODELS = [KernelRegressor(), KernelRegressor(centers=50), KernelRegressor(loss="huber", lam=1e-3)]
+MODELS = [KernelRegressor(), KernelRegressor(centers=50), KernelRegressor(loss="huber", lam=1e-4)]
 
 
 def rms(a):

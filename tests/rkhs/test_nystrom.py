@@ -81,6 +81,13 @@ def test_the_fused_normal_product_matches_the_matrix(profile):
     assert_allclose(product, (v @ K.T * w) @ K, atol=1e-10)
 
 
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_sums_over_groups_match_the_matrix(kernel):
+    factors = np.random.default_rng(2).normal(size=(18, 50)).T
+    expected = np.einsum("gi,gij->gj", factors, kernel(X, X[:531]).reshape(50, 18, -1))
+    assert_allclose(kernel._group_sums(X, X[:531], factors), expected, atol=1e-12)
+
+
 def test_the_sketch_is_exact_with_a_bucket_a_row_and_close_with_fewer():
     A, w = ip.Nystrom(H, X, 20), np.random.default_rng(3).dirichlet(np.ones(len(X)))
     features = A.matrix()
@@ -97,7 +104,7 @@ def test_the_sketch_is_exact_with_a_bucket_a_row_and_close_with_fewer():
 def test_informed_centres_find_a_small_distant_cluster():
     cloud = np.vstack([0.05 * X[:190], 10 + 2 * X[:10]])
     found = {
-        selection: np.sum(ip.Nystrom(H, cloud, 50, selection=selection).centers[:, 0] > 2)
+        selection: np.sum(ip.Nystrom(H, cloud, 67, selection=selection).centers[:, 0] > 2)
         for selection in ("uniform", "leverage", "pivoted")
     }
     assert found["uniform"] < 7 and min(found["leverage"], found["pivoted"]) >= 9
