@@ -36,7 +36,7 @@ def check_loss(loss: Any, y: ArrayLike | None = None, *, rng: Any = 0) -> None:
 def _check(loss: Loss, data: Array, rng: np.random.Generator) -> None:
     y = loss.targets(rng.choice(data.ravel(), _TRIALS), 1)
     size = float(abs(y).max()) or 1.0
-    p = y * rng.integers(2, size=_TRIALS)
+    p: Array = y * rng.integers(2, size=_TRIALS)
     p = p + rng.normal(size=y.shape) * 10 ** rng.uniform(-2, 1, _TRIALS) * min(size, 3)
     step = 10 ** rng.uniform(-2, 1, _TRIALS)
 

@@ -65,7 +65,8 @@ def balanced_on_simplex(s: Array, y: Array, weights: Array, columns: Array) -> A
     for _ in range(_MAX_STEPS):
         q = probabilities(logits)
         imbalance = (q - y) @ weighted.T
-        if _is_rounding(imbalance, (q + y) @ abs(weighted).T):
+        # A light class shares the rounding of the heavy ones, since probabilities sum to 1.
+        if _is_rounding(imbalance, abs(weighted).sum(axis=1)):
             return np.asarray(q - y).reshape(shape)
         left, right = ((q[:, None] * b).reshape(imbalance.size, -1) for b in (weighted, B))
         hessian = -left @ right.T

@@ -124,10 +124,10 @@ def on_slopes(loss: Loss, s: Array, y: Array, finite_part: Array) -> Array:
 
 def require_data(loss: Loss, y: Array, valid: Array, needs: str, remedy: str) -> Array:
     """y, if all of it is valid."""
-    if not valid.all():
-        first = tuple(int(i) for i in np.unravel_index(np.argmin(valid), valid.shape))
+    if len(faults := np.argwhere(~valid)):
+        first = tuple(faults[0].tolist())
         raise ValueError(
-            f"{loss} needs {needs}, but {valid.size - np.count_nonzero(valid)} of the "
+            f"{loss} needs {needs}, but {len(faults)} of the "
             f"{valid.size} entries of g are not, first {y[first]:g} at index {first}. {remedy}"
         )
     return y

@@ -111,7 +111,7 @@ GRID = list(itertools.product(LOSSES, ["tall", "wide", "null space", "kernel"], 
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(c, marks=[pytest.mark.slow] * bool(i % 3), id=str(c))
+        pytest.param(c, marks=[pytest.mark.slow] * bool(i % 5), id=str(c))
         for i, c in enumerate(GRID)
     ],
 )
