@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from invprob.compute.device import as_array, on_device, to_host
+
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 
@@ -38,7 +40,7 @@ def as_floating(x: Any, name: str) -> Array:
             f"{name} has masked entries, whose hidden values would be used. "
             "Fill them, and give them zero weight if they are data."
         )
-    array = np.asarray(x)
+    array = as_array(x)
     if array.dtype.kind not in "biufc":
         raise TypeError(
             f"{name} must be an array of numbers, but is a {type(x).__name__} "
@@ -51,6 +53,7 @@ def require_finite(x: Array, name: str, remedy: str = "Remove or replace them.")
     """Return x, or say where it holds NaN or infinity."""
     finite = np.isfinite(x)
     if not finite.all():
+        finite = to_host(finite)
         first = tuple(int(i) for i in np.unravel_index(np.argmin(finite), x.shape))
         raise ValueError(
             f"{name} has NaN or infinity in {x.size - np.count_nonzero(finite)} of its "
@@ -60,8 +63,8 @@ def require_finite(x: Array, name: str, remedy: str = "Remove or replace them.")
 
 
 def finite_array(x: Any, name: str) -> Array:
-    """x as a floating-point array with no NaN or infinity."""
-    return require_finite(as_floating(x, name), name)
+    """x as a floating-point array on the host, with no NaN or infinity."""
+    return require_finite(as_floating(to_host(x), name), name)
 
 
 def flatten(x: Array, ndim: int) -> Array:
@@ -76,8 +79,13 @@ def trailing(index: Iterable[Any]) -> Any:
 
 
 def real_dot(x: Array, y: Array, ndim: int) -> Array:
-    """Re Σ conj(x)·y over the last `ndim` axes, summed in float64."""
+    """Re Σ conj(x)·y over the last `ndim` axes, summed in float64. The result is on the host."""
     x, y = flatten(x, ndim), flatten(y, ndim)
+    if on_device(x) or on_device(y):
+        products = np.multiply(x.real, y.real, dtype=float)
+        if x.dtype.kind == y.dtype.kind == "c":
+            products += np.multiply(x.imag, y.imag, dtype=float)
+        return np.asarray(to_host(products.sum(axis=-1)))
     if x.dtype.kind == y.dtype.kind == "c":
         x, y = (np.ascontiguousarray(z).view(z.real.dtype) for z in (x, y))
     # Not BLAS: its threads go on spinning after a call and slow the FFTs that follow.
@@ -94,4 +102,4 @@ def squared_modulus(x: Array) -> Array:
 
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:
     """numerator / denominator, and 0 where the denominator is not positive."""
-    return np.asarray(numerator / np.where(denominator > 0, denominator, np.inf))
+    return as_array(numerator / np.where(denominator > 0, denominator, np.inf))

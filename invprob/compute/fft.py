@@ -1,10 +1,14 @@
 """Fast transforms over the trailing axes of an array, threaded when they are large."""
 
 import math
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from invprob.compute.arrays import Array, Shape
+from invprob.compute.constant import Constant
+from invprob.compute.device import as_array, contiguous, on_device
 from invprob.compute.threads import thread_count
 
 _THREADED_SIZE = 2**16
@@ -24,6 +28,8 @@ def workers(size: int) -> int:
 
 def fourier(x: Array, shape: Shape, half: bool) -> Array:
     """The unitary DFT of x padded with zeros to `shape`; only the half that real x needs."""
+    if on_device(x):
+        return _on_device("rfftn" if half else "fftn", x, shape)
     from scipy import fft
 
     transform = fft.rfftn if half else fft.fftn
@@ -33,6 +39,8 @@ def fourier(x: Array, shape: Shape, half: bool) -> Array:
 
 def inverse_fourier(coefficients: Array, shape: Shape, half: bool) -> Array:
     """The inverse of `fourier`. It overwrites `coefficients`."""
+    if on_device(coefficients):
+        return _on_device("irfftn" if half else "ifftn", coefficients, shape)
     from scipy import fft
 
     options = {"norm": "ortho", "overwrite_x": True, "workers": workers(coefficients.size)}
@@ -43,6 +51,10 @@ def inverse_fourier(coefficients: Array, shape: Shape, half: bool) -> Array:
 
 def cosine(x: Array, ndim: int, inverse: bool = False) -> Array:
     """The orthonormal DCT-II, or its inverse, which overwrites x."""
+    if on_device(x):
+        for axis in range(-ndim, 0):
+            x = _cosine_by_fourier(x.swapaxes(axis, -1), inverse).swapaxes(axis, -1)
+        return contiguous(x)
     from scipy import fft
 
     transform = fft.idctn if inverse else fft.dctn
@@ -53,24 +65,58 @@ def cosine(x: Array, ndim: int, inverse: bool = False) -> Array:
     )
 
 
+def along(name: str, x: Any, length: int, axis: int = -1) -> Array:
+    """NumPy's "fft", "ifft" or "rfft" of x padded to `length` along one axis. It may overwrite x."""
+    if on_device(x):
+        return as_array(getattr(x.xp.fft, name)(x.native, n=length, axis=axis))
+    from scipy import fft
+
+    return np.asarray(
+        getattr(fft, name)(x, length, axis, overwrite_x=True, workers=workers(x.size))
+    )
+
+
+def _on_device(name: str, x: Any, shape: Shape) -> Array:
+    transform, axes = getattr(x.xp.fft, name), tuple(range(-len(shape), 0))
+    return contiguous(x.result(transform(x.native, s=tuple(shape), axes=axes, norm="ortho")))
+
+
+def _cosine_by_fourier(x: Array, inverse: bool) -> Array:
+    """Along the last axis, as a DFT of twice the length: the array API has no DCT."""
+    if x.dtype.kind == "c":
+        return _cosine_by_fourier(x.real, inverse) + 1j * _cosine_by_fourier(x.imag, inverse)
+    n = x.shape[-1]
+    phases = _half_sample_shift(n, inverse).like(x)
+    if inverse:
+        return inverse_fourier(x * phases, (2 * n,), True)[..., :n]
+    return as_array((fourier(x, (2 * n,), True)[..., :n] * phases).real)
+
+
+@lru_cache(16)
+def _half_sample_shift(n: int, inverse: bool) -> Constant:
+    phases = np.exp((1j if inverse else -1j) * np.pi * np.arange(n) / (2 * n))
+    phases[1:] *= 1 if inverse else 2
+    phases[0] = math.sqrt(2)
+    return Constant(phases)
+
+
 def transfer_function(kernel: Array, centre: Shape, shape: Shape, half: bool) -> Array:
     """The eigenvalues of periodic convolution with `kernel` on a grid of this shape.
 
     Each axis is brought to its full length only just before it is transformed, so a small
     kernel costs about half of a transform of the grid.
     """
-    from scipy import fft
-
     for axis in reversed(range(kernel.ndim)):
         n = shape[axis]
-        wrapped = np.zeros((*kernel.shape[:axis], n, *kernel.shape[axis + 1 :]), kernel.dtype)
+        wrapped = np.zeros(
+            (*kernel.shape[:axis], n, *kernel.shape[axis + 1 :]), kernel.dtype, like=kernel
+        )
         source, target = np.moveaxis(kernel, axis, 0), np.moveaxis(wrapped, axis, 0)
         for start in range(0, len(source), n):
             lap = source[start : start + n]
             target[(np.arange(len(lap)) - centre[axis]) % n] += lap
-        transform = fft.rfft if half and axis == kernel.ndim - 1 else fft.fft
-        kernel = transform(wrapped, axis=axis, overwrite_x=True, workers=workers(wrapped.size))
-    return kernel
+        kernel = along("rfft" if half and axis == kernel.ndim - 1 else "fft", wrapped, n, axis)
+    return contiguous(kernel)
 
 
 def cosine_symbol(kernel: Array, centre: Shape, shape: Shape) -> Array:

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from invprob.compute.arrays import Array
+from invprob.compute.device import on_device
 from invprob.compute.threads import parallel_map, spans, thread_count
 
 STEP = 0.24  # below 2/‖∇‖² = ¼
@@ -20,7 +21,7 @@ def tv_prox(
     v: Array, field: Array, t: float, bounds: tuple[float, float], steps: int
 ) -> tuple[Array, Array]:
     """(f, p) after so many steps from p = `field`, which is laid out like a forward gradient."""
-    if v.size < COMPILED_SIZE:
+    if v.size < COMPILED_SIZE or on_device(v):
         return plain_tv_prox(v, field, t, bounds, steps)
     from invprob.compute.tv_prox_loops import advance
 

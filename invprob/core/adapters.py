@@ -1,7 +1,6 @@
 """Operators from functions, matrices, SciPy and PyLops, and back."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,11 @@ from invprob.compute.arrays import (
     dtype_of,
     flatten,
     floating,
-    in_precision,
     ratio,
     require_finite,
 )
+from invprob.compute.constant import Constant
+from invprob.compute.device import as_array, beside, native, on_device
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace, Space, SpaceLike, Vector, as_space
 
@@ -25,7 +25,8 @@ class FunctionOperator(LinearOperator):
     """The operator given by two functions: f ↦ Af and its conjugate transpose g ↦ Aᴴg.
 
     `domain` and `codomain` are spaces or shapes. Given a shape, the functions are tried once
-    (on an array of `dtype`) to learn whether they are complex and how precise they are.
+    (on an array of `dtype`) to learn whether they are complex and how precise they are. For
+    functions of PyTorch tensors or CuPy arrays, give one such array on their device as `like`.
 
     >>> shift = FunctionOperator(lambda f: np.roll(f, 1), lambda g: np.roll(g, -1), 3, 3)
     >>> shift @ np.array([1.0, 2.0, 3.0])
@@ -39,19 +40,27 @@ class FunctionOperator(LinearOperator):
         domain: SpaceLike,
         codomain: SpaceLike,
         *,
-        dtype: DTypeLike = float,
+        dtype: DTypeLike | None = None,
+        like: Any = None,
     ) -> None:
         super().__init__(domain, codomain)
-        self._functions = forward, adjoint
+        self._functions, self.like = (forward, adjoint), like
+        if dtype is None:
+            dtype = float if like is None else floating(as_array(like).dtype)
         if isinstance(domain, Space):
             dtype = getattr(domain, "dtype", dtype)
         if not isinstance(codomain, Space) and isinstance(self.domain, ArraySpace):
-            image = as_floating(forward(np.ones(self.domain.shape, dtype)), "The result of forward")
+            image = _tried(forward, np.ones(self.domain.shape, dtype), like, "forward")
             dtype = min(np.finfo(floating(dtype)).dtype, np.finfo(image.dtype).dtype)
             self.codomain = self.codomain.with_dtype(dtype, image.dtype.kind == "c")
         if not isinstance(domain, Space) and isinstance(self.codomain, ArraySpace):
             is_complex = self.codomain.is_complex and np.iscomplexobj(
-                adjoint(np.full(self.codomain.shape, 1 + 1j, self.codomain.dtype))
+                _tried(
+                    adjoint,
+                    np.full(self.codomain.shape, 1 + 1j, self.codomain.dtype),
+                    like,
+                    "adjoint",
+                )
             )
             self.domain = self.domain.with_dtype(self.codomain.dtype, is_complex)
 
@@ -60,6 +69,16 @@ class FunctionOperator(LinearOperator):
 
     def _adjoint(self, g: Vector) -> Vector:
         return self._functions[1](g)
+
+
+def _tried(function: Map, x: Array, like: Any, name: str) -> Array:
+    try:
+        image = function(native(beside(x, like)))
+    except (TypeError, AttributeError) as error:
+        if like is None:
+            error.add_note(f"{name} was given a NumPy array. If it needs a tensor, pass like=.")
+        raise
+    return as_floating(image, f"The result of {name}")
 
 
 class Matrix(LinearOperator):
@@ -86,14 +105,12 @@ class Matrix(LinearOperator):
             )
         rows, columns = matrix.shape
         super().__init__(ArraySpace(columns, matrix.dtype), ArraySpace(rows, matrix.dtype))
-        self._matrix = matrix
-
-    @cached_property
-    def _double(self) -> Any:
-        return in_precision(self._matrix, float)
+        self._matrix, self._constant = matrix, Constant(matrix)
 
     def _as_precise_as(self, x: Array) -> Any:
-        return self._double if np.finfo(x.dtype).bits == 64 else self._matrix
+        """The matrix goes to x's device, unless it is on one already."""
+        near = self._matrix if on_device(self._matrix) else x
+        return self._constant.near(near, float if np.finfo(x.dtype).bits == 64 else None)
 
     def _forward(self, f: Array) -> Array:
         return _multiply(self._as_precise_as(f), f)
@@ -106,17 +123,21 @@ class Matrix(LinearOperator):
 
     def primal_preconditioner(self, weights: Array, lam: float) -> Map | None:
         """Jacobi's, when the columns' scales differ enough for it to matter."""
-        squares = abs(self._double) ** 2
-        diagonal = np.broadcast_to(weights, self.codomain.shape) @ squares + lam
+        weights = np.broadcast_to(weights, self.codomain.shape)
+        squares = abs(self._constant.near(self._matrix, float)).T ** 2
+        diagonal = (
+            _multiply(Constant(squares).near(squares if on_device(squares) else weights), weights)
+            + lam
+        )
         if diagonal.max() < 100 * diagonal.min() or self.domain.size > self.codomain.size:
             return None
-        gains = ratio(1, diagonal)
-        return lambda r: r * in_precision(gains, r.dtype)
+        gains = Constant(ratio(1, diagonal))
+        return lambda r: r * gains.like(r)
 
 
 def _multiply(matrix: Any, x: Array) -> Array:
     columns = x if x.ndim == 1 else x.reshape(-1, x.shape[-1]).T
-    return np.reshape((matrix @ columns).T, (*x.shape[:-1], matrix.shape[0]))
+    return beside(np.reshape((matrix @ columns).T, (*x.shape[:-1], matrix.shape[0])), x)
 
 
 def _is_sparse(thing: Any) -> bool:
@@ -128,10 +149,11 @@ def is_operator(thing: Any) -> bool:
     return isinstance(thing, LinearOperator) or _is_sparse(thing) or hasattr(thing, "rmatvec")
 
 
-def asoperator(thing: Any) -> LinearOperator:
+def asoperator(thing: Any, *, like: Any = None) -> LinearOperator:
     """An operator from a dense or sparse matrix, or a SciPy or PyLops operator.
 
     A PyLops operator keeps its `dims` and `dimsd` as the shapes of its domain and codomain.
+    If it works on CuPy arrays, give one as `like`.
 
     >>> asoperator([[1, 2], [3, 4]]).H @ np.array([1, 0])
     array([1., 2.])
@@ -157,6 +179,7 @@ def asoperator(thing: Any) -> LinearOperator:
         domain,
         codomain,
         dtype=dtype_of(dtype, False),
+        like=like,
     )
 
 

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, finite_array, in_precision
+from invprob.compute.arrays import Array, as_floating, in_precision, require_finite
+from invprob.compute.constant import Constant
+from invprob.compute.device import as_array, beside, to_host
 from invprob.core.bases import Standard
 from invprob.core.operator import Index, LinearOperator, Map
 from invprob.core.space import ArraySpace, Space, SpaceLike, Vector
@@ -119,7 +121,8 @@ class Scaled(Composite):
     trusted = True
 
     def __init__(self, A: LinearOperator, factor: ArrayLike) -> None:
-        self.A, self.factor = A, in_precision(finite_array(factor, "The factor"), float)
+        self.A, self.factor = A, in_precision(as_floating(factor, "The factor"), float)
+        self._factor = Constant(require_finite(self.factor, "The factor"))
         spaces = complex_spaces(A)
         if self.factor.dtype.kind == "c":
             spaces = (spaces[0] or A.is_real, True)
@@ -127,15 +130,19 @@ class Scaled(Composite):
         self._power = abs(self.factor) ** 2
 
     def _forward(self, f: Vector) -> Vector:
-        return _times(self.factor, self.A.apply(f))
+        return self._times(self.A.apply(f))
 
     def _adjoint(self, g: Vector) -> Vector:
-        return self.A.apply_transpose(_times(self.factor.conj(), g))
+        return self.A.apply_transpose(self._times(g, conjugate=True))
+
+    def _times(self, x: Vector, conjugate: bool = False) -> Vector:
+        factor = self._factor.like(x) if self.factor.ndim else self.factor.item()
+        return x * (factor.conjugate() if conjugate else factor)
 
     def matrix(self) -> Any:
         matrix = self.A.matrix()
         rows = np.broadcast_to(self.factor, self.codomain.shape).reshape(-1, 1)
-        return None if matrix is None else matrix * rows
+        return None if matrix is None else matrix * beside(rows, matrix)
 
     def spectrum(self) -> Spectrum | None:
         spectrum = None if self.factor.ndim else self.A.spectrum()
@@ -146,20 +153,16 @@ class Scaled(Composite):
         return None if offer is None else (Scaled(offer[0], self.factor), offer[1])
 
     def primal_preconditioner(self, weights: Array, lam: float) -> Map | None:
-        return self.A.primal_preconditioner(np.asarray(weights * self._power), lam)
+        return self.A.primal_preconditioner(as_array(weights * self._power), lam)
 
     def dual_preconditioner(self, weights: Array, lam: float) -> Map | None:
         if self.factor.ndim:
             return None
-        return self.A.dual_preconditioner(np.asarray(weights * self._power), lam)
+        return self.A.dual_preconditioner(as_array(weights * self._power), lam)
 
     def dual_matrix(self) -> Array | None:
         gram = None if self.factor.ndim else self.A.dual_matrix()
         return None if gram is None else gram * self._power
-
-
-def _times(factor: Array, x: Vector) -> Vector:
-    return x * (in_precision(factor, x.dtype) if factor.ndim else factor.item())
 
 
 class Sum(Composite):
@@ -181,7 +184,7 @@ class Sum(Composite):
         return A.apply_transpose(g) + B.apply_transpose(g)
 
     def matrix(self) -> Any:
-        first, second = (part.matrix() for part in self.parts)
+        first, second = (to_host(part.matrix()) for part in self.parts)
         return None if first is None or second is None else first + second
 
     def spectrum(self) -> Spectrum | None:
@@ -214,7 +217,7 @@ class Product(Composite):
         return B.apply_transpose(A.apply_transpose(g))
 
     def matrix(self) -> Any:
-        first, second = (part.matrix() for part in self.parts)
+        first, second = (to_host(part.matrix()) for part in self.parts)
         if first is None or second is None:
             return None
         # A product of thin factors is cheaper to apply than to form.

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, Shape, flatten, real_dot
+from invprob.compute.constant import Constant
+from invprob.compute.device import beside
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Basis(ABC):
     def filter(self, gains: Array, x: Array) -> Array:
         """Uᴴ·diag(gains)·Ux."""
         coefficients = self.analyse(x)
-        coefficients *= gains
+        coefficients *= beside(gains, coefficients)
         return self.synthesise(coefficients)
 
 
@@ -93,8 +96,10 @@ class Fourier(Basis):
         return [2 * np.pi * np.fft.fftfreq(n)[:count] for n, count in lengths]
 
     @property
-    def _unpaired(self) -> list[int]:
-        return [0] if self.shape[-1] % 2 else [0, -1]
+    def _unpaired(self) -> slice:
+        """The first coefficient, and the last if the length is even."""
+        n = self.shape[-1]
+        return slice(0, 1) if n % 2 else slice(0, None, n // 2)
 
     def dot(self, a: Array, b: Array) -> Array:
         total = super().dot(a, b)
@@ -135,11 +140,15 @@ class Explicit(Basis):
     name = "svd"
     __eq__, __hash__ = object.__eq__, object.__hash__
 
+    @cached_property
+    def _vectors(self) -> Constant:
+        return Constant(self.vectors)
+
     def analyse(self, x: Array) -> Array:
-        return np.reshape(flatten(x, len(self.shape)) @ self.vectors.conj(), x.shape)
+        return np.reshape(flatten(x, len(self.shape)) @ self._vectors.near(x).conj(), x.shape)
 
     def synthesise(self, coefficients: Array) -> Array:
-        x = flatten(coefficients, len(self.shape)) @ self.vectors.T
+        x = flatten(coefficients, len(self.shape)) @ self._vectors.near(coefficients).T
         return np.reshape(x, coefficients.shape)
 
 

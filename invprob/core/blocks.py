@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten
+from invprob.compute.device import as_array, to_host
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Composite, complex_spaces
 from invprob.core.bases import Tensor, skipping_last
@@ -76,7 +77,7 @@ class Stack(Composite):
     def matrix(self) -> Any:
         from scipy import sparse
 
-        blocks = [part.matrix() for part in self.parts]
+        blocks = [to_host(part.matrix()) for part in self.parts]
         if any(block is None for block in blocks):
             return None
         if all(map(sparse.issparse, blocks)):
@@ -88,7 +89,7 @@ class Stack(Composite):
         spectra = self.part_spectra()
         if spectra is None:
             return None
-        return Spectrum(spectra[0].basis, np.asarray(sum(s.values for s in spectra)))
+        return Spectrum(spectra[0].basis, as_array(sum(s.values for s in spectra)))
 
 
 class Kronecker(Composite):
@@ -121,7 +122,7 @@ class Kronecker(Composite):
                 return None
             first, second = first.unfolded(), second.unfolded()
             values = np.multiply.outer(
-                *(np.broadcast_to(s.values, s.basis.shape) for s in (first, second))
+                *(np.broadcast_to(to_host(s.values), s.basis.shape) for s in (first, second))
             )
             self._spectrum = Spectrum(Tensor(self.domain.shape, first.basis, second.basis), values)
         return self._spectrum

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, require_finite
+from invprob.compute.device import beside, is_array, on_device, to_host
 from invprob.core.adapters import asoperator
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace, Space, Vector
@@ -58,13 +59,15 @@ def random_input(A: LinearOperator, rng: np.random.Generator) -> Vector:
 class AdjointWitness:
     """One random pair (p, Ap). Any Aᴴg can then be tested at no further call of A."""
 
-    def __init__(self, A: LinearOperator, rng: np.random.Generator) -> None:
+    def __init__(self, A: LinearOperator, rng: np.random.Generator, near: Any = None) -> None:
         self._A, self._probe = A, random_input(A, rng)
+        if on_device(near) and is_array(self._probe):
+            self._probe = beside(self._probe, near)
         self._image = _finite_image(A, self._probe, "forward map")
 
     def verify(self, g: Vector, transposed: Vector) -> None:
         A = self._A
-        if isinstance(transposed, np.ndarray):
+        if is_array(transposed):
             require_finite(transposed, f"The result of the adjoint of {A}", "Correct the operator.")
         domain, codomain = A.domain.unweighted(), A.codomain.unweighted()
         left, right = codomain.dot(self._image, g), domain.dot(self._probe, transposed)
@@ -97,7 +100,7 @@ def check_exact_offers(A: LinearOperator, rng: np.random.Generator) -> None:
             filtered = spectrum.basis.filter(spectrum.symbol, f)
             _require_offer(A, A.codomain, filtered, image, "spectrum().symbol", "A")
     if matrix is not None:
-        product = np.reshape(matrix @ f.ravel(), A.codomain.shape)
+        product = np.reshape(to_host(matrix) @ f.ravel(), A.codomain.shape)
         _require_offer(A, A.codomain, product, image, "matrix()", "A")
     if completion is not None:
         whole, index = completion
@@ -113,7 +116,7 @@ def _check_iterative_offers(A: LinearOperator, rng: np.random.Generator) -> None
     _require_offer(A, A.domain, A.primal_product(f, weights), normal, "primal_product()", "AᴴWA")
     gram = A.dual_matrix()
     if gram is not None:
-        product = np.reshape(gram @ flatten(g, g.ndim), g.shape)
+        product = np.reshape(to_host(gram) @ flatten(g, g.ndim), g.shape)
         _require_offer(
             A, A.codomain, product, A.apply(A.apply_transpose(g)), "dual_matrix()", "AAᴴ"
         )
@@ -161,13 +164,13 @@ def _require_close(
 
 def _finite_image(A: LinearOperator, x: Vector, name: str) -> Vector:
     image = A.apply(x)
-    if isinstance(image, np.ndarray):
+    if is_array(image):
         require_finite(image, f"The result of the {name} of {A}", "Correct the operator.")
     return image
 
 
 def _largest(space: Space, x: Vector) -> Array:
-    return np.asarray(np.max(abs(x))) if isinstance(x, np.ndarray) else space.norm(x)
+    return np.asarray(np.max(abs(x))) if is_array(x) else space.norm(x)
 
 
 def _tolerance(A: LinearOperator, x: Vector) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, dtype_of, flatten, in_precision, require_finite
+from invprob.compute.device import beside
 from invprob.core.bases import Explicit
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace
@@ -20,8 +21,11 @@ def dense(matrix: Any) -> Array:
     return in_precision(matrix.toarray() if hasattr(matrix, "toarray") else matrix, float)
 
 
-def materialise(A: LinearOperator) -> Array:
-    """The matrix of A on flattened arrays: the one offered, or else one call per unknown."""
+def materialise(A: LinearOperator, near: Any = None) -> Array:
+    """The matrix of A on flattened arrays: the one offered, or else one call per unknown.
+
+    It is on the device of the array `near`, by default on the host.
+    """
     if not has_matrix_form(A):
         raise ValueError(f'{A} is not a matrix. Use method="auto".')
     rows, columns = A.codomain.size, A.domain.size
@@ -33,10 +37,10 @@ def materialise(A: LinearOperator) -> Array:
             f'{MAX_DENSE_ENTRIES * 8 / 1e9:.1f} GB. Use method="auto", which can do without.'
         )
     if offered is not None:
-        return dense(offered)
+        return beside(dense(offered), near)
     units = np.eye(columns, dtype=dtype_of(float, A.domain.is_complex))
     images = flatten(A.apply(units.reshape(-1, *A.domain.shape)), A.codomain.ndim)
-    return require_finite(images.T, f"The matrix of {A}")
+    return beside(require_finite(images.T, f"The matrix of {A}"), near)
 
 
 def has_matrix_form(A: LinearOperator) -> bool:

@@ -28,14 +28,14 @@ class Gradient(LinearOperator):
         self.boundary = require_option(boundary, ("reflect", "periodic"), "boundary")
 
     def _forward(self, f: Array) -> Array:
-        g = np.empty(self.domain.batch_shape(f) + self.codomain.shape, f.dtype)
+        g = np.empty(self.domain.batch_shape(f) + self.codomain.shape, f.dtype, like=f)
         for x, difference in self._along_each_axis(f, g):
             np.subtract(x[1:], x[:-1], out=difference[:-1])
             difference[-1] = x[0] - x[-1] if self.boundary == "periodic" else 0
         return g
 
     def _adjoint(self, g: Array) -> Array:
-        f = np.zeros(self.codomain.batch_shape(g) + self.domain.shape, g.dtype)
+        f = np.zeros(self.codomain.batch_shape(g) + self.domain.shape, g.dtype, like=g)
         for x, difference in self._along_each_axis(f, g):
             x[1:] += difference[:-1]
             x[:-1] -= difference[:-1]

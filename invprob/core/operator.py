@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from invprob.compute.arrays import Array, dtype_of, in_precision
+from invprob.compute.device import as_array, beside, native, on_device
 from invprob.core.space import ArraySpace, Space, SpaceLike, Vector, as_space
 
 if TYPE_CHECKING:
@@ -56,6 +57,10 @@ class LinearOperator:
     """Set by the library's own classes, and never inherited. Such an operator takes either
     precision, leaves its input alone, returns new memory, and is not probed before a solve."""
 
+    like: Any = None
+    """A PyTorch tensor or CuPy array, if `_forward` and `_adjoint` take that kind on that device.
+    By default they get NumPy arrays, wherever the data are."""
+
     def __init_subclass__(cls) -> None:
         cls.trusted = vars(cls).get("trusted", False)
 
@@ -79,6 +84,8 @@ class LinearOperator:
         return self._run(self._adjoint, g, self.codomain, self.domain, "adjoint")
 
     def _run(self, action: Map, x: Vector, source: Space, target: Space, name: str) -> Vector:
+        if on_device(x) and (held := as_array(x)) is not x:
+            return native(self._run(action, held, source, target, name))
         if not (isinstance(source, ArraySpace) and isinstance(target, ArraySpace)):
             return action(x)
         if x.dtype.kind == "c" and not source.is_complex:
@@ -92,8 +99,11 @@ class LinearOperator:
         if batch and not self.batched:
             members = x.reshape(-1, *source.shape)
             images = [self._run(action, member, source, target, name) for member in members]
-            return np.reshape(images, batch + target.shape)
-        y = np.asarray(action(x if self.trusted else x.astype(source.dtype)))
+            return np.reshape(np.stack(images) if images else images, batch + target.shape)
+        if self.trusted:
+            y = as_array(action(x))
+        else:
+            y = beside(action(native(beside(x, self.like).astype(source.dtype))), x)
         if y.shape != batch + target.shape:
             raise ValueError(
                 f"The {name} of {self} returned shape {y.shape}, not {batch + target.shape}. "
@@ -121,7 +131,7 @@ class LinearOperator:
     def __matmul__(self, other: Any) -> Any:
         if adapters.is_operator(other):
             return algebra.Product(self, adapters.asoperator(other))
-        return self.apply(self.domain.element(other, "The operand of @"))
+        return native(self.apply(self.domain.element(other, "The operand of @")))
 
     def __rmatmul__(self, other: Any) -> "LinearOperator":
         return algebra.Product(adapters.asoperator(other), self)
@@ -177,7 +187,7 @@ class LinearOperator:
         """AᴴWAf with W = diag(weights). Override it when one pass is cheaper than two."""
         image = self.apply(f)
         if weights.ndim or weights != 1:
-            image *= in_precision(weights, image.dtype)
+            image *= beside(in_precision(weights, image.dtype), image)
         return self.apply_transpose(image)
 
     def primal_preconditioner(self, weights: Array, lam: float) -> Map | None:
@@ -207,6 +217,10 @@ class LinearOperator:
 
         Offer it only if AAᴴc is cheap too for a c with few non-zeros.
         """
+        return None
+
+    def normal_form(self, g: Any, **options: Any) -> Any:
+        """Its own kind of `solvers.problem.Problem`, for data that are not in this process."""
         return None
 
     def dual_coefficients(self, f: Vector) -> Array | None:

@@ -1,8 +1,11 @@
 """What a solve returns."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
+import numpy as np
+
+from invprob.compute.device import beside, native, on_device
 from invprob.core import plots
 from invprob.core.choice import Choice
 from invprob.core.space import Vector
@@ -46,3 +49,16 @@ class Solution:
             f"Solution(lam={self.lam:.3g}, objective={self.objective:.6g}, {gap}, "
             f"converged={self.converged}, method={self.method!r}, iterations={self.iterations})"
         )
+
+
+AnySolution = TypeVar("AnySolution", bound=Solution)
+
+
+def for_the_user(solution: AnySolution) -> AnySolution:
+    """The solution with its arrays on a device as the tensors or CuPy arrays that they hold."""
+    arrays = {name: x for name, x in vars(solution).items() if on_device(x)}
+    if not arrays:
+        return solution
+    if np.ndim(solution.bias):
+        arrays["bias"] = beside(solution.bias, next(iter(arrays.values())))
+    return replace(solution, **{name: native(x) for name, x in arrays.items()})

@@ -14,12 +14,14 @@ from invprob.compute.arrays import (
     Shape,
     as_floating,
     dtype_of,
-    finite_array,
     flatten,
     floating,
     in_precision,
     real_dot,
+    require_finite,
 )
+from invprob.compute.constant import Constant
+from invprob.compute.device import as_array, to_host
 
 # An array, or anything else with +, − and multiplication by a number. It may hold a batch.
 Vector: TypeAlias = Any
@@ -82,7 +84,8 @@ class ArraySpace(Space):
     ) -> None:
         self.shape = as_shape(shape)
         self.dtype = floating(dtype)
-        self.weights = None if weights is None else as_weights(weights, self.shape)
+        self.weights = None if weights is None else as_weights(to_host(weights), self.shape)
+        self._weights = Constant(self.weights)
 
     @property
     def ndim(self) -> int:
@@ -113,24 +116,31 @@ class ArraySpace(Space):
         return x.shape[: x.ndim - self.ndim]
 
     def inner(self, x: Array, y: Array) -> Array:
-        x, y = (in_precision(flatten(np.asarray(z) * 1.0, self.ndim), float) for z in (x, y))
-        weights = 1 if self.weights is None else np.broadcast_to(self.weights, self.shape).ravel()
-        return np.vecdot(x, weights * y)  # type: ignore[no-any-return]
+        x, y = (in_precision(as_array(z) * 1.0, float) for z in (x, y))
+        products = np.vecdot(flatten(x, self.ndim), flatten(self.weigh(y), self.ndim))
+        return to_host(products)  # type: ignore[no-any-return]
 
     def dot(self, x: Array, y: Array) -> Array:
-        return real_dot(x, self.weigh(y), self.ndim)
+        return real_dot(as_array(x), self.weigh(as_array(y)), self.ndim)
 
     def scale(self, factors: Array, x: Array) -> Array:
-        factors = in_precision(np.asarray(factors), x.dtype)
-        return np.asarray(x * factors.reshape(factors.shape + (1,) * self.ndim))
+        factors = in_precision(as_array(factors), x.dtype)
+        return as_array(
+            x * factors.reshape(factors.shape + (1,) * self.ndim) if factors.ndim else x * factors
+        )
 
     def weigh(self, x: Array) -> Array:
-        return x if self.weights is None else x * in_precision(self.weights, floating(x.dtype))
+        return (
+            x
+            if self.weights is None
+            else x * self._weights.near(x, np.finfo(floating(x.dtype)).dtype)
+        )
 
     def unweigh(self, x: Array) -> Array:
         if self.weights is None:
             return x
-        return x / in_precision(np.where(self.weights > 0, self.weights, np.inf), x.dtype)
+        weights = self._weights.like(x)
+        return as_array(x / np.where(weights > 0, weights, np.inf))
 
     def unweighted(self) -> "ArraySpace":
         return ArraySpace(self.shape, self.dtype)
@@ -171,7 +181,7 @@ def as_shape(shape: ShapeLike) -> Shape:
 
 def as_weights(weights: ArrayLike, shape: Shape) -> Array:
     """Checked float64 weights that broadcast to `shape`; a single number if they are all equal."""
-    array = finite_array(weights, "weights")
+    array = require_finite(as_floating(weights, "weights"), "weights")
     if array.dtype.kind == "c" or np.any(array < 0) or not np.any(array):
         raise ValueError(
             "weights must be real, non-negative and not all zero. "
@@ -184,5 +194,5 @@ def as_weights(weights: ArrayLike, shape: Shape) -> Array:
             f"weights has shape {array.shape}, which does not broadcast to {shape}. "
             "Give one weight per datum; a batch shares them."
         ) from None
-    first = array.flat[0]
-    return np.array(first if np.all(array == first) else array, dtype=float)
+    first = array[(0,) * array.ndim]
+    return np.array(first, float) if np.all(array == first) else array.astype(float)

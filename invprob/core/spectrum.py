@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from invprob.compute.arrays import Array, squared_modulus
+from invprob.compute.device import as_array, beside
 from invprob.core.bases import Basis, Fourier
 
 
@@ -28,7 +29,7 @@ class Spectrum:
 
     @staticmethod
     def of_symbol(basis: Basis, symbol: Array) -> "Spectrum":
-        return Spectrum(basis, np.asarray(squared_modulus(symbol)), symbol)
+        return Spectrum(basis, as_array(squared_modulus(symbol)), symbol)
 
     @property
     def is_uniform(self) -> bool:
@@ -37,10 +38,13 @@ class Spectrum:
     def scaled(self, factor: Array) -> "Spectrum":
         """The spectrum of factor·A."""
         spectrum = self.unfolded() if factor.dtype.kind == "c" else self
-        symbol = None if spectrum.symbol is None else np.asarray(factor.item() * spectrum.symbol)
-        return Spectrum(
-            spectrum.basis, np.asarray(abs(factor.item()) ** 2 * spectrum.values), symbol
-        )
+        symbol = None if spectrum.symbol is None else as_array(factor.item() * spectrum.symbol)
+        return Spectrum(spectrum.basis, as_array(abs(factor.item()) ** 2 * spectrum.values), symbol)
+
+    def near(self, x: Array) -> "Spectrum":
+        """The same spectrum on x's device."""
+        symbol = None if self.symbol is None else beside(self.symbol, x)
+        return Spectrum(self.basis, beside(self.values, x), symbol)
 
     def unfolded(self) -> "Spectrum":
         """The same spectrum in a basis that also takes complex arrays."""

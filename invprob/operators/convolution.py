@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, Shape, dtype_of, finite_array, in_precision, trailing
+from invprob.compute.device import beside, contiguous, place
 from invprob.core.bases import Cosine, Fourier
 from invprob.core.operator import Index, LinearOperator
 from invprob.core.options import require_option
@@ -66,33 +67,35 @@ class Convolution(LinearOperator):
         self._window = tuple(slice(int(s), int(s + m)) for s, m in zip(start, length, strict=True))
         grid = shape if boundary == "periodic" else tuple(fft.fast_length(int(m)) for m in needed)
         self._basis = Fourier(grid, half=self.psf.dtype.kind == "f")
-        self._transfers: dict[np.dtype[np.generic], Array] = {}
+        self._transfers: dict[object, Array] = {}
+        # The spectrum is worked out where the psf was given.
+        self._psf = beside(self.psf, psf)
         super().__init__(
             ArraySpace(shape, self.psf.dtype), ArraySpace(length.tolist(), self.psf.dtype)
         )
 
-    def _transfer(self, precision: np.dtype[np.generic]) -> Array:
-        real = dtype_of(precision, False)
-        if real not in self._transfers:
-            psf, basis = in_precision(self.psf, real), self._basis
-            self._transfers[real] = fft.transfer_function(psf, self.center, basis.shape, basis.half)
-        return self._transfers[real]
+    def _transfer(self, like: Array) -> Array:
+        key = place(like), dtype_of(like.dtype, False)
+        if key not in self._transfers:
+            psf, basis = beside(in_precision(self.psf, like.dtype), like), self._basis
+            self._transfers[key] = fft.transfer_function(psf, self.center, basis.shape, basis.half)
+        return self._transfers[key]
 
     def _forward(self, f: Array) -> Array:
         if self._margins:
             f = np.pad(f, [(0, 0)] * (f.ndim - self.psf.ndim) + self._margins, "symmetric")
-        blurred = self._basis.filter(self._transfer(f.dtype), f)
-        return np.ascontiguousarray(blurred[trailing(self._window)])
+        blurred = self._basis.filter(self._transfer(f), f)
+        return contiguous(blurred[trailing(self._window)])
 
     def _adjoint(self, g: Array) -> Array:
         if any(window.start for window in self._window):
             g = np.pad(
                 g, [(0, 0)] * (g.ndim - self.psf.ndim) + [(w.start, 0) for w in self._window]
             )
-        f = self._basis.filter(self._transfer(g.dtype).conj(), g)
+        f = self._basis.filter(self._transfer(g).conj(), g)
         for axis, margins in enumerate(self._margins):
             f = _fold_margins(f, axis - self.psf.ndim, self.domain.shape[axis], margins)
-        return np.ascontiguousarray(f[trailing(map(slice, self.domain.shape))])
+        return contiguous(f[trailing(map(slice, self.domain.shape))])
 
     def spectrum(self) -> Spectrum | None:
         return self._spectrum
@@ -100,7 +103,7 @@ class Convolution(LinearOperator):
     @cached_property
     def _spectrum(self) -> Spectrum | None:
         if self.boundary == "periodic":
-            return Spectrum.of_symbol(self._basis, self._transfer(self.psf.dtype))
+            return Spectrum.of_symbol(self._basis, self._transfer(self._psf))
         if self.boundary == "reflect" and self._is_symmetric():
             shape = self.domain.shape
             return Spectrum.of_symbol(

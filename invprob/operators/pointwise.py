@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, Shape, finite_array, in_precision
+from invprob.compute.constant import Constant
+from invprob.compute.device import as_array, to_host
 from invprob.core.algebra import Identity
 from invprob.core.bases import Standard
 from invprob.core.operator import Index, LinearOperator
@@ -24,14 +26,15 @@ class Diagonal(LinearOperator):
 
     def __init__(self, d: ArrayLike) -> None:
         self.d = in_precision(finite_array(d, "d"), float).copy()
+        self._d = Constant(self.d)
         space = ArraySpace(self.d.shape, self.d.dtype)
         super().__init__(space, space)
 
     def _forward(self, f: Array) -> Array:
-        return np.asarray(f * in_precision(self.d, f.dtype))
+        return as_array(f * self._d.like(f))
 
     def _adjoint(self, g: Array) -> Array:
-        return np.asarray(g * in_precision(self.d, g.dtype).conj())
+        return as_array(g * self._d.like(g).conj())
 
     def matrix(self) -> Any:
         from scipy import sparse
@@ -50,14 +53,18 @@ class Selection(LinearOperator):
     def __init__(self, shape: Shape, index: Index) -> None:
         super().__init__(shape, np.broadcast_to(False, shape)[index].shape)
         self.index = index
+        self._parts = [part if isinstance(part, slice) else Constant(part) for part in index]
         self.stationary = all(isinstance(s, slice) and s.step in (None, 1) for s in index)
 
+    def _index_near(self, x: Array) -> list[Any]:
+        return [part if isinstance(part, slice) else part.near(x) for part in self._parts]
+
     def _forward(self, f: Array) -> Array:
-        return f[..., *self.index].copy()
+        return f[..., *self._index_near(f)].copy()
 
     def _adjoint(self, g: Array) -> Array:
-        f = np.zeros(self.codomain.batch_shape(g) + self.domain.shape, g.dtype)
-        f[..., *self.index] = g
+        f = np.zeros(self.codomain.batch_shape(g) + self.domain.shape, g.dtype, like=g)
+        f[..., *self._index_near(g)] = g
         return f
 
     def matrix(self) -> Any:
@@ -81,7 +88,7 @@ class Mask(Selection):
     trusted = True
 
     def __init__(self, keep: ArrayLike) -> None:
-        keep = np.asarray(keep)
+        keep = np.asarray(to_host(keep))
         if not np.isin(keep, (0, 1)).all() or not keep.any():
             raise ValueError(
                 "keep must be a boolean array of the unknown's shape, true somewhere. "

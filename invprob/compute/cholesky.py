@@ -1,0 +1,61 @@
+"""Cholesky's method, where the matrix is."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.arrays import Array
+from invprob.compute.device import beside, on_device
+
+
+def cholesky_solver(gram: Array) -> Callable[[Array], Array]:
+    """x ↦ gram⁻¹x, for one flattened vector after another. It may overwrite `gram`.
+
+    It raises `numpy.linalg.LinAlgError` unless the Hermitian `gram` is positive definite.
+    """
+    # The transpose is in LAPACK's order, so it is factored in place.
+    divide = (_on_device if on_device(gram) else _on_host)(gram.T)
+
+    def solve(x: Array) -> Array:
+        columns = beside(x, gram).reshape(-1, len(gram)).T.conj()
+        return beside(divide(columns).conj().T.reshape(x.shape), x)
+
+    return solve
+
+
+def _on_host(gram: Array) -> Callable[[Array], Array]:
+    from scipy.linalg import cho_factor, cho_solve
+
+    factor = cho_factor(gram, lower=True, overwrite_a=True, check_finite=False)
+    return lambda columns: cho_solve(factor, columns, check_finite=False)
+
+
+def _on_device(gram: Any) -> Callable[[Array], Array]:
+    """The array API has no triangular solver, nor one way to report a failure."""
+    from array_api_compat import is_torch_array
+
+    if is_torch_array(gram.native):
+        factor, failed = gram.xp.linalg.cholesky_ex(gram.native)
+        if failed:
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
+
+        def divide(columns: Any) -> Any:
+            return gram.xp.cholesky_solve(columns, factor)
+    else:
+        from cupyx import errstate
+        from cupyx.scipy.linalg import solve_triangular
+
+        with errstate(linalg="raise"):
+            factor = gram.xp.linalg.cholesky(gram.native)
+
+        def divide(columns: Any) -> Any:
+            half = solve_triangular(factor, columns, lower=True)
+            return solve_triangular(factor, half, trans="C", lower=True)
+
+    def solve(columns: Array) -> Any:
+        if columns.dtype.kind == "c" and gram.dtype.kind != "c":
+            return solve(columns.real) + 1j * solve(columns.imag)
+        return gram.result(divide(gram.operand(columns, gram.dtype)))
+
+    return solve

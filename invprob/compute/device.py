@@ -1,0 +1,99 @@
+"""Where an array lives, and the few ways in which it moves.
+
+The host is NumPy. Any PyTorch tensor or CuPy array counts as being on a device, and is held as a
+`DeviceArray` between the call that takes it and the result that is handed back.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from invprob.compute import device_functions  # noqa: F401  (it registers them)
+from invprob.compute.device_array import DeviceArray, is_native
+
+_HOST = np.ndarray, np.generic, float, int
+
+
+def on_device(x: Any) -> bool:
+    return not isinstance(x, _HOST) and (isinstance(x, DeviceArray) or is_native(x))
+
+
+def is_array(x: Any) -> bool:
+    """Whether x is an array anywhere, rather than a number or a function."""
+    return isinstance(x, np.ndarray) or on_device(x)
+
+
+def as_array(x: Any) -> NDArray[Any]:
+    """`numpy.asarray` that leaves an array on its device. Gradients are not tracked."""
+    if not on_device(x):
+        return np.asarray(x)
+    if not isinstance(x, DeviceArray):
+        from array_api_compat import array_namespace, is_torch_array
+
+        xp = array_namespace(x)
+        if is_torch_array(x):
+            x = _plain_tensor(x, xp)
+        x = DeviceArray(x, xp)
+    return x if x.ndim else x.download()  # type: ignore[no-any-return]
+
+
+def _plain_tensor(x: Any, torch: Any) -> Any:
+    if x.layout != torch.strided:
+        raise TypeError(
+            "A sparse tensor is not supported. Pass a SciPy sparse matrix: it is moved to the "
+            "data's device."
+        )
+    x = x.detach().resolve_conj().resolve_neg()
+    return x.float() if x.is_floating_point() and x.element_size() < 4 else x
+
+
+def native(x: Any) -> Any:
+    """The user's kind of array. Anything else is left as it is."""
+    return x.native if isinstance(x, DeviceArray) else x
+
+
+def to_host(x: Any) -> Any:
+    """An array on a device as NumPy's. Anything else is left as it is."""
+    x = as_array(x) if on_device(x) else x
+    return x.download() if isinstance(x, DeviceArray) else x
+
+
+def place(x: Any) -> Any:
+    """A key that is equal for arrays on the same device, and None on the host."""
+    return (x.xp.__name__, str(x.device)) if isinstance(x, DeviceArray) else None
+
+
+def beside(x: Any, other: Any) -> NDArray[Any]:
+    """x where `other` is; not copied if it is there. A single number stays on the host."""
+    if not (on_device(x) or on_device(other)):
+        return np.asarray(x)
+    x, other = as_array(x), as_array(other) if on_device(other) else None
+    if place(x) == place(other) or not x.ndim:
+        return x
+    x = to_host(x)
+    return other.result(other.operand(x)) if isinstance(other, DeviceArray) else x  # type: ignore[no-any-return]
+
+
+def contiguous(x: NDArray[Any]) -> NDArray[Any]:
+    """x in C order, copied only if it is not."""
+    return x.ravel().reshape(x.shape) if on_device(x) else np.ascontiguousarray(x)
+
+
+def to_device(x: Any, device: str | None) -> NDArray[Any]:
+    """x on the PyTorch device of this name, such as "cuda:0". None leaves it where it is."""
+    if device is None:
+        return as_array(x)
+    import torch
+
+    try:
+        marker = torch.zeros(1, dtype=torch.float64, device=device)
+        marker.item()
+    # Which error an absent device raises depends on how PyTorch was built.
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0].rstrip(".")
+        raise ValueError(
+            f"device is {device!r}, on which PyTorch cannot compute in float64: {reason}. "
+            "Name another, such as 'cuda:0', or leave it out."
+        ) from None
+    return beside(x, marker)
