@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.arrays import Array, ratio
 from invprob.core.options import require_number
 from invprob.core.space import ArraySpace, Vector
 from invprob.solvers.problem import Problem
@@ -52,30 +52,20 @@ class Residuals(NamedTuple):
     gradient: Vector
     """r, the residual of the normal equations."""
     objective: Array
+    squared_misfit: Array
 
 
 def residuals(problem: Problem, lam: float | Array, f: Vector | None) -> Residuals:
     """Evaluate f from scratch. None stands for 0, which needs no product."""
-    if f is None:
-        objective = problem.codomain.dot(problem.data, problem.data) / 2
-        zero = problem.domain.scale(0 * objective, problem.rhs)
-        return Residuals(zero, problem.fit_bias(problem.g)[0], problem.data, problem.rhs, objective)
-    bias, misfit = problem.fit_bias(problem.g - problem.whitened.apply(f))
-    if problem.unpenalised:
-        vectors, projection = problem.unpenalised
-        shift, misfit = projection.split(misfit)
-        f = f + in_precision(
-            np.tensordot(shift if problem.is_complex else shift.real, vectors, 1), f.dtype
-        )
-        if problem.bias:
-            bias, misfit = problem.fit_bias(problem.g - problem.whitened.apply(f))
+    is_zero = f is None
+    f, bias, misfit, squared, gradient = problem.evaluate(f)
+    if is_zero:
+        return Residuals(f, bias, misfit, gradient, squared / 2, squared)
     L = problem.L
     image = f if L is None else L.apply(f)
     penalty = (problem.domain if L is None else L.codomain.unweighted()).dot(image, image)
     pull = problem.domain.scale(lam, f if L is None else L.apply_transpose(image))
-    gradient = problem.transpose(misfit) - pull
-    objective = (problem.codomain.dot(misfit, misfit) + lam * penalty) / 2
-    return Residuals(f, bias, misfit, gradient, objective)
+    return Residuals(f, bias, misfit, gradient - pull, (squared + lam * penalty) / 2, squared)
 
 
 def has_certificate(problem: Problem, lam: float | Array) -> bool:
@@ -87,7 +77,7 @@ def certify(
     problem: Problem, lam: float | Array, f: Vector, energy: Callable[[Vector], Array] | None = None
 ) -> Point:
     """Evaluate f. `energy` is r ↦ ⟨r, H⁻¹r⟩, from a method that has factored H."""
-    f, bias, _, r, objective = residuals(problem, lam, f)
+    f, bias, _, r, objective, _ = residuals(problem, lam, f)
     gaps = []
     if np.all(lam > 0) and energy is not None:
         # Twice the exact value, as a margin for the rounding in the factors.

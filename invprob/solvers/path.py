@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision
+from invprob.compute.device import beside, to_host
 from invprob.core.algebra import is_trusted
 from invprob.core.krylov import Update, lsqr_updates
 from invprob.core.operator import LinearOperator, Map
@@ -63,6 +64,8 @@ def _shared(
     problem: Problem, lams: Array, tol: float, max_iter: int
 ) -> tuple[str, int, Iterator[Vector]] | None:
     """(method, steps, solutions), if one computation serves all λ better than a solve for each."""
+    if problem.is_partitioned:
+        return None
     is_diagonal = not problem.bias and problem.joint_spectra(problem.whitened)
     if len(lams) < 2 or is_diagonal or on_complete_grid(problem):
         return None
@@ -94,7 +97,7 @@ def _shifted_lsqr(problem: Problem, lams: Array, tol: float, max_iter: int) -> t
             moved += update.stride * along
             along *= update.decay
             along[k + 1] = 1
-        vectors = np.moveaxis(flatten(np.array([update.v for update in block]), space.ndim), 0, -2)
+        vectors = np.moveaxis(flatten(np.stack([update.v for update in block]), space.ndim), 0, -2)
         for target, weights in ((x, moved), (direction, along)):
             fresh = in_precision(np.moveaxis(weights[1:], (0, 1), (-1, -2)), x.dtype) @ vectors
             fresh = space.scale(weights[0], direction) + np.moveaxis(fresh, -2, 0).reshape(x.shape)
@@ -127,7 +130,7 @@ def _certified(problem: Problem, lams: Array, solutions: Iterator[Vector]) -> It
     if not is_trusted(problem.A):
         problem = copy(problem)
         problem.whitened = _ThroughBasis(problem.whitened)
-    points = certify(problem, _per_member(problem, lams), np.array(list(solutions)))
+    points = certify(problem, _per_member(problem, lams), np.stack(list(solutions)))
     for f, bias, objective, gap, error in zip(*points, strict=True):  # type: ignore[arg-type]
         yield Point(f, np.asarray(bias), objective, gap, error)
 
@@ -142,10 +145,10 @@ class _ThroughBasis(LinearOperator):
         self._A = A
 
     def _forward(self, f: Array) -> Array:
-        return _through_basis(self._A.apply, f, self.domain)
+        return beside(_through_basis(self._A.apply, to_host(f), self.domain), f)
 
     def _adjoint(self, g: Array) -> Array:
-        return _through_basis(self._A.apply_transpose, g, self.codomain)
+        return beside(_through_basis(self._A.apply_transpose, to_host(g), self.codomain), g)
 
 
 def _through_basis(action: Map, x: Array, space: ArraySpace) -> Array:

@@ -29,6 +29,9 @@ _NEEDS = {
 
 
 def plan(problem: Problem, lam: float, name: str) -> Method:
+    if problem.is_partitioned:
+        require_option(name, ("auto", "cg"), "For a partitioned operator, method")
+        name = "cg"
     for build in _PLANS[require_option(name, _PLANS, "method")]:
         if method := build(problem, lam):
             return method

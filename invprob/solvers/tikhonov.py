@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from invprob.compute.device import to_host
 from invprob.core.options import require_number
-from invprob.core.solution import ConvergenceWarning, Solution
+from invprob.core.solution import ConvergenceWarning, Solution, for_the_user
 from invprob.core.space import Vector
 from invprob.selection.rule import Rule
 from invprob.solvers.choose import choose, warn_if_in_doubt
 from invprob.solvers.driver import Callback, solve
 from invprob.solvers.path import path
-from invprob.solvers.problem import Problem
+from invprob.solvers.problem import pose
 
 
 def tikhonov(
@@ -62,7 +63,7 @@ def tikhonov(
     choice = None
     if not isinstance(lam, str | Rule):
         lam = require_number(lam, "lam", allow_zero=True)
-    problem = Problem(A, g, L=None if lam == 0 else L, prior=prior, weights=weights, bias=bias)
+    problem = pose(A, g, L=None if lam == 0 else L, prior=prior, weights=weights, bias=bias)
     if isinstance(lam, str | Rule):
         choice = choose(problem, lam, noise)
         warn_if_in_doubt(choice)
@@ -72,7 +73,7 @@ def tikhonov(
     )
     if not solution.converged:
         warnings.warn(solution.message, ConvergenceWarning, stacklevel=2)
-    return replace(solution, choice=choice)
+    return for_the_user(replace(solution, choice=choice))
 
 
 def tikhonov_path(
@@ -95,15 +96,16 @@ def tikhonov_path(
     >>> [sol.f.round(6) for sol in tikhonov_path(np.eye(1), [6.0], [1.0, 2.0])]
     [array([3.]), array([2.])]
     """
+    lams = to_host(lams)
     if np.ndim(lams) != 1:
         raise ValueError(f"lams has shape {np.shape(lams)}. Give a list of numbers.")
     given = [require_number(lam, "Each of lams", allow_zero=True) for lam in np.asarray(lams)]
     options: dict[str, Any] = {"prior": prior, "weights": weights, "bias": bias}
     falling = np.array(sorted(set(given) - {0}, reverse=True))
-    found = {s.lam: s for s in path(Problem(A, g, L=L, **options), falling, tol, max_iter)}
+    found = {s.lam: s for s in path(pose(A, g, L=L, **options), falling, tol, max_iter)}
     if 0 in given:
-        found[0] = solve(Problem(A, g, **options), 0.0, tol=tol, max_iter=max_iter)
+        found[0] = solve(pose(A, g, **options), 0.0, tol=tol, max_iter=max_iter)
     if failed := [s for s in found.values() if not s.converged]:
         where = f"At {len(failed)} of the λ, the largest being {failed[0].lam:.3g}"
         warnings.warn(f"{where}: {failed[0].message}", ConvergenceWarning, stacklevel=2)
-    return [found[lam] for lam in given]
+    return [for_the_user(found[lam]) for lam in given]
