@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, Shape, in_precision
+from invprob.compute.constant import Constant
 
 _SPLINE = np.array([1, 4, 6, 4, 1]) / 8
 _TILINGS = 2
-_TILE_SIZE = 200
+_TILE_SIZE = 150
 # The tiles' inverses hold at most this many numbers for each point of the grid.
-_BUDGET = 12
+_BUDGET = 8
 # Tiles are padded to a multiple of this size, so that few sizes occur.
 _PADDING = 4
 
@@ -37,12 +38,16 @@ class Holes:
         while _cost(tilings := list(_tilings(points, hole.shape, side)), side**hole.ndim) > budget:
             side = 3 * side // 4
         self._tiles = [
-            group for tiling in tilings for group in _inverted(kernel, side, *tiling, dtype)
+            tuple(map(Constant, group))
+            for tiling in tilings
+            for group in _inverted(kernel, side, *tiling, dtype)
         ]
         inner = _spline_centres(hole)
         self._coarse = None
         if inner.any():
-            self._splines = _splines(inner, flat, hole.shape).astype(np.finfo(dtype).dtype)
+            self._splines = Constant(
+                _splines(inner, flat, hole.shape).astype(np.finfo(dtype).dtype)
+            )
             self._coarse = Holes(_coarsened(kernel), inner, dtype, budget // 2)
 
     def solve(self, r: Array) -> Array:
@@ -52,11 +57,12 @@ class Holes:
     def _solve_columns(self, r: Array) -> Array:
         padded = np.concatenate([r, np.zeros_like(r[:1])])
         z = np.zeros_like(padded)
-        for members, inverses in self._tiles:
+        for group in self._tiles:
+            members, inverses = (part.near(r) for part in group)
             z[members] += inverses @ padded[members]
         if self._coarse:
-            # Halved, since the tiles already account for much of what the splines span.
-            z[:-1] += self._splines.T @ self._coarse._solve_columns(self._splines @ r / 2)
+            splines = self._splines.near(r)
+            z[:-1] += splines.T @ self._coarse._solve_columns(splines @ r)
         return z[:-1]
 
 
