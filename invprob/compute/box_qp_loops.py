@@ -1,18 +1,15 @@
 """The compiled twin of `box_qp.plain_descend`. Every pass over the block vectorises."""
 
-from typing import Any
-
-import numba
 import numpy as np
 
 from invprob.compute.arrays import Array
 from invprob.compute.box_qp import MAX_SIZE
+from invprob.compute.jit import compiled
 
-_compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 _INDEX_BITS = MAX_SIZE - 1
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def _place_of_largest(scores: Array) -> int:
     """Positive floats are ordered like their bits, whose last ones can carry the index."""
     bits, best = scores.view(np.int32), np.int32(0)
@@ -21,7 +18,7 @@ def _place_of_largest(scores: Array) -> int:
     return int(best & _INDEX_BITS)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def descend_in_place(
     K: Array,
     gradient: Array,

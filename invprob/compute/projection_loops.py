@@ -6,13 +6,11 @@ these pairs for a few rows at a time, and follow each line down it in fixed-poin
 
 from typing import Any
 
-import numba
 import numpy as np
 
+from invprob.compute.jit import compiled
 from invprob.compute.projection import BESIDE, CHUNK, STEEPEST
 from invprob.compute.simd import item, load, store, total, zeros_like
-
-_compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 _TERMS = 16  # rows that are shifted and summed while they stay in the cache
 _ROWS = 8  # rows in a table
@@ -22,7 +20,7 @@ _MARGIN = 2 * _REACH  # entries on either side of a row
 _POINT = 40  # binary digits of a fraction
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def add_shifted(out: Any, padded: Any, shifts: Any, weights: Any) -> None:
     """`shifted_sums`. Each row of `padded` begins, and each of `out` ends, with a spare chunk."""
     lanes, stride = CHUNK // out.itemsize, padded.shape[1]
@@ -44,7 +42,7 @@ def add_shifted(out: Any, padded: Any, shifts: Any, weights: Any) -> None:
                 store(out, i * out.shape[1] + c, sums)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def _fill_weights(weights: Any, distance: float, power: int) -> None:
     """Each row's weight, without and with a factor of its distance."""
     for r in range(_ROWS):
@@ -53,14 +51,14 @@ def _fill_weights(weights: Any, distance: float, power: int) -> None:
         weights[0, r], weights[1, r] = weight, weight * d
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def _path(x: float, slope: float, width: int) -> tuple[int, int]:
     """A line's first place in a table and its step to the next row, in fixed point."""
     start = min(max(x, -_REACH), width + _REACH - 1) + _MARGIN
     return int(start * 2.0**_POINT), int(slope * 2.0**_POINT) + ((width + 2 * _MARGIN) << _POINT)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def add_left_masses(
     masses: Any, image: Any, rows: Any, columns: Any, bounds: Any, slopes: Any
 ) -> None:
@@ -89,7 +87,7 @@ def add_left_masses(
                 masses[np.uintp(k)] += total(weighted * (a + b * column) + plain * (b * slope))
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def fill_left(
     image: Any, values: Any, power: int, rows: Any, columns: Any, bounds: Any, slopes: Any
 ) -> None:

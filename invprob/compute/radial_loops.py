@@ -9,15 +9,12 @@ in panels: `panels[p, k, lane]` is feature k of point `p * lanes + lane`, one ca
 import math
 from typing import Any
 
-import numba
-
+from invprob.compute.jit import compiled
 from invprob.compute.radial import LINE, STRIP
 from invprob.compute.simd import decay, item, load, store, total, zeros_like
 
-_compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 
-
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def _fill_strip(strip: Any, x: Any, row: int, z: Any, column: int, width: int, shape: Any) -> None:
     """strip[i, j] = k(x[row + i], z[column + j]) for i < 4 and j < width."""
     scale, prescaled, manhattan, root, linear, quadratic = shape
@@ -58,7 +55,7 @@ def _fill_strip(strip: Any, x: Any, row: int, z: Any, column: int, width: int, s
                 store(strip, j, decay(r))
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def fill_rows(out: Any, strip: Any, x: Any, start: int, stop: int, z: Any, shape: Any) -> None:
     """out[i, j] = k(x[i], z[j]) for start ≤ i < stop. `start` is a multiple of 4."""
     lanes, columns = z.shape[2], out.shape[1]
@@ -74,7 +71,7 @@ def fill_rows(out: Any, strip: Any, x: Any, start: int, stop: int, z: Any, shape
                     out[row + i, column + j] = strip[i, j]
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def multiply_rows(
     out: Any, mirrored: Any, strip: Any, x: Any, start: int, z: Any, v: Any, shape: Any
 ) -> None:
@@ -109,7 +106,7 @@ def multiply_rows(
                 out[b, i + 3] += total(s3)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def normal_rows(
     out: Any, strips: Any, x: Any, start: int, z: Any, v: Any, weights: Any, shape: Any
 ) -> None:
@@ -135,7 +132,7 @@ def normal_rows(
                 store(out, b * columns + j, sum_ + load(strips, at + 3 * STRIP, LINE) * u3)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def sum_groups(out: Any, strip: Any, x: Any, z: Any, factors: Any, shape: Any) -> None:
     """out[g] += Σᵢ factors[g, i]·k(x[g·size + i], z), for groups whose size is a multiple of 4."""
     lanes, columns, size = z.shape[2], out.shape[1], factors.shape[1]

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
-_compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+from invprob.compute.jit import compiled
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def _fill_row(row: Any, v: Any, down: Any, above: Any, right: Any, numbers: Any) -> None:
     t, _, lowest, highest, _ = numbers
     row[0] = min(max(v[0] + t * (down[0] - above[0] + right[0]), lowest), highest)
@@ -17,7 +16,7 @@ def _fill_row(row: Any, v: Any, down: Any, above: Any, right: Any, numbers: Any)
         row[j + 1] = min(max(v[j + 1] + t * flow, lowest), highest)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def _step_row(down: Any, right: Any, row: Any, below: Any, numbers: Any) -> None:
     _, gain, _, _, one = numbers
     for j in range(len(row) - 1):
@@ -28,7 +27,7 @@ def _step_row(down: Any, right: Any, row: Any, below: Any, numbers: Any) -> None
     down[-1] = min(max(down[-1] + gain * (below[-1] - row[-1]), -one), one)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@compiled
 def advance(f: Any, down: Any, right: Any, v: Any, numbers: Any, steps: int) -> None:
     """Each step is one pass, in which the field follows one row behind f.
 
