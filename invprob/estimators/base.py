@@ -34,6 +34,7 @@ _NYSTROM_TOL = 1e-2  # less than the objective loses to a fit on few centres
 _CONVEX_TOL = 1e-4
 _FEWEST_ROWS = 40  # for λ to be validated
 _SOFTMAX_ENTRIES = 5000
+_AMPLE_ROWS = 8000  # a search this large means centres enough to profit from further rows
 
 
 class KernelModel(BaseEstimator):  # type: ignore[misc]
@@ -125,7 +126,8 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         if search or lam is None:
             sample = proxy.take(rng.permutation(draw(proxy.weights, size, rng)[0]))
             points = scaled.transform(X[sample.index]) if scaled else X[sample.index].astype(float)
-            tuned = tune(kernel, points, sample, search, lam, self._bias)
+            growth = len(proxy.index) / len(points) if size >= _AMPLE_ROWS else 1.0
+            tuned = tune(kernel, points, sample, search, lam, self._bias, growth)
         kernel = replace(kernel, bandwidth=tuned.bandwidth) if search else kernel
         self.bandwidth_ = np.array(getattr(kernel, "bandwidth", None))[()]
         return replace(scaled, kernel=kernel) if scaled else kernel, X, tuned
@@ -162,13 +164,23 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     def _values(self, X: Any) -> tuple[Array, Array]:
         """X as checked, and f(X) + intercept with the outputs last, in the precision of X."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False)
+        X = X if self._is_plain(X) else validate_data(self, X, reset=False)
         if self._is_precomputed:
             values = self.dual_coef_ @ X[:, self.centers_[:, 0].astype(int)].T
         else:
             parts = [self.function_.evaluate(X[rows]) for rows in row_blocks(X)]
             values = np.concatenate(parts, axis=-1)
         return X, (values.T + self.intercept_).astype(floating(X.dtype), copy=False)
+
+    def _is_plain(self, X: Any) -> bool:
+        """Whether X would pass scikit-learn's checks, which take longer than predicting a row."""
+        return (
+            type(X) is np.ndarray
+            and X.dtype.kind == "f"
+            and X.shape == (1, self.n_features_in_)
+            and not hasattr(self, "feature_names_in_")
+            and bool(np.isfinite(X).all())
+        )
 
     @property
     def centers_(self) -> Array:

@@ -39,11 +39,18 @@ class Tuned(NamedTuple):
 
 
 def tune(
-    kernel: Kernel, X: Array, rows: Rows, search: str | None, lam: float | None, bias: bool
+    kernel: Kernel,
+    X: Array,
+    rows: Rows,
+    search: str | None,
+    lam: float | None,
+    bias: bool,
+    growth: float = 1.0,
 ) -> Tuned:
     """`search` is "auto" (a bandwidth per feature), "shared" or None; `lam` is None if it is free.
 
-    X holds the features of `rows`, which come in random order.
+    X holds the features of `rows`, which come in random order. The result is meant for a fit
+    to `growth` times as many.
     """
     varies = (np.ptp(X, axis=0) > 0) | (search is None)
     if not varies.any():
@@ -75,6 +82,12 @@ def tune(
     if len(rough.X) < len(X):
         theta = rough.grouped(theta, _GROUP).descend(theta, prior, 10)
     theta = whole.grouped(theta, _GROUP).descend(theta, prior, 14 if len(rough.X) == len(X) else 7)
+    if growth > 1:
+        theta = whole.grouped(theta, _GROUP).descend(theta, prior, 12)
+        # A smoother's best bandwidth falls as n^(−1/(4 + d)), for d features that it resolves.
+        # The centres do not grow with n, so it is at most halved.
+        resolved = np.minimum(whole.X.std(axis=0) / np.exp(theta[:-1]), 1) ** 2
+        theta[:-1] -= min(round(math.log(growth) / (4 + resolved.sum()), 2), math.log(2))
     bandwidth = np.full(X.shape[1], np.exp(theta[:-1].max()))
     bandwidth[varies] = np.exp(theta[:-1])
     return Tuned(bandwidth, whole.lam(theta), whole.error / whole.scale)

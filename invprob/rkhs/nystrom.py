@@ -23,6 +23,7 @@ from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
 
 _BUCKETS_PER_CENTRE = 4
+_SKETCH_WORK = 64  # multiply-adds on the buckets for each kernel value: about two passes' time
 _FEWEST_BUCKETS = 4096
 _DRIFT = 0.2  # the share of the weight that may move before the sketch is made anew
 _STORED_ENTRIES = 2**22
@@ -158,7 +159,8 @@ class Nystrom(LinearOperator):
 
     @property
     def _buckets(self) -> int:
-        return max(_BUCKETS_PER_CENTRE * len(self.span), _FEWEST_BUCKETS)
+        m = len(self.span)
+        return max(_BUCKETS_PER_CENTRE * m, _SKETCH_WORK * len(self.points) // m, _FEWEST_BUCKETS)
 
     def _covariance(self, shares: Array) -> Array:
         """Kept for the next λ, and for Newton steps that move the weights little."""

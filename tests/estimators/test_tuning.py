@@ -8,7 +8,7 @@ import invprob as ip
 from benchmarks.tables import split
 from invprob.estimators import KernelClassifier, KernelRegressor
 from invprob.estimators.rows import distinct
-from invprob.estimators.tuning import _Criterion
+from invprob.estimators.tuning import _Criterion, tune
 
 KERNELS = [ip.kernels.Gaussian(), ip.kernels.Laplacian(), *map(ip.kernels.Matern, (0.5, 1.5, 2.5))]
 
@@ -102,3 +102,14 @@ def test_diabetes():
 def test_digits():
     X, y = load_digits(return_X_y=True)
     assert KernelClassifier().fit(X[::3], y[::3]).score(X[1::3], y[1::3]) > 0.965
+
+
+def test_bandwidths_narrow_for_more_rows_by_at_most_half():
+    rng = np.random.default_rng(7)
+    X, ones = rng.normal(size=(150, 1)), np.ones(150)
+    rows = distinct(X, np.sin(3 * X.T) + 0.2 * rng.normal(size=150), ones, ones, by_target=False)
+    same, more, many = (
+        tune(ip.kernels.Gaussian(), X, rows, "auto", None, True, growth).bandwidth[0]
+        for growth in (1.001, 10, 1e6)
+    )
+    assert_allclose([more / same, many / same], [10**-0.2, 0.5], rtol=0.01)

@@ -22,6 +22,7 @@ def route(request, monkeypatch):
     if request.param == "streamed":
         monkeypatch.setattr(nystrom, "_STORED_ENTRIES", 0)
         monkeypatch.setattr(nystrom, "_FEWEST_BUCKETS", 1)
+        monkeypatch.setattr(nystrom, "_SKETCH_WORK", 0)
         monkeypatch.setattr(points, "_BLOCK_ENTRIES", 1)
 
 
@@ -64,6 +65,7 @@ def test_a_loose_gap_is_still_a_bound(route, tol, bias):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_the_slack_bounds_the_inverse_even_after_other_weights(kernel, monkeypatch):
     monkeypatch.setattr(nystrom, "_FEWEST_BUCKETS", 1)
+    monkeypatch.setattr(nystrom, "_SKETCH_WORK", 0)
     rng = np.random.default_rng(4)
     A, w = ip.Nystrom(ip.RKHS(kernel), X * rng.standard_cauchy(X.shape), 50), rng.random(len(X))
     hessian = w.sum() * np.cov(A.matrix().T, aweights=w, bias=True) + np.eye(50)
