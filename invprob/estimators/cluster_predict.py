@@ -1,0 +1,51 @@
+"""Predictions for Dask arrays and DataFrames, which are computed when they are needed."""
+
+import copy
+import math
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from invprob.compute.arrays import Array
+from invprob.distributed.tasks import partitions
+from invprob.estimators.table import header
+
+
+def predict(model: Any, method: str, X: Any, args: Any, kwargs: Any) -> Any:
+    """A method's result as a Dask array, or a tuple of them, with a chunk for each partition."""
+    check_is_fitted(model)
+    validate_data(model, header(model, X), reset=False, skip_check_array=True)
+    # The copy outlives a refit, and takes arrays, since the names are checked by now.
+    model = copy.copy(model)
+    vars(model).pop("feature_names_in_", None)
+    dtype = _dtype(X)
+    example = getattr(model, method)(model.centers_[:1].astype(dtype), *args, **kwargs)
+    examples = example if isinstance(example, tuple) else (example,)
+
+    def on_part(model: Any, part: Any) -> tuple[Array, ...]:
+        if len(part) == 0:
+            return tuple(row[:0] for row in examples)
+        result = getattr(model, method)(np.asarray(part, dtype), *args, **kwargs)
+        return result if isinstance(result, tuple) else (result,)
+
+    shared = dask.delayed(model, traverse=False, pure=False)
+    calls = [dask.delayed(on_part, pure=False)(shared, part) for part in partitions(X)]
+    lengths = X.chunks[0] if isinstance(X, da.Array) else [math.nan] * len(calls)
+    arrays = tuple(
+        da.concatenate(
+            [
+                da.from_delayed(call[k], (length, *row.shape[1:]), row.dtype)
+                for call, length in zip(calls, lengths, strict=True)
+            ]
+        )
+        for k, row in enumerate(examples)
+    )
+    return arrays if isinstance(example, tuple) else arrays[0]
+
+
+def _dtype(X: Any) -> type:
+    dtypes = [X.dtype] if isinstance(X, da.Array) else X.dtypes
+    return np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64

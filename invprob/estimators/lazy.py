@@ -1,0 +1,23 @@
+"""Where the estimators notice Dask collections, without importing Dask."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def takes_dask(method: Method) -> Method:
+    """Hand a call whose X is a Dask array or DataFrame to the cluster."""
+
+    @wraps(method)
+    def dispatch(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        if not hasattr(X, "__dask_graph__"):
+            return method(self, X, *args, **kwargs)
+        from invprob.estimators import cluster, cluster_predict
+
+        if method.__name__ == "fit":
+            return cluster.fit(self, X, *args, **kwargs)
+        return cluster_predict.predict(self, method.__name__, X, args, kwargs)
+
+    return cast(Method, dispatch)

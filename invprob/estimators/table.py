@@ -1,0 +1,130 @@
+"""A table in parts on the workers, and what is learned of it without gathering it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_X_y
+
+from invprob.compute.arrays import Array, ratio
+from invprob.distributed.tasks import each, entrywise, keep, partitions, total
+from invprob.estimators.settings import sample_weights
+from invprob.rkhs.points import row_blocks
+
+Part = tuple[Array, Array, Array]
+"""X, y and the weights, of rows that have weight."""
+
+
+@dataclass
+class Sample:
+    """The rows of highest priority, and one at least of each label, in the table's order."""
+
+    X: Array
+    y: Array
+    weights: Array
+    priorities: Array
+    rows: int
+    """How many it was drawn from."""
+    totals: Counter[Any]
+    """The weight of each label among those. Without labels, all is under None."""
+
+
+def header(model: Any, X: Any) -> Any:
+    """X without its rows."""
+    if X.ndim != 2:
+        raise ValueError(f"X has {X.ndim} axes. Give one row for each point: X[:, None].")
+    if model._is_precomputed:
+        raise ValueError('kernel="precomputed" needs X in memory. Name the kernel instead.')
+    return np.empty((0, X.shape[1])) if isinstance(X, da.Array) else X._meta
+
+
+def read(X: Any, y: Any, weights: Any, has_labels: bool) -> list[Any]:
+    """Futures of the checked parts that are not empty."""
+    features = partitions(X)
+    columns = [_aligned(y, X, "y"), _aligned(weights, X, "sample_weight")]
+    parts = keep(_checked, features, *columns, has_labels=has_labels)
+    parts = [part for part, is_used in zip(parts, each(bool, parts), strict=True) if is_used]
+    if not parts:
+        raise ValueError("The table has no row of positive weight, so there is nothing to fit.")
+    return parts
+
+
+def _aligned(column: Any, X: Any, name: str) -> list[Any]:
+    count = X.numblocks[0] if isinstance(X, da.Array) else X.npartitions
+    is_lazy = hasattr(column, "__dask_graph__")
+    if not is_lazy and np.ndim(column) == 0:
+        return [column] * count
+    if isinstance(X, da.Array) and (isinstance(column, da.Array) or not is_lazy):
+        column, is_lazy = da.asarray(column), True
+        if column.shape[0] == X.shape[0]:
+            column = column.rechunk({0: X.chunks[0]})
+    if not is_lazy or len(pieces := partitions(column)) != count:
+        raise ValueError(
+            f"{name} is not split like X, which has {count} partitions, so their rows cannot be "
+            "matched. Take both from one DataFrame, or pass arrays of one known length."
+        )
+    return pieces
+
+
+def _checked(X: Any, y: Any, weights: Any, has_labels: bool) -> Part | None:
+    if len(X) == 0 and len(y) == 0:
+        return None
+    X, y = check_X_y(X, y, multi_output=not has_labels, y_numeric=not has_labels)
+    if has_labels:
+        check_classification_targets(y)
+    if weights is not None and not np.any(weights):
+        return None
+    weights = sample_weights(weights, len(X))
+    used = slice(None) if weights.all() else weights > 0
+    return X[used], y[used], weights[used]
+
+
+def sample(parts: list[Any], size: int, has_labels: bool, rng: np.random.Generator) -> Sample:
+    """About `size` rows, by priority sampling: a row's chance grows with its weight."""
+    seeds = rng.integers(2**63, size=len(parts)).tolist()
+    merge = partial(_merged, size=size)
+    drawn: Sample = total(_drawn, parts, seeds, size=size, has_labels=has_labels, combine=merge)
+    return drawn
+
+
+def _drawn(part: Part, seed: int, size: int, has_labels: bool) -> Sample:
+    X, y, weights = part
+    totals = {None: weights.sum()}
+    if has_labels:
+        labels, index = np.unique(y, return_inverse=True)
+        totals = dict(zip(labels, np.bincount(index, weights), strict=True))
+    priorities = weights / (1 - np.random.default_rng(seed).random(len(X)))
+    return _best([X, y, weights, priorities], len(X), Counter(totals), size)
+
+
+def _merged(a: Sample, b: Sample, size: int) -> Sample:
+    pairs = (a.X, b.X), (a.y, b.y), (a.weights, b.weights), (a.priorities, b.priorities)
+    return _best(list(map(np.concatenate, pairs)), a.rows + b.rows, a.totals + b.totals, size)
+
+
+def _best(columns: list[Array], rows: int, totals: Counter[Any], size: int) -> Sample:
+    order = np.argsort(-columns[-1])
+    firsts = order[:0] if None in totals else np.unique(columns[1][order], return_index=True)[1]
+    kept = np.union1d(order[:size], order[firsts])
+    X, y, weights, priorities = (column[kept] for column in columns)
+    return Sample(X, y, weights, priorities, rows, totals)
+
+
+def standardization(parts: list[Any], origin: Array) -> tuple[Array, Array]:
+    """Each column's mean and 1 over its deviation (0 if constant), from sums about a row."""
+    mass, first, second = total(_moments, parts, origin=origin.astype(float), combine=entrywise)
+    shift = first / mass
+    return origin + shift, ratio(1, np.sqrt(np.maximum(second / mass - shift**2, 0)))
+
+
+def _moments(part: Part, origin: Array) -> tuple[Any, ...]:
+    X, _, weights = part
+    sums = np.zeros((2, X.shape[1]))
+    for rows in row_blocks(X):
+        deviations = X[rows] - origin
+        sums += weights[rows] @ deviations, weights[rows] @ deviations**2
+    return weights.sum(), *sums
