@@ -53,6 +53,7 @@ def parser() -> argparse.ArgumentParser:
     add("--boundary", choices=BOUNDARIES, default="unknown", help="default: unknown")
     add("--nonnegative", action="store_true", help="allow no value below 0")
     add("--poisson", action="store_true", help="take the values for photon counts")
+    add("--device", help="a PyTorch device to compute on, such as cuda (needs the extra 'gpu')")
     add("--noise", type=_positive, metavar="SIGMA", help="a pixel's standard deviation, if known")
 
     add = command.add_argument_group("the pixels to trust").add_argument

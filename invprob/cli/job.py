@@ -13,6 +13,7 @@ import numpy as np
 from invprob.cli import files
 from invprob.cli.picture import CommandError, Picture, Request
 from invprob.compute.arrays import Array
+from invprob.compute.device import to_device, to_host
 from invprob.convex.regression import Poisson
 from invprob.core.atomic import atomic
 from invprob.core.extras import require
@@ -45,9 +46,11 @@ def run(job: Job, psf: Array, center: Any, options: Namespace) -> str:
 
     blurred = picture.blurred_axes(psf.ndim)
     ignored = _ignored(picture, options)
-    restore = partial(
+    if options.device:
+        require("torch", "gpu")
+    solve = partial(
         deblur,
-        replace(picture, values=values).intensities,
+        to_device(replace(picture, values=values).intensities, options.device),
         psf,
         penalty=options.penalty,
         boundary=options.boundary,
@@ -59,6 +62,11 @@ def run(job: Job, psf: Array, center: Any, options: Namespace) -> str:
         channel_axis=tuple(axis for axis in range(values.ndim) if axis not in blurred),
         center=center,
     )
+
+    def restore(lam: float | str) -> Solution:
+        solution = solve(lam)
+        return replace(solution, f=to_host(solution.f))
+
     solution = restore(options.lam)
     if job.report:
         report = require("invprob.cli.report", "files")

@@ -40,6 +40,16 @@ class Constant:
         return Constant, (self.value,)
 
 
+class ConstantIndex:
+    """An index of slices and arrays that never changes."""
+
+    def __init__(self, index: tuple[slice | Array, ...]) -> None:
+        self._parts = [part if isinstance(part, slice) else Constant(part) for part in index]
+
+    def near(self, x: Array) -> list[Any]:
+        return [part if isinstance(part, slice) else part.near(x) for part in self._parts]
+
+
 class _SparseOnDevice:
     """A sparse matrix that multiplies columns. The array API has none."""
 

@@ -83,13 +83,19 @@ class DeviceArray(NDArrayOperatorsMixin):
             x = np.asarray(x, dtype)
             if not x.ndim:
                 return xp.full((), x.item(), dtype=self.own_dtype(x.dtype), device=self.device)
-            # PyTorch takes neither read-only memory nor negative strides.
-            return xp.asarray(np.array(x, order="C"), device=self.device)
+            # Of a broadcast array only what is stored travels, in a copy: PyTorch takes neither
+            # read-only memory nor negative strides.
+            stored = x[*(slice(None if stride else 1) for stride in x.strides)]
+            moved = self.upload(np.array(stored, order="C"))
+            return moved if stored.shape == x.shape else xp.broadcast_to(moved, x.shape)
         return x if dtype is None else xp.astype(x, self.own_dtype(dtype), copy=False)
 
     def result(self, native: Any) -> Any:
         array = DeviceArray(native, self.xp)
         return array if array.ndim else array.dtype.type(native.item())
+
+    def upload(self, x: np.ndarray[Any, Any]) -> Any:
+        return self.xp.asarray(x, device=self.device)
 
     def download(self) -> np.ndarray[Any, Any]:
         from array_api_compat import to_device
@@ -104,7 +110,13 @@ class DeviceArray(NDArrayOperatorsMixin):
         )
 
     def __array_ufunc__(
-        self, ufunc: Any, method: str, *inputs: Any, out: Any = None, dtype: Any = None
+        self,
+        ufunc: Any,
+        method: str,
+        *inputs: Any,
+        out: Any = None,
+        dtype: Any = None,
+        where: Any = True,
     ) -> Any:
         if method != "__call__" or (out and not isinstance(out[0], DeviceArray)):
             return NotImplemented
@@ -113,6 +125,9 @@ class DeviceArray(NDArrayOperatorsMixin):
         signature = (None,) * len(inputs) + (None if dtype is None else np.dtype(dtype),)
         dtypes = ufunc.resolve_dtypes((*kinds, None), signature=signature)
         operands = [self.operand(x, kind) for x, kind in zip(inputs, dtypes, strict=False)]
+        if where is not True:
+            np.copyto(out[0], np.where(where, ufunc(*inputs), out[0]))
+            return out[0]
         if out and out[0] is inputs[0] and out[0].dtype == dtypes[0] and ufunc in _IN_PLACE:
             _IN_PLACE[ufunc](*operands)
             return out[0]
@@ -198,6 +213,14 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def view(self, dtype: Any) -> Any:
         return self.result(self.native.view(self.own_dtype(dtype)))
+
+    @property
+    def flat(self) -> Any:
+        """A view, for an array in C order."""
+        return self.ravel()
+
+    def diagonal(self) -> Any:
+        return self.result(self.native.diagonal())
 
     def swapaxes(self, first: int, second: int) -> Any:
         return self.result(self.native.swapaxes(first, second))

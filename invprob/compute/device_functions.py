@@ -37,7 +37,7 @@ def _promoted(on: DeviceArray, *arrays: Any, dtype: Any = None) -> list[Any]:
     return [on.operand(x, common) for x in arrays]
 
 
-def _new(value: Any, on: DeviceArray, shape: Any, dtype: Any = float, order: str = "C") -> Any:
+def _new(value: Any, on: DeviceArray, shape: Any, dtype: Any = float, **_: Any) -> Any:
     create = on.xp.empty if value is None else partial(on.xp.full, fill_value=value)
     return on.result(create(_shape(shape), dtype=on.own_dtype(dtype), device=on.device))
 
@@ -186,9 +186,7 @@ FUNCTIONS |= {
     np.empty_like: partial(_new_like, None),
     np.zeros_like: partial(_new_like, 0),
     np.ones_like: partial(_new_like, 1),
-    np.full_like: lambda on, x, value, **options: _new_like(
-        np.array(value).item(), on, x, **options
-    ),
+    np.full_like: lambda on, x, value, dtype=None: _new_like(np.array(value).item(), on, x, dtype),
     np.all: partial(_reduce, "all"),
     np.any: partial(_reduce, "any"),
     np.max: partial(_extreme, "max"),
@@ -200,10 +198,18 @@ FUNCTIONS |= {
     np.vdot: lambda _, x, y: np.sum(np.ravel(x).conj() * np.ravel(y)),
     np.stack: partial(_join, "stack"),
     np.concatenate: partial(_join, "concat"),
-    np.trace: lambda _, x: np.sum(x[np.diag_indices(len(x))]),
+    np.trace: lambda _, x: x.diagonal().sum(),
+    np.vstack: partial(_join, "concat"),
+    np.outer: lambda _, x, y: x[:, None] * y,
+    np.diag_indices_from: lambda _, x: np.diag_indices(len(x)),
+    np.linalg.eigh: lambda on, x: tuple(map(on.result, on.xp.linalg.eigh(x.native))),
+    np.argwhere: lambda _, x: np.argwhere(x.download()) if x.any() else np.zeros((0, x.ndim), int),
+    np.linalg.norm: lambda _, x: np.sqrt(np.sum(abs(x) ** 2)),
+    np.linalg.lstsq: lambda on, x, y: (on.result(on.xp.linalg.pinv(on.operand(x))) @ y,),
     np.broadcast_to: _standard("broadcast_to"),
     np.moveaxis: _standard("moveaxis"),
     np.roll: _standard("roll", "shift", "axis"),
+    np.argmax: _standard("argmax", "axis"),
     np.sort: _standard("sort", "axis"),
     np.cumsum: _standard("cumulative_sum", "axis"),
 }

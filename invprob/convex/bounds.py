@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, as_floating, dtype_of
+from invprob.compute.device import as_array, beside
 from invprob.core.space import ArraySpace, Space
 
 
@@ -16,7 +17,7 @@ class Bounds(NamedTuple):
 
     def clip(self, f: Array) -> Array:
         """The nearest array within the bounds, in f's precision."""
-        return np.asarray(np.clip(f, *(limit.astype(f.dtype, copy=False) for limit in self)))
+        return as_array(np.clip(f, *(limit.astype(f.dtype, copy=False) for limit in self)))
 
 
 def as_bounds(bounds: Any, domain: Space, g: Array, is_complex: bool) -> Bounds | None:
@@ -56,4 +57,6 @@ def as_bounds(bounds: Any, domain: Space, g: Array, is_complex: bool) -> Bounds 
             "No f lies within the bounds: somewhere the first is above the second, or one is NaN. "
             "Give them as (lowest, highest), with None or infinity where there is no limit."
         )
-    return Bounds(*(limit.astype(dtype_of(g.dtype, False)) for limit in (lowest, highest)))
+    return Bounds(
+        *(beside(limit, g).astype(dtype_of(g.dtype, False)) for limit in (lowest, highest))
+    )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from invprob.compute.arrays import Array
-from invprob.convex.loss import Loss, Numbers, on_slopes, require_data, x_log_y
+from invprob.compute.device import as_array
+from invprob.convex.loss import Loss, Numbers, on_slopes, require_data, wright_omega, x_log_y
 from invprob.convex.regression import PiecewiseLinear
 
 # Both root finders rise monotonically, by at least 1 a step while they are far from the root.
@@ -44,13 +45,13 @@ class SquaredHinge(_Binary):
     """
 
     def value(self, u: Array, y: Array) -> Array:
-        return np.asarray(np.maximum(1 - y * u, 0) ** 2 / 2)
+        return as_array(np.maximum(1 - y * u, 0) ** 2 / 2)
 
     def conjugate(self, s: Array, y: Array) -> Array:
         return on_slopes(self, s, y, s * (y + s / 2))
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
-        return np.asarray(p + y * np.maximum(1 - y * p, 0) * (step / (1 + step)))
+        return as_array(p + y * np.maximum(1 - y * p, 0) * (step / (1 + step)))
 
     def derivatives(self, u: Array, y: Array) -> tuple[Array, Array]:
         return -y * np.maximum(1 - y * u, 0), 1.0 * (y * u < 1)
@@ -69,7 +70,7 @@ class Logistic(_Binary):
     """
 
     def value(self, u: Array, y: Array) -> Array:
-        return np.asarray(np.logaddexp(0, -y * u))
+        return as_array(np.logaddexp(0, -y * u))
 
     def conjugate(self, s: Array, y: Array) -> Array:
         q = -s * y
@@ -86,7 +87,7 @@ class Logistic(_Binary):
             u = u - change
             if _is_last(change, u):
                 break
-        return np.asarray(u)
+        return as_array(u)
 
     def derivatives(self, u: Array, y: Array) -> tuple[Array, Array]:
         odds = np.exp(-abs(u))
@@ -110,26 +111,24 @@ class Softmax(Loss):
 
     def value(self, u: Array, y: Array) -> Array:
         shifted = u - u.max(axis=0)
-        return np.asarray(y * (np.log(np.exp(shifted).sum(axis=0)) - shifted))
+        return as_array(y * (np.log(np.exp(shifted).sum(axis=0)) - shifted))
 
     def conjugate(self, s: Array, y: Array) -> Array:
         sums_to_zero = abs(s.sum(axis=0)) <= np.finfo(s.dtype).eps ** 0.6
         return on_slopes(self, s, y, np.where(sums_to_zero, x_log_y(s + y, s + y), np.inf))
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
-        from scipy.special import wrightomega
-
         # step·softmax(u) = ω(shifted − level), at the level that makes the probabilities sum to 1.
         shifted = p + step * y + np.log(step)
         level = (shifted - np.log(step) - step).max(axis=0)
         for _ in range(_MAX_NEWTON_STEPS):
-            pull = wrightomega(shifted - level)
+            pull = wright_omega(shifted - level)
             change = (pull - step / len(p)).sum(axis=0) / (pull / (1 + pull)).sum(axis=0)
             level = level + change
             if _is_last(change / (1 + abs(level)), 0 * level):
                 break
-        pull = wrightomega(shifted - level)
-        return np.asarray(p + step * (y - pull / pull.sum(axis=0)), p.dtype)
+        pull = wright_omega(shifted - level)
+        return as_array(p + step * (y - pull / pull.sum(axis=0))).astype(p.dtype)
 
     def derivatives(self, u: Array, y: Array) -> tuple[Array, Array]:
         probabilities = np.exp(u - u.max(axis=0))
@@ -145,7 +144,7 @@ class Softmax(Loss):
             is_label = (y >= 0) & (y < max(y.size, _MANY_CLASSES)) & (y == np.floor(y))
             require_data(self, y, is_label, "labels that are 0, 1, 2, …", remedy)
             classes = np.arange(max(y.max() + 1, 2)).reshape(-1, *(1,) * ndim)
-            return np.asarray(y == classes, y.dtype)
+            return as_array(y == classes).astype(y.dtype)
         total = y.sum(axis=0)
         if y.ndim > ndim + 1 or len(y) < 2:
             raise ValueError(
@@ -154,7 +153,7 @@ class Softmax(Loss):
             )
         valid = (y >= 0) & (abs(total - 1) < 1e-5)
         needs = "probabilities that are non-negative and sum to 1 over the first axis"
-        return np.asarray(require_data(self, y, valid, needs, "Normalise them.") / total)
+        return as_array(require_data(self, y, valid, needs, "Normalise them.") / total)
 
 
 def _is_last(change: Array, x: Array) -> bool:

@@ -7,6 +7,7 @@ each column that the penalty leaves free: the ones of a bias, the images of a nu
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, ratio
+from invprob.compute.device import as_array, to_host
 from invprob.convex.line_search import line_minimum
 from invprob.convex.loss import Numbers
 
@@ -22,12 +23,12 @@ def balanced_in_box(
     always feasible.
     """
     shape, B = s.shape, columns.reshape(len(columns), s.size)
-    lowest, highest, s = (np.broadcast_to(x, shape).ravel() for x in (*limits, s))
-    weighted = B * np.broadcast_to(weights, shape).ravel()
+    lowest, highest, s = (np.broadcast_to(x, shape).reshape(-1) for x in (*limits, s))
+    weighted = B * np.broadcast_to(weights, shape).reshape(-1)
     damping = 1e-9 * weighted @ B.T
 
     def clipped(s: Array) -> Array:
-        return np.asarray(np.clip(s, lowest, highest))
+        return as_array(np.clip(s, lowest, highest))
 
     def slope(t: float) -> float:
         return float(along @ clipped(s + t * direction))
@@ -38,10 +39,10 @@ def balanced_in_box(
         if _is_rounding(imbalance, abs(weighted) @ abs(feasible)):
             return feasible.reshape(shape)
         hessian = (weighted * (feasible == s)) @ B.T + damping
-        change = -np.linalg.lstsq(hessian, imbalance)[0]
+        change = -np.linalg.lstsq(to_host(hessian), to_host(imbalance))[0]
         direction, along = change @ B, change @ weighted
         s = s + line_minimum(slope, 1e-3) * direction
-    return np.zeros(shape)
+    return np.zeros(shape, like=s)
 
 
 def balanced_on_simplex(s: Array, y: Array, weights: Array, columns: Array) -> Array:
@@ -51,13 +52,13 @@ def balanced_on_simplex(s: Array, y: Array, weights: Array, columns: Array) -> A
     """
     shape, classes = s.shape, len(s)
     B = columns.reshape(len(columns), s[0].size)
-    weighted = B * np.broadcast_to(weights, shape[1:]).ravel()
+    weighted = B * np.broadcast_to(weights, shape[1:]).reshape(-1)
     y = y.reshape(classes, -1)
     logits = np.log(np.maximum(s.reshape(y.shape) + y, np.finfo(float).tiny))
 
     def probabilities(logits: Array) -> Array:
         q = np.exp(logits - logits.max(axis=0))
-        return np.asarray(q / q.sum(axis=0))
+        return as_array(q / q.sum(axis=0))
 
     def slope(t: float) -> float:
         return float(np.vdot(along, probabilities(logits + t * direction) - y))
@@ -67,15 +68,17 @@ def balanced_on_simplex(s: Array, y: Array, weights: Array, columns: Array) -> A
         imbalance = (q - y) @ weighted.T
         # A light class shares the rounding of the heavy ones, since probabilities sum to 1.
         if _is_rounding(imbalance, abs(weighted).sum(axis=1)):
-            return np.asarray(q - y).reshape(shape)
+            return as_array(q - y).reshape(shape)
         left, right = ((q[:, None] * b).reshape(imbalance.size, -1) for b in (weighted, B))
-        hessian = -left @ right.T
-        for k, block in enumerate(left.reshape(classes, len(B), -1) @ B.T):
+        hessian = to_host(-left @ right.T)
+        for k, block in enumerate(to_host(left.reshape(classes, len(B), -1) @ B.T)):
             hessian.reshape(imbalance.shape * 2)[k, :, k] += block
-        change = -np.linalg.lstsq(hessian, imbalance.ravel(), 1e-12)[0].reshape(imbalance.shape)
+        change = -np.linalg.lstsq(hessian, to_host(imbalance).ravel(), 1e-12)[0].reshape(
+            imbalance.shape
+        )
         direction, along = change @ B, change @ weighted
         logits = logits + line_minimum(slope, 1e-3) * direction
-    return np.zeros(shape)
+    return np.zeros(shape, like=s)
 
 
 def _is_rounding(sums: Array, sizes: Array) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from invprob.compute.arrays import Array
+from invprob.compute.device import as_array, on_device
 
 Numbers: TypeAlias = Array | float
 
@@ -72,10 +73,13 @@ class Loss(ABC):
     def _largest_slope(self, y: Array, sign: float) -> Array:
         def is_slope(bits: Array) -> Array:
             with np.errstate(all="ignore"):
-                return np.asarray(np.isfinite(self.conjugate(sign * bits.view(float), y)))
+                return as_array(np.isfinite(self.conjugate(sign * bits.view(float), y)))
 
         # Positive floats are ordered like their bits, so bisection ends on the very last one.
-        inside, outside = np.zeros(y.shape, np.int64), np.full(y.shape, _UNLIMITED).view(np.int64)
+        inside, outside = (
+            np.zeros_like(y, np.int64),
+            np.full_like(y, _UNLIMITED, float).view(np.int64),
+        )
         unlimited = is_slope(outside)
         while np.any((outside - inside > 1) & ~unlimited):
             middle = inside + (outside - inside) // 2
@@ -91,13 +95,13 @@ class _Adapted(Loss):
         self.own = own
 
     def value(self, u: Array, y: Array) -> Array:
-        return np.asarray(self.own.value(u, y))
+        return as_array(self.own.value(u, y))
 
     def conjugate(self, s: Array, y: Array) -> Array:
-        return np.asarray(self.own.conjugate(s, y))
+        return as_array(self.own.conjugate(s, y))
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
-        return np.asarray(self.own.prox(p, y, step))
+        return as_array(self.own.prox(p, y, step))
 
     def __repr__(self) -> str:
         return type(self.own).__name__
@@ -137,3 +141,17 @@ def x_log_y(x: Array, y: Array) -> Array:
     """x·ln y, and 0 where x is 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(x == 0, 0, x * np.log(y))
+
+
+def wright_omega(x: Array) -> Array:
+    """The w with w + ln w = x."""
+    if not on_device(x):
+        from scipy.special import wrightomega
+
+        return np.asarray(wrightomega(x))
+    # Newton's method on ln w, from above. It is slowest at x = 1, where it needs six steps.
+    log = np.where(x > 1, np.log(np.maximum(x, 1)), x)
+    for _ in range(7):
+        w = np.exp(log)
+        log = log - (w + log - x) / (w + 1)
+    return as_array(np.exp(log))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from invprob.compute.arrays import Array, squared_modulus
-from invprob.convex.loss import Loss, Numbers, on_slopes, require_data, x_log_y
+from invprob.compute.device import as_array
+from invprob.convex.loss import Loss, Numbers, on_slopes, require_data, wright_omega, x_log_y
 from invprob.core.options import require_number, require_option
 
 
@@ -21,13 +22,13 @@ class Square(Loss):
         return squared_modulus(u - y) / 2
 
     def conjugate(self, s: Array, y: Array) -> Array:
-        return np.asarray(np.real(np.conj(s) * (y + s / 2)))
+        return as_array(np.real(np.conj(s) * (y + s / 2)))
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
         return (p + step * y) / (1 + step)
 
     def derivatives(self, u: Array, y: Array) -> tuple[Array, Array]:
-        return u - y, np.ones(u.shape)
+        return u - y, np.ones_like(u, float)
 
     def slope_limits(self, y: Array) -> tuple[Numbers, Numbers]:
         return -np.inf, np.inf
@@ -48,13 +49,13 @@ class Huber(Loss):
 
     def value(self, u: Array, y: Array) -> Array:
         slope = np.clip(u - y, -self.threshold, self.threshold)
-        return np.asarray(slope * (u - y - slope / 2))
+        return as_array(slope * (u - y - slope / 2))
 
     def conjugate(self, s: Array, y: Array) -> Array:
         return on_slopes(self, s, y, s * (y + s / 2))
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
-        return np.asarray(p - step * np.clip((p - y) / (1 + step), -self.threshold, self.threshold))
+        return as_array(p - step * np.clip((p - y) / (1 + step), -self.threshold, self.threshold))
 
     def derivatives(self, u: Array, y: Array) -> tuple[Array, Array]:
         return np.clip(u - y, -self.threshold, self.threshold), 1.0 * (abs(u - y) <= self.threshold)
@@ -71,14 +72,14 @@ class PiecewiseLinear(Loss):
     def value(self, u: Array, y: Array) -> Array:
         lowest, highest = self.slope_limits(y)
         excess = self._excess(u - y)
-        return np.asarray(np.maximum(lowest * excess, highest * excess) + 0.0)
+        return as_array(np.maximum(lowest * excess, highest * excess) + 0.0)
 
     def conjugate(self, s: Array, y: Array) -> Array:
         return on_slopes(self, s, y, s * y + self.tube * abs(s))
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
         lowest, highest = self.slope_limits(y)
-        return np.asarray(p - np.clip(self._excess(p - y), step * lowest, step * highest))
+        return as_array(p - np.clip(self._excess(p - y), step * lowest, step * highest))
 
     def slope_limits(self, y: Array) -> tuple[Numbers, Numbers]:
         return -1.0, 1.0
@@ -148,7 +149,7 @@ class Poisson(Loss):
     def value(self, u: Array, y: Array) -> Array:
         with np.errstate(all="ignore"):
             if self.link == "log":
-                return np.asarray(np.exp(u) - y * u)
+                return as_array(np.exp(u) - y * u)
             # Near u = y the terms cancel, and only log1p keeps the digits of what is left.
             log_ratio = np.where(2 * u > y, np.log1p((u - y) / y), np.log(u / y))
             return np.where(u >= 0, u - y - np.where(y > 0, y * log_ratio, 0), np.inf)
@@ -161,14 +162,10 @@ class Poisson(Loss):
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
         if self.link == "log":
-            from scipy.special import wrightomega
-
             shifted = p + step * y
-            pull = wrightomega(np.log(step) + shifted).astype(shifted.dtype)
+            pull = wright_omega(np.log(step) + shifted).astype(shifted.dtype)
             # Two forms of one number, each free of cancellation where it is used.
-            return np.asarray(
-                np.where(pull > 1, np.log(np.maximum(pull, 1) / step), shifted - pull)
-            )
+            return as_array(np.where(pull > 1, np.log(np.maximum(pull, 1) / step), shifted - pull))
         q = p - step
         larger_root = (abs(q) + np.sqrt(q * q + 4 * step * y)) / 2
         return np.where(q >= 0, larger_root, step * y / np.where(q < 0, larger_root, 1))

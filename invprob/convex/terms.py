@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision, ratio, real_dot, squared_modulus
+from invprob.compute.device import as_array
 from invprob.convex.bounds import Bounds
 from invprob.convex.loss import Loss, Numbers
 
@@ -53,7 +54,7 @@ class Misfit(Term):
         self._loss, self._g = loss, g
         self._counts = None if weights.all() else weights > 0
         self._weights = in_precision(np.where(weights > 0, weights, weights.max()), g.dtype)
-        self._limits = [in_precision(np.asarray(self._weights * s), g.dtype) for s in limits]
+        self._limits = [in_precision(as_array(self._weights * s), g.dtype) for s in limits]
 
     def dual_prox(self, t: Array, step: Numbers) -> Array:
         t -= step * self._loss.prox(t / step, self._g, self._weights / step)
@@ -102,7 +103,7 @@ class Lengths(Regulariser):
     def _lengths(self, v: Array) -> Array:
         if self.axis is None:
             return abs(v)
-        return np.asarray(np.sqrt(squared_modulus(v).sum(self.axis, keepdims=True)))
+        return as_array(np.sqrt(squared_modulus(v).sum(self.axis, keepdims=True)))
 
     def dual_prox(self, t: Array, step: Numbers) -> Array:
         return self.confine(t, t)
@@ -139,8 +140,8 @@ class Boxed(Regulariser):
     def confine(self, y: Array, like: Array) -> Array:
         if self.penalty is None:
             # A bound that is not active would be charged for its distance.
-            return np.asarray(np.multiply(y, np.sign(y) == np.sign(like), out=y))
-        return np.asarray(np.clip(y, *self._limits(), out=y))
+            return as_array(np.multiply(y, np.sign(y) == np.sign(like), out=y))
+        return as_array(np.clip(y, *self._limits(), out=y))
 
     def _limits(self) -> tuple[Array, Array]:
         """The interval on which the conjugate is finite."""

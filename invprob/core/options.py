@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
+from invprob.compute.device import is_array
 
 
 def require_option(value: Any, options: Iterable[str], name: str) -> str:
@@ -18,7 +18,7 @@ def require_option(value: Any, options: Iterable[str], name: str) -> str:
 
 def require_number(value: Any, name: str, *, allow_zero: bool = False) -> float:
     """`value`, which must be one finite positive number."""
-    number = value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
+    number = value.item() if is_array(value) and value.ndim == 0 else value
     if (
         not isinstance(number, numbers.Real)
         or not 0 <= float(number) < math.inf

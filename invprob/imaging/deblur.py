@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, Shape
+from invprob.compute.device import as_array, beside, on_device
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.convex.regression import Square
 from invprob.core.choice import Choice
 from invprob.core.gradient import Gradient
 from invprob.core.options import require_option
-from invprob.core.solution import Solution
+from invprob.core.solution import Solution, for_the_user
 from invprob.imaging.blur import blur, prepared
 from invprob.imaging.frames import Batch, Frames
 from invprob.operators.differences import Laplacian
@@ -29,7 +30,7 @@ _DIFFERENCES = {"gradient": Gradient, "laplacian": Laplacian}
 PENALTIES = (*_DIFFERENCES, "tv", "identity")
 BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
 # The gap bounds the objective, whose change is the square of what an eye could see.
-_TOL = 1e-4
+_TOL = 1e-3
 _VOTERS = 3
 
 
@@ -87,9 +88,9 @@ def deblur(
     require_option(penalty, PENALTIES, "penalty")
     require_option(boundary, BOUNDARIES, "boundary")
     psf, center = prepared(psf, center, oversampling)
-    image = np.asanyarray(image)
+    image = as_array(image) if on_device(image) else np.asanyarray(image)
     frames = Frames(image, psf.ndim, channel_axis, mask, weights)
-    A = blur(psf, frames.shape, boundary, center)
+    A = blur(beside(psf, image), frames.shape, boundary, center)
     grid, frame = A.domain.shape, tuple(map(slice, frames.shape))
     edges = "periodic" if boundary in ("unknown", "periodic") else "reflect"
     L = None if penalty in ("tv", "identity") else _DIFFERENCES[penalty](grid, edges)
@@ -112,8 +113,8 @@ def deblur(
         g = frames.gather(image, batch)
         part = solve(A, g, lam, weights=batch.weights, noise=noise, x0=start, **options)
         for name, whole in images.items():
-            frames.scatter(getattr(part, name)[..., *frame], batch, whole)
-        return replace(part, bias=0.0, **images)  # type: ignore[arg-type]
+            frames.scatter(as_array(getattr(part, name))[..., *frame], batch, whole)
+        return for_the_user(replace(part, bias=0.0, **images))  # type: ignore[arg-type]
 
     def vote(batch: Batch) -> Choice:
         if is_quadratic:
@@ -154,7 +155,7 @@ def _on_grid(bounds: Any, shape: Shape, grid: Shape) -> Any:
     """The bounds, with those given for each pixel continued beyond the frame."""
     if not isinstance(bounds, tuple | list):
         return bounds
-    return [_extended(np.asarray(x), grid) if np.shape(x) == shape else x for x in bounds]
+    return [_extended(as_array(x), grid) if np.shape(x) == shape else x for x in bounds]
 
 
 def _extended(x: Array, grid: Shape) -> Array:

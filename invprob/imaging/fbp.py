@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, in_precision
+from invprob.compute.device import beside, native, on_device, to_host
 from invprob.compute.fft import fast_length, workers
 from invprob.core.options import require_number, require_option
 from invprob.core.space import ShapeLike
@@ -54,7 +55,7 @@ def fbp(
     require_option(filter, _WINDOWS, "filter")
     g = filled(as_sinogram(sinogram, angles_deg))
     A = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan)
-    return filter_and_back_project(g, A.geometry, filter)
+    return native(filter_and_back_project(beside(g, sinogram), A.geometry, filter))  # type: ignore[no-any-return]
 
 
 def scanner(
@@ -97,16 +98,16 @@ def filter_and_back_project(g: Array, scan: Geometry, window: str) -> Array:
     fade = scan.detectors // 4
     length = fast_length(2 * (scan.detectors + fade + max(before, after)))
     response = _ramp(length) * _WINDOWS[window](fft.rfftfreq(length)) / scan.spacing
-    sweeps, options = plan_sweeps(wide), {"power": 2} if scan.fan else {}
-    f = np.empty(g.shape[:-2] + scan.shape, g.dtype)
+    sweeps, options = plan_sweeps(wide, on_device(g)), {"power": 2} if scan.fan else {}
+    f = np.empty(g.shape[:-2] + scan.shape, g.dtype, like=g)
     for member in np.ndindex(g.shape[:-2]):
         # An object wider than the detector is taken to fade out, not to end in a bright rim.
-        views = g[member] * in_precision(weights, g.dtype)
+        views = to_host(g[member]) * in_precision(weights, g.dtype)
         views = np.pad(views, [(0, 0), (fade, fade)], "linear_ramp")
         spectra = fft.rfft(views, length, workers=workers(views.size))
         spectra *= in_precision(response, g.dtype)
         views = np.roll(fft.irfft(spectra, length, workers=workers(views.size)), before - fade, 1)
-        f[member] = back_project(views[:, : wide.detectors], wide, sweeps, **options)
+        f[member] = back_project(beside(views[:, : wide.detectors], g), wide, sweeps, **options)
     return f
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, Shape, as_floating, finite_array
+from invprob.compute.arrays import Array, Shape, as_floating, require_finite
+from invprob.compute.device import beside, contiguous, on_device
 
 _MAX_COLOURS = 4
 # More values than this are not solved for at once, which bounds the memory of a long series.
@@ -34,8 +35,8 @@ class Frames:
         mask: ArrayLike | None,
         weights: ArrayLike | None,
     ) -> None:
-        values = np.asarray(np.ma.getdata(image))
-        self.dtype = as_floating(values.flat[:1], "image").dtype
+        values = _unmasked(image)
+        self.dtype = as_floating(values[*[slice(1)] * values.ndim], "image").dtype
         if not values.size:
             raise ValueError(f"image has shape {values.shape}, with no pixel to restore.")
         self._image_shape = values.shape
@@ -45,10 +46,10 @@ class Frames:
         ignored = np.ma.getmask(image) | np.isnan(values)
         self._ignored = self._view(ignored)
         if mask is not None:
-            self._ignored |= self._spread(np.asarray(mask, bool), "mask")
+            self._ignored |= self._spread(beside(mask, values).astype(bool, copy=False), "mask")
         self._weights = None
         if weights is not None:
-            weights = finite_array(weights, "weights")
+            weights = require_finite(as_floating(beside(weights, values), "weights"), "weights")
             if weights.dtype.kind == "c" or weights.min(initial=0) < 0:
                 raise ValueError("weights must be real and not negative: 1/variance is usual.")
             self._weights = self._spread(weights, "weights")
@@ -71,17 +72,19 @@ class Frames:
 
     def blank_image(self) -> Array:
         """Room for a result, with NaN in the frames that no batch fills."""
-        image = np.empty(self._image_shape, self.dtype)
-        self._view(image)[self._ignored.all(axis=tuple(range(-len(self.shape), 0)))] = np.nan
+        image = np.empty(self._image_shape, self.dtype, like=self._ignored)
+        for index in np.ndindex(self._ignored.shape[: len(self._channels)]):
+            if self._ignored[index].all():
+                self._view(image)[index] = np.nan
         return image
 
     def gather(self, image: Any, batch: Batch) -> Array:
         """The batch's frames of an array like the image, along a first axis if they are several."""
         if np.shape(image) != self._image_shape:
             raise ValueError(f"Got shape {np.shape(image)}, but the image has {self._image_shape}.")
-        frames = self._view(np.asarray(np.ma.getdata(image)))
+        frames = self._view(_unmasked(image))
         if len(batch.indices) == 1:
-            return np.ascontiguousarray(frames[batch.indices[0]], self.dtype)
+            return contiguous(frames[batch.indices[0]].astype(self.dtype, copy=False))
         return np.stack([frames[index] for index in batch.indices], dtype=self.dtype)
 
     def scatter(self, values: Array, batch: Batch, image: Array) -> None:
@@ -115,7 +118,7 @@ class Frames:
     def _spread(self, x: Array, name: str) -> Array:
         """A value for each pixel of the image or of one frame, as frames."""
         if x.shape == self.shape or not x.ndim:
-            return np.broadcast_to(x, self._ignored.shape)
+            return beside(np.broadcast_to(x, self._ignored.shape), self._ignored)
         if x.ndim == len(self._image_shape) and all(
             n == full or (n == 1 and axis in self._channels)
             for axis, (n, full) in enumerate(zip(x.shape, self._image_shape, strict=True))
@@ -123,6 +126,10 @@ class Frames:
             return self._view(np.broadcast_to(x, self._image_shape))
         shapes = " or ".join(map(str, dict.fromkeys([self._image_shape, self.shape])))
         raise ValueError(f"{name} has shape {x.shape}. Give one value a pixel, in shape {shapes}.")
+
+
+def _unmasked(image: Any) -> Array:
+    return as_floating(image, "image") if on_device(image) else np.asarray(np.ma.getdata(image))
 
 
 def _channel_axes(shape: Shape, ndim: int, given: int | tuple[int, ...] | None) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, trailing
+from invprob.compute.device import as_array, beside, contiguous, native, to_host
 from invprob.convex.bounds import as_bounds
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.core.choice import Choice
@@ -109,21 +110,22 @@ def reconstruct(
         for limit in bounds
     ]
 
-    start, choice = filter_and_back_project(g, A.geometry, "hann"), None
+    data = beside(g, sinogram)
+    start, choice = filter_and_back_project(data, A.geometry, "hann"), None
     if penalty == "tv":
         options.setdefault("tol", _TV_TOL)
         if isinstance(lam, str) and lam == "auto" and weights is None and "loss" not in options:
             choice = _choose(g, A.geometry, start, noise)
             lam, noise = choice.lam, None
     if x0 is not None:
-        start[window] = ArraySpace(asked.shape).element(getattr(x0, "f", x0), "x0")
+        start[window] = beside(ArraySpace(asked.shape).element(getattr(x0, "f", x0), "x0"), start)
     if unseen.any():
-        weights = ~unseen * np.asarray(1 if weights is None else weights)
+        weights = ~unseen * as_array(1 if weights is None else weights)
     term = _PENALTIES[penalty](grid)
     solution = minimize(
-        A, g, lam, penalty=term, bounds=bounds, weights=weights, noise=noise, x0=start, **options
+        A, data, lam, penalty=term, bounds=bounds, weights=weights, noise=noise, x0=start, **options
     )
-    f, choice = np.ascontiguousarray(solution.f[window]), choice or solution.choice
+    f, choice = native(contiguous(as_array(solution.f)[window])), choice or solution.choice
     return Reconstruction(**vars(replace(solution, f=f, choice=choice)), axis=asked.axis)
 
 
@@ -136,7 +138,7 @@ def _choose(g: Array, scan: Geometry, start: Array, noise: float | None) -> Choi
     if noise is None:
         noise = float(np.median([noise_level(views, scan.angles) for views in g[some]]))
     noise = require_number(noise, "noise", allow_zero=True)
-    lam = tv_weight(scan, start[some], noise) or 1.0
+    lam = tv_weight(scan, to_host(start[some]), noise) or 1.0
     return Choice(
         rule="noise and contrast", lam=lam, lams=np.array([lam]), criterion=np.zeros(1), noise=noise
     )

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, as_floating, require_finite
+from invprob.compute.device import beside, native, to_host
 from invprob.operators.radon_geometry import as_radians, radians_suspected
 
 # A pixel is dead if the open beam lifts it by less than this fraction of what its neighbours show.
@@ -30,7 +31,7 @@ def sinogram_from_counts(counts: ArrayLike, flat: ArrayLike, dark: ArrayLike = 0
     """
     from scipy.ndimage import median_filter
 
-    frames = as_floating(counts, "counts")
+    frames = as_floating(to_host(counts), "counts")
     if frames.ndim not in (2, 3):
         raise ValueError(
             f"counts has shape {frames.shape}. Give [angle, detector] or [angle, row, detector]."
@@ -43,11 +44,12 @@ def sinogram_from_counts(counts: ArrayLike, flat: ArrayLike, dark: ArrayLike = 0
     with np.errstate(divide="ignore", invalid="ignore"):
         integrals = np.log(np.where(alive, gain, np.nan) / (frames - offset))
     integrals[np.isinf(integrals)] = np.nan
-    return filled(np.ascontiguousarray(np.moveaxis(integrals, 0, -2)))
+    sinogram = filled(np.ascontiguousarray(np.moveaxis(integrals, 0, -2)))
+    return native(beside(sinogram, counts))  # type: ignore[no-any-return]
 
 
 def _mean_frame(field: ArrayLike, counts: Array, name: str) -> Array:
-    frames = as_floating(field, name)
+    frames = as_floating(to_host(field), name)
     frame = frames.mean(axis=0, dtype=float) if frames.ndim == counts.ndim else frames
     if frame.shape not in ((), counts.shape[1:]):
         raise ValueError(
@@ -74,8 +76,8 @@ def filled(sinogram: Array) -> Array:
 
 
 def as_sinogram(sinogram: Any, angles_deg: ArrayLike) -> Array:
-    """A checked sinogram or stack of them, with NaN where a datum is masked."""
-    g, angles = as_floating(np.ma.getdata(sinogram), "sinogram"), as_radians(angles_deg)
+    """A checked sinogram or stack of them on the host, with NaN where a datum is masked."""
+    g, angles = as_floating(np.ma.getdata(to_host(sinogram)), "sinogram"), as_radians(angles_deg)
     if np.ma.is_masked(sinogram):
         g = np.where(sinogram.mask, np.nan, g)
     if g.ndim < 2 or g.shape[-2] != len(angles) or not g.size:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, Shape, finite_array, in_precision
-from invprob.compute.constant import Constant
+from invprob.compute.constant import Constant, ConstantIndex
 from invprob.compute.device import as_array, to_host
 from invprob.core.algebra import Identity
 from invprob.core.bases import Standard
@@ -53,18 +53,15 @@ class Selection(LinearOperator):
     def __init__(self, shape: Shape, index: Index) -> None:
         super().__init__(shape, np.broadcast_to(False, shape)[index].shape)
         self.index = index
-        self._parts = [part if isinstance(part, slice) else Constant(part) for part in index]
+        self._index = ConstantIndex(index)
         self.stationary = all(isinstance(s, slice) and s.step in (None, 1) for s in index)
 
-    def _index_near(self, x: Array) -> list[Any]:
-        return [part if isinstance(part, slice) else part.near(x) for part in self._parts]
-
     def _forward(self, f: Array) -> Array:
-        return f[..., *self._index_near(f)].copy()
+        return f[..., *self._index.near(f)].copy()
 
     def _adjoint(self, g: Array) -> Array:
         f = np.zeros(self.codomain.batch_shape(g) + self.domain.shape, g.dtype, like=g)
-        f[..., *self._index_near(g)] = g
+        f[..., *self._index.near(g)] = g
         return f
 
     def matrix(self) -> Any:

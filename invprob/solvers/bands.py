@@ -14,6 +14,8 @@ import numpy as np
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, Shape
+from invprob.compute.constant import Constant
+from invprob.compute.device import to_host
 from invprob.compute.toeplitz import ToeplitzInverse
 from invprob.core.bases import Basis, Cosine, Fourier
 from invprob.core.operator import Map
@@ -32,11 +34,15 @@ def missing_data_preconditioner(
     if not isinstance(basis, Fourier | Cosine):
         return None
     kernel = _kernel(basis, gains)
+    observed, missing = to_host(observed), to_host(missing)
     position = np.zeros(observed.shape, np.int32 if observed.size < 2**31 else np.intp)
     position.reshape(-1)[missing] = np.arange(len(missing), dtype=position.dtype)
     runs = _runs(observed) if isinstance(basis, Fourier) else {}
-    parts: list[tuple[Array, Map]] = [
-        (_across_first(position.take(run, axis), axis), _Band(kernel, axis, len(run)).solve)
+    parts: list[tuple[Constant, Map]] = [
+        (
+            Constant(_across_first(position.take(run, axis), axis)),
+            _Band(kernel, axis, len(run)).solve,
+        )
         for axis, run in runs.items()
     ]
     rest = ~(observed | _covered(runs, observed.shape))
@@ -45,12 +51,13 @@ def missing_data_preconditioner(
         shift = [-runs[k][len(runs[k]) // 2] if k in runs else 0 for k in range(rest.ndim)]
         roll = partial(np.roll, shift=shift, axis=range(rest.ndim))
         hole = roll(rest | (_near_blobs(rest) & ~observed))
-        holes = Holes(kernel, hole, precision)
-        parts.append((roll(position)[hole], holes.solve))
+        holes = Holes(to_host(kernel), hole, precision)
+        parts.append((Constant(roll(position)[hole]), holes.solve))
 
     def precondition(r: Array) -> Array:
         z = np.zeros_like(r)
-        for positions, solve in parts:
+        for part, solve in parts:
+            positions = part.near(r)
             z[..., positions] += solve(r[..., positions])
         return z
 
@@ -98,7 +105,7 @@ class _Band:
     """The exact inverse of R on one band, held with its short axis first."""
 
     def __init__(self, kernel: Array, axis: int, width: int) -> None:
-        column = _across_first(kernel, axis)[:width]
+        column = to_host(_across_first(kernel, axis)[:width])
         self._along, self._half = column.shape[1:], kernel.dtype.kind == "f"
         columns = fft.fourier(column, self._along, self._half)
         columns *= np.sqrt(column[0].size)

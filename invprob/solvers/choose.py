@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from invprob.compute.arrays import Array
+from invprob.compute.device import beside, to_host
 from invprob.core.checks import own_generator
 from invprob.core.choice import Choice, ChoiceWarning
 from invprob.core.options import require_number
@@ -79,10 +80,10 @@ def _k_fold(problem: Problem, known: dict[str, float], lams: Array, folds: int) 
     if folds > problem.observed_count:
         raise ValueError(f"There are {problem.observed_count} data for {folds} folds. Use fewer.")
     new = np.array([lam for lam in lams if f"{lam:.9e}" not in known])
-    observed = np.broadcast_to(problem.weights > 0, problem.codomain.shape)
+    observed = np.broadcast_to(to_host(problem.weights > 0), problem.codomain.shape)
     fold = np.full(observed.shape, -1)
     fold[observed] = own_generator().permutation(problem.observed_count) % folds
-    totals = np.zeros(len(new))
+    fold, totals = beside(fold, problem.g), np.zeros(len(new))
     for k in range(folds if len(new) else 0):
         training = problem.with_whitened_data(problem.g, keep=fold != k)
         for i, f in enumerate(candidates(training, new[::-1], 1e-6)):

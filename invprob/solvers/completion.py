@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision, ratio, real_dot, trailing
+from invprob.compute.device import as_array
 from invprob.core.krylov import conjugate_gradient
 from invprob.core.operator import Map
 from invprob.core.space import ArraySpace, Vector
@@ -23,7 +24,7 @@ from invprob.core.spectrum import Spectrum
 from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.certificate import Method, Point, Step, bounded, relative
 from invprob.solvers.problem import Problem
-from invprob.solvers.spectral import Filter
+from invprob.solvers.spectral import invert, synthesised
 
 # The preconditioner takes data with less than this share of the largest weight for missing.
 _NEGLIGIBLE_WEIGHT = 1e-4
@@ -62,14 +63,16 @@ def on_complete_grid(problem: Problem) -> Incomplete | None:
         or data.values.flat[0] <= 1e-20 * data.values.max()
     ):
         return None
-    g = np.zeros(problem.codomain.batch_shape(problem.g) + data.basis.shape, problem.g.dtype)
+    g = np.zeros(
+        problem.codomain.batch_shape(problem.g) + data.basis.shape, problem.g.dtype, like=problem.g
+    )
     g[..., *index] = problem.g
     if np.all((problem.root == root) | (problem.root == 0)):
-        weights = np.zeros(data.basis.shape, bool)
+        weights = np.zeros(data.basis.shape, bool, like=g)
         weights[index] = problem.root > 0
     else:
         g[..., *index] *= ratio(root, problem.root)
-        weights = np.zeros(data.basis.shape, g.real.dtype)
+        weights = np.zeros(data.basis.shape, g.real.dtype, like=g)
         weights[index] = (problem.root / root) ** 2
         # The steps grow as the root of the ratio between the largest weight and a typical one.
         if weights.mean(where=weights > 0) < 10 * _NEGLIGIBLE_WEIGHT:
@@ -100,18 +103,21 @@ class Completion:
 
     def _diagonalise(self, lam: float) -> Array:
         """Keep H's parts in the data's precision, and return R's eigenvalues in double."""
-        H = Filter(self._problem, lam, self._grid.data, self._grid.penalty)
-        assert H.symbol is not None
-        gains = ratio(H.penalty, H.diagonal)
-        self._symbol, self._inverse, self._gains = H.symbol, H.inverse, H.working(gains)
-        self._penalty = H.working(H.penalty * (H.penalty > 1e-28 * H.penalty.max()))
+        data, penalty = self._grid.data, as_array(lam * self._grid.penalty.values)
+        assert data.symbol is not None
+        inverse = invert(data.values + penalty, float(data.values.max()))
+        gains = penalty * inverse
+        penalty *= penalty > 1e-28 * penalty.max()
+        self._symbol, self._inverse, self._gains, self._penalty = (
+            in_precision(as_array(x), self._problem.g.dtype)
+            for x in (data.symbol, inverse, gains, penalty)
+        )
         # The certificate weighs a residual at the missing data by about this much.
-        self._sensitivity = float(np.mean(ratio(H.power, H.penalty)))
-        return gains
+        self._sensitivity = float(np.mean(ratio(data.values, penalty)))
+        return as_array(gains)
 
     def _synthesise(self, coefficients: Array) -> Array:
-        f = in_precision(self._basis.synthesise(coefficients), self._problem.g.dtype)
-        return f if self._problem.is_complex else f.real
+        return synthesised(self._problem, self._basis, coefficients)
 
     def _gather(self, x: Array) -> Array:
         return flatten(x, len(self._basis.shape))[..., self._missing]
@@ -132,7 +138,7 @@ class Completion:
     def _adjoint_in_place(self, coefficients: Array) -> Array:
         np.conjugate(coefficients, out=coefficients)
         coefficients *= self._symbol
-        return np.asarray(np.conjugate(coefficients, out=coefficients))
+        return as_array(np.conjugate(coefficients, out=coefficients))
 
     def _fills(self, start: Array | None) -> Iterator[tuple[Array, Array, Array]]:
         """CG's iterates from `start` or the data's mean, with their ‖residual‖² and objective."""
@@ -141,7 +147,7 @@ class Completion:
         if start is None:
             mean = self._mean(g).reshape(*self._problem.codomain.batch_shape(self._problem.g), 1)
             start = np.where(w > _NEGLIGIBLE_WEIGHT, given, mean) * np.ones(
-                len(self._missing), g.dtype
+                len(self._missing), g.dtype, like=g
             )
         pull = w * (start - given) / s
         coefficients = self.coefficients(start)
@@ -164,7 +170,7 @@ class Completion:
         """Under the data's weights, in a shape that broadcasts to x."""
         weights, axes = self._grid.weights, tuple(range(-len(self._basis.shape), 0))
         total = np.sum(x * weights, axes, np.result_type(x, float), keepdims=True)
-        return np.asarray(total / weights.sum(dtype=float), x.dtype)
+        return as_array(total / weights.sum(dtype=float)).astype(x.dtype)
 
     def rough_fill(self, start: Array | None) -> Array:
         """Missing data that are good enough to judge the spectrum of the rest by."""

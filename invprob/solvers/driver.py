@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from invprob.compute.arrays import in_precision
+from invprob.compute.device import is_array, native
 from invprob.core.options import require_count
 from invprob.core.progress import Progress
 from invprob.core.solution import Solution
@@ -46,9 +47,7 @@ def solve(
                 # Leave room for rounding the result back.
                 chosen, run.tol = plan(working, lam, method), tol / 4
             previous, f = best, best.f
-            best = run.follow(
-                working, chosen, in_precision(f, float) if isinstance(f, np.ndarray) else f
-            )
+            best = run.follow(working, chosen, in_precision(f, float) if is_array(f) else f)
             if best.error.max() > max(tol, previous.error.max() / 2):
                 best = min(best, previous, key=lambda point: point.error.max())
                 run.ending = run.ending or "rounding errors allow no further progress"
@@ -101,7 +100,7 @@ class _Run:
             self.progress.update(self.iterations, estimate)
             if self.callback and (count or estimate == 0):
                 try:
-                    self.callback(problem.restore(step.iterate()))
+                    self.callback(native(problem.restore(step.iterate() * 1.0)))
                 except StopIteration:
                     self.ending = "the callback ended the solve"
             if self.iterations >= self.max_iter:
@@ -123,7 +122,7 @@ class _Run:
 
 def _in_precision_of(problem: Problem, lam: float, point: Point) -> Point:
     """The point with an array rounded to the data's precision, and the gap widened to match."""
-    if not isinstance(point.f, np.ndarray):
+    if not is_array(point.f):
         return point
     f = in_precision(point.f, problem.g.dtype)
     if f is point.f or point.gap is None:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision, ratio
+from invprob.compute.cholesky import cholesky_solver
+from invprob.compute.device import beside
 from invprob.core.dense import numerical_rank
 from invprob.core.krylov import conjugate_gradient
 from invprob.core.operator import Map
@@ -40,9 +42,11 @@ def dual_gradients(problem: Problem, lam: float, precondition: Map | None = None
         if (
             known is not None
             and known.shape == b.shape
-            and np.can_cast(known, b.dtype, "same_kind")
+            and np.can_cast(known.dtype, b.dtype, "same_kind")
         ):
-            start = problem.fit_bias(in_precision(known * ratio(1, problem.root), b.dtype))[1]
+            start = problem.fit_bias(
+                in_precision(beside(known, b) * ratio(1, problem.root), b.dtype)
+            )[1]
             b = b - product(start)
         reached = space.dot(start, problem.data + b) / 2
         for state in conjugate_gradient(product, b, space, constrained):
@@ -59,7 +63,7 @@ def offered_dual(problem: Problem, lam: float) -> Method | None:
         return None
     gram = problem.A.dual_matrix()
     if gram is not None:
-        direct = dual_cholesky(problem, lam, problem.whitened_gram(gram))
+        direct = dual_cholesky(problem, lam, problem.whitened_gram(beside(gram, problem.g)))
         return direct or _dual_eigenvectors(problem, lam, gram)
     precondition = problem.A.dual_preconditioner(problem.weights, lam) if lam > 0 else None
     if precondition is None and isinstance(problem.domain, ArraySpace):
@@ -69,15 +73,12 @@ def offered_dual(problem: Problem, lam: float) -> Method | None:
 
 def dual_cholesky(problem: Problem, lam: float, gram: Array) -> Method | None:
     """Factor `gram` + λI, where `gram` is the whitened AAᴴ, unless λ is lost in its rounding."""
-    from scipy.linalg import cho_factor, cho_solve
-
     trace = np.trace(gram).real
     if lam <= 1e-14 * trace:
         return None
     gram[np.diag_indices_from(gram)] += lam
-    # The transpose is in LAPACK's order, so it is factored in place.
     try:
-        factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+        solve = cholesky_solver(gram)
     except np.linalg.LinAlgError:
         if lam <= 1e-12 * trace:
             return None
@@ -86,19 +87,15 @@ def dual_cholesky(problem: Problem, lam: float, gram: Array) -> Method | None:
             "A kernel must be positive semi-definite."
         ) from None
 
-    def solve(g: Array) -> Array:
-        columns = g.reshape(-1, len(gram)).T.conj()
-        return in_precision(
-            cho_solve(factor, columns, check_finite=False).conj().T.reshape(g.shape), g.dtype
-        )
-
-    method = dual_gradients(problem, lam, solve)
+    method = dual_gradients(problem, lam, lambda g: in_precision(solve(g), g.dtype))
     return method and method._replace(name="dual cholesky")
 
 
 def _dual_eigenvectors(problem: Problem, lam: float, gram: Array) -> Method:
     """For λ at or below rounding: invert only the eigenvalues that stand above it."""
-    values, vectors = np.linalg.eigh(problem.whitened_gram(gram, without_bias=True))
+    values, vectors = np.linalg.eigh(
+        problem.whitened_gram(beside(gram, problem.g), without_bias=True)
+    )
     first = len(values) - numerical_rank(values, len(values))
     values, vectors = values[first:], vectors[:, first:]
 
@@ -116,7 +113,7 @@ def _keeping_bias_out(problem: Problem, precondition: Map) -> Map:
     if problem.bias is None:
         return precondition
     space = problem.codomain
-    column = problem.bias.orthonormal[0].reshape(space.shape)
+    column = beside(problem.bias.orthonormal[0].reshape(space.shape), problem.g)
     image = precondition(column)
     image = image / space.dot(column, image)
 

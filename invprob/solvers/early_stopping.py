@@ -14,10 +14,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.device import is_array, native, to_host
 from invprob.core import krylov
 from invprob.core.choice import Choice
 from invprob.core.options import require_count, require_number
-from invprob.core.solution import Solution
+from invprob.core.solution import Solution, for_the_user
 from invprob.core.space import Vector
 from invprob.selection import filters
 from invprob.selection.rule import Rule
@@ -151,7 +152,7 @@ def tsvd(
     """
     problem = Problem(A, g, **terms)
     values, solution = _spectrum(problem)
-    falling = np.sort(values[values > 0])[::-1]
+    falling = np.sort(to_host(values[values > 0]))[::-1]
     choice = _choice(problem, rank, noise, filters.truncation, "rank")
     lam = choice.lam if choice else falling[: require_count(rank, "rank")].min(initial=np.inf)
     least = lam * (1 - 1e-9)
@@ -200,17 +201,17 @@ def _last(problem: Problem, iterates: Iterator[Vector], callback: Callback | Non
     f = None
     for f in iterates:
         if callback:
-            callback(problem.restore(f))
+            callback(native(problem.restore(f * 1.0)))
     return f
 
 
 def _solution(
     problem: Problem, f: Vector | None, method: str, steps: int, lam: float, choice: Choice | None
 ) -> Solution:
-    if isinstance(f, np.ndarray):
+    if is_array(f):
         f = in_precision(f, problem.g.dtype)
     state = residuals(problem, 0.0, problem.rhs * 0.0 if f is None else f)
-    return Solution(
+    solution = Solution(
         f=problem.restore(state.f),
         bias=in_precision(state.bias, problem.g.dtype)[()],
         lam=lam,
@@ -223,3 +224,4 @@ def _solution(
         + (f'by the rule "{choice.rule}".' if choice else "as asked."),
         choice=choice,
     )
+    return for_the_user(solution)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, real_dot
+from invprob.compute.device import beside, is_array, to_host
 from invprob.core.dense import has_matrix_form, materialise, numerical_rank
 from invprob.core.space import Vector
 from invprob.solvers.certificate import Method, Step, certify, has_certificate
@@ -28,7 +29,7 @@ def is_worth_factoring(problem: Problem) -> bool:
         if not has_matrix_form(problem.L):
             return False
         rows += problem.L.codomain.size
-    limit = _MAX_DENSE_WORK if isinstance(matrix, np.ndarray) else _MAX_SPARSE_WORK
+    limit = _MAX_DENSE_WORK if is_array(matrix) else _MAX_SPARSE_WORK
     return bool(rows * columns * min(rows, columns) <= limit and rows * columns <= 2**27)
 
 
@@ -57,7 +58,7 @@ def svd(problem: Problem, lam: float) -> Method:
 
 def data_matrix(problem: Problem) -> Array:
     """The matrix of the whitened operator, with the bias projected out."""
-    M = materialise(problem.whitened)
+    M = materialise(problem.whitened, problem.g)
     if problem.bias is None:
         return M
     return flatten(
@@ -77,7 +78,7 @@ def _cholesky(problem: Problem, lam: float, M: Array) -> Method | None:
 
     if lam == 0:
         return None
-    H = M.conj().T @ M
+    H = to_host(M.conj().T @ M)
     if problem.L is None:
         H[np.diag_indices_from(H)] += lam
     else:
@@ -106,9 +107,9 @@ def _qr(problem: Problem, lam: float, M: Array) -> Method:
 
     if problem.L is None and len(M) < M.shape[1]:
         return _svd(problem, lam, M)
-    stacked = _stacked(problem, lam, M)
+    stacked = _stacked(problem, lam, to_host(M))
     rows, n = stacked.shape
-    data = problem.data.reshape(-1, len(M)).T
+    data = to_host(problem.data).reshape(-1, len(M)).T
     # Factoring the data along with the matrix gives Qᴴg without forming Q.
     augmented = np.hstack([stacked, np.pad(data, ((0, rows - len(M)), (0, 0)))])
     triangle = qr(augmented, mode="raw", overwrite_a=True, check_finite=False)[1][:n]
@@ -143,7 +144,7 @@ def _svd(problem: Problem, lam: float, M: Array) -> Method:
 def _divide(R: Array, columns: Array, transpose: str = "N") -> Array:
     from scipy.linalg import solve_triangular
 
-    return np.asarray(solve_triangular(R, columns, trans=transpose, check_finite=False))
+    return np.asarray(solve_triangular(R, to_host(columns), trans=transpose, check_finite=False))
 
 
 def _direct(
@@ -163,7 +164,7 @@ def _direct(
 
     def steps(_: Vector | None) -> Iterator[Step]:
         columns = solve(in_precision(problem.data, float).reshape(-1, problem.codomain.size).T)
-        f = columns.T.reshape(batch + problem.domain.shape)
+        f = beside(columns.T.reshape(batch + problem.domain.shape), problem.g)
         yield Step(
             np.zeros(()), lambda: f, lambda: certify(problem, lam, f, half_inverse and energy)
         )

@@ -3,6 +3,8 @@
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision
+from invprob.compute.constant import Constant
+from invprob.compute.device import to_host
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace
 
@@ -20,19 +22,20 @@ class Projection(LinearOperator):
         space = ArraySpace(columns.shape[1:], columns.dtype)
         super().__init__(space, space)
         left, singular_values, right = np.linalg.svd(
-            flatten(columns, space.ndim), full_matrices=False
+            flatten(to_host(columns), space.ndim), full_matrices=False
         )
         kept = singular_values > cutoff
         self.orthonormal: Array = right[kept]
+        self._rows = Constant(self.orthonormal)
         self._to_columns = left[:, kept].conj().T / singular_values[kept, None]
 
     def split(self, g: Array) -> tuple[Array, Array]:
         """(c, g − Bc) for the least-squares c, whose last axis runs over the columns."""
-        flat = flatten(g, self.domain.ndim)
-        coordinates = np.einsum("...i,ki->...k", flat, self.orthonormal.conj())
-        explained = np.einsum("...k,ki->...i", coordinates, self.orthonormal)
+        flat, rows = flatten(g, self.domain.ndim), self._rows.near(g)
+        coordinates = np.einsum("...i,ki->...k", flat, rows.conj())
+        explained = np.einsum("...k,ki->...i", coordinates, rows)
         rest = in_precision((flat - explained).reshape(g.shape), g.dtype)
-        return coordinates @ self._to_columns, rest
+        return to_host(coordinates) @ self._to_columns, rest
 
     def _forward(self, f: Array) -> Array:
         return self.split(f)[1]

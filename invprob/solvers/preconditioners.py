@@ -4,6 +4,7 @@ import numpy as np
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, dtype_of, flatten, in_precision, ratio
+from invprob.compute.device import beside
 from invprob.core.bases import Basis, Cosine, Fourier
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
@@ -25,6 +26,7 @@ def primal_preconditioner(problem: Problem, lam: float) -> Map | None:
     if diagonal is None:
         return None
     basis, values = diagonal
+    values = beside(values, problem.g)
     gains = in_precision(
         ratio(1, values * (values > problem.eps**2 * values.max())), problem.g.dtype
     )
@@ -46,9 +48,11 @@ def _framed(problem: Problem, lam: float) -> Map | None:
     spectrum = (np.sqrt(problem.weights.mean()) * whole).spectrum()
     if spectrum is None or spectrum.symbol is None or not isinstance(spectrum.basis, Fourier):
         return None
-    basis, penalty = spectrum.basis, lam * frequency_response(L, spectrum.basis)
+    basis, spectrum = spectrum.basis, spectrum.near(problem.g)
+    assert spectrum.symbol is not None
+    penalty = lam * beside(frequency_response(L, basis), problem.g)
     diagonal = spectrum.values + penalty
-    observed = np.zeros(basis.shape, bool)
+    observed = np.zeros(basis.shape, bool, like=problem.g)
     observed[index] = problem.weights > 0
     missing = np.flatnonzero(~observed)
     fill = missing_data_preconditioner(basis, ratio(penalty, diagonal), observed, missing)

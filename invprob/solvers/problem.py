@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import EPS, Array, in_precision, ratio, require_finite
+from invprob.compute.device import as_array, beside, is_array
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Identity, Scaled, is_trusted
 from invprob.core.checks import AdjointWitness, check_exact_offers, own_generator
@@ -61,7 +62,7 @@ class Problem:
             raise ValueError(f"The data must be an array, but {A} maps into another space.")
         g = A.codomain.element(g, "g")
         self._arguments = A, g, {"L": L, "prior": prior, "weights": weights, "bias": bias}
-        self.weights = _total_weights(A.codomain, weights)
+        self.weights = beside(_total_weights(A.codomain, weights), g)
         self.root = np.sqrt(self.weights)
         if self.weights.ndim:
             g = np.where(self.weights > 0, g, 0)
@@ -89,7 +90,7 @@ class Problem:
         self._witness = None
         if not is_trusted(A):
             check_exact_offers(A, rng)
-            self._witness = AdjointWitness(self.whitened, rng)
+            self._witness = AdjointWitness(self.whitened, rng, g)
 
     def unknown(self, domain: Space, f: Any, name: str, g: Array) -> Vector:
         """f checked as a value of the unknown, with g's batch shape and precision."""
@@ -99,7 +100,7 @@ class Problem:
         shape = self.batch_shape(g) + domain.shape
         if f.shape not in (domain.shape, shape):
             raise ValueError(f"{name} has shape {f.shape}, but the solution has shape {shape}.")
-        return np.broadcast_to(in_precision(require_finite(f, name), g.dtype), shape)
+        return np.broadcast_to(in_precision(require_finite(beside(f, g), name), g.dtype), shape)
 
     def batch_shape(self, g: Array) -> tuple[int, ...]:
         return self._arguments[0].codomain.batch_shape(g)  # type: ignore[no-any-return]
@@ -110,13 +111,13 @@ class Problem:
         f = f * 1.0 if self.prior is None else f - self.prior
         if self._unit is not None:
             f = f / in_precision(self._unit.factor, f.dtype)
-        if isinstance(f, np.ndarray) and np.iscomplexobj(f) != self.is_complex:
+        if is_array(f) and np.iscomplexobj(f) != self.is_complex:
             f = f + 0j if self.is_complex else f.real
         return f
 
     def restore(self, f: Vector) -> Vector:
-        """The user's unknown, as a new vector."""
-        f = f * 1.0 if self._unit is None else self._unit.apply(f)
+        """The user's unknown, which may be f itself."""
+        f = f if self._unit is None else self._unit.apply(f)
         return f if self.prior is None else f + self.prior
 
     def in_double_precision(self) -> "Problem":
@@ -130,17 +131,17 @@ class Problem:
     def with_whitened_data(self, g: Array, keep: Array | bool = True) -> "Problem":
         """The same normal form for other data, of which only those in `keep` are observed."""
         options = self._arguments[2]
-        weights = keep * np.asarray(1.0 if options["weights"] is None else options["weights"])
+        weights = keep * as_array(1.0 if options["weights"] is None else options["weights"])
         g = g * in_precision(ratio(1, self.root), g.dtype)
         return Problem(self.A, g, L=options["L"], weights=weights, bias=options["bias"])
 
     def whitened_gram(self, gram: Array, *, without_bias: bool = False) -> Array:
         """D·gram·D as a new matrix, with the bias projected out of both sides on request."""
-        root = np.broadcast_to(self.root, self.codomain.shape).ravel()
+        root = beside(np.broadcast_to(self.root, self.codomain.shape).ravel(), gram)
         gram = gram * root[:, None]
         gram *= root
         if without_bias and self.bias:
-            unit = self.bias.orthonormal[0]
+            unit = beside(self.bias.orthonormal[0], gram)
             gram -= np.outer(unit, unit @ gram)
             gram -= np.outer(gram @ unit, unit)
         return gram
@@ -221,9 +222,9 @@ class Problem:
         spectrum = any_spectrum(self.L or Identity(self.domain))
         if spectrum is None:
             return None
-        spectrum = spectrum.unfolded() if self.is_complex else spectrum
+        spectrum = (spectrum.unfolded() if self.is_complex else spectrum).near(self.g)
         values = spectrum.values * (spectrum.values > (16 * EPS) ** 2 * spectrum.values.max())
-        return Spectrum(spectrum.basis, np.asarray(values))
+        return Spectrum(spectrum.basis, as_array(values))
 
     def joint_spectra(self, A: LinearOperator) -> list[Spectrum] | None:
         """The spectra of A and of L in one basis, if they share one."""
@@ -231,7 +232,8 @@ class Problem:
         if spectrum is None:
             return None
         penalty = (self.L or Identity(self.domain)).spectrum()
-        return in_one_basis([spectrum, penalty], not self.is_complex)
+        spectra = in_one_basis([spectrum, penalty], not self.is_complex)
+        return spectra and [part.near(self.g) for part in spectra]
 
     @cached_property
     def null_vectors(self) -> Array | None:
@@ -243,7 +245,7 @@ class Problem:
         null = np.flatnonzero(np.broadcast_to(spectrum.values, basis.coefficient_shape) == 0)
         if len(null) > _MAX_NULLITY:
             return None
-        units = np.zeros((len(null), *basis.coefficient_shape))
+        units = np.zeros((len(null), *basis.coefficient_shape), like=self.g)
         if not len(null):
             return np.zeros((0, *basis.shape))
         units.reshape(len(null), -1)[np.arange(len(null)), null] = 1
@@ -279,7 +281,7 @@ class Problem:
     def _transposed_bias(self) -> Vector:
         """a, such that projecting the bias out takes aaᴴ from (DA)ᴴDA."""
         column = self._bias_column / self.codomain.norm(self._bias_column)
-        return self.whitened.apply_transpose(column.astype(self.g.dtype))
+        return self.whitened.apply_transpose(beside(column.astype(self.g.dtype), self.g))
 
     def fit_bias(self, residual: Array) -> tuple[Array, Array]:
         """The best bias for a whitened residual, and the residual that is left."""

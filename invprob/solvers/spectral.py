@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array, in_precision, ratio
+from invprob.compute.arrays import EPS, Array, in_precision, ratio, trailing
+from invprob.compute.device import as_array, on_device
+from invprob.compute.threads import spans
+from invprob.core.bases import Basis
 from invprob.core.space import Vector
 from invprob.core.spectrum import Spectrum
 from invprob.solvers.certificate import Method, Point, Step, bounded, certify, residuals, unbounded
@@ -12,69 +15,85 @@ from invprob.solvers.problem import Problem
 
 # Beyond this, normal equations leave too few digits.
 _MAX_CONDITION = 1e13
+# Coefficients in a block that, with its temporaries, stays in the cache.
+_BLOCK = 2**14
 
 
-class Filter:
-    """H = AᴴA + λLᴴL in a basis where it is diagonal, in the precision of the data."""
+def invert(diagonal: Array, largest: float) -> Array:
+    """1/diagonal, and 0 where that is only the rounding of an operator with this squared norm."""
+    floor = (16 * EPS) ** 2 * largest
+    return 1 / diagonal if diagonal.min() > floor else ratio(1, diagonal * (diagonal > floor))
 
-    def __init__(self, problem: Problem, lam: float, data: Spectrum, penalty: Spectrum) -> None:
-        self.basis, self._problem = data.basis, problem
-        self.penalty, self.power = lam * penalty.values, data.values
-        self.diagonal = self.power + self.penalty
-        self.regular = self.diagonal > (16 * EPS) ** 2 * self.power.max()
-        self.inverse = self.working(ratio(1, self.diagonal * self.regular))
-        self.symbol = None if data.symbol is None else self.working(data.symbol)
 
-    def working(self, x: Array) -> Array:
-        return in_precision(np.asarray(x), self._problem.g.dtype)
-
-    def synthesise(self, coefficients: Array) -> Array:
-        f = self.working(self.basis.synthesise(coefficients))
-        return f if self._problem.is_complex else f.real
+def synthesised(problem: Problem, basis: Basis, coefficients: Array) -> Array:
+    """The unknown with these coefficients, which are overwritten."""
+    f = in_precision(basis.synthesise(coefficients), problem.g.dtype)
+    return f if problem.is_complex else f.real
 
 
 def spectral(problem: Problem, lam: float) -> Method | None:
-    """Divide by the diagonal of H."""
+    """Divide by the diagonal of H = AᴴA + λLᴴL."""
     spectra = None if problem.bias else problem.joint_spectra(problem.whitened)
     if spectra is None:
         return None
-    H = Filter(problem, lam, *spectra)
-    basis = H.basis
-    if (
-        H.symbol is None
-        and np.min(H.diagonal, where=H.regular, initial=np.inf) * _MAX_CONDITION < H.diagonal.max()
-    ):
+    data, penalty = spectra
+    if data.symbol is None:
+        return _through_gram(problem, lam, data, penalty)
+
+    def steps(_: Vector | None) -> Iterator[Step]:
+        point = _solve_by_symbol(problem, lam, data, penalty)
+        yield Step(point.error, lambda: point.f, lambda: point)
+
+    return Method(data.basis.name, steps, lam > 0)
+
+
+def _through_gram(problem: Problem, lam: float, data: Spectrum, penalty: Spectrum) -> Method | None:
+    basis, diagonal = data.basis, as_array(data.values + lam * penalty.values)
+    inverse = as_array(invert(diagonal, float(data.values.max())))
+    if inverse.max() * diagonal.max() > _MAX_CONDITION:
         return None
+    is_regular, inverse = inverse.all(), in_precision(inverse, problem.g.dtype)
 
     def energy(r: Array) -> Array:
         coefficients = basis.analyse(r)
-        return basis.dot(coefficients, coefficients * H.inverse)
+        return basis.dot(coefficients, coefficients * inverse)
 
-    def through_gram(start: Vector | None) -> Iterator[Step]:
-        state = residuals(problem, lam, start if H.regular.all() else None)
-        f = state.f + H.synthesise(basis.analyse(state.gradient) * H.inverse)
+    def steps(start: Vector | None) -> Iterator[Step]:
+        state = residuals(problem, lam, start if is_regular else None)
+        f = state.f + synthesised(problem, basis, basis.analyse(state.gradient) * inverse)
         yield Step(np.zeros(()), lambda: f, lambda: certify(problem, lam, f, energy))
 
-    def through_symbol(_: Vector | None) -> Iterator[Step]:
-        point = _solve_by_symbol(problem, lam, H)
-        yield Step(point.error, lambda: point.f, lambda: point)
-
-    return Method(basis.name, through_gram if H.symbol is None else through_symbol, lam > 0)
+    return Method(basis.name, steps, lam > 0)
 
 
-def _solve_by_symbol(problem: Problem, lam: float, H: Filter) -> Point:
+def _solve_by_symbol(problem: Problem, lam: float, data: Spectrum, penalty: Spectrum) -> Point:
     """Solve and take the residuals among the coefficients, at one transform each way."""
-    assert H.symbol is not None
-    basis, adjoint = H.basis, H.symbol.conj()
-    misfit = basis.analyse(problem.g)
-    f = adjoint * misfit
-    f *= H.inverse
-    misfit = misfit - H.symbol * f
-    pull = H.working(H.penalty) * f
-    objective = (basis.dot(misfit, misfit) + basis.dot(f, pull)) / 2
-    r = np.multiply(misfit, adjoint, out=misfit)
-    r -= pull
-    solution, bias = H.synthesise(f), np.zeros_like(objective)
-    if lam == 0:
-        return unbounded(problem, solution, bias, objective, basis.dot(r, r))
-    return bounded(problem, solution, bias, objective, basis.dot(r, r * H.inverse))
+    assert data.symbol is not None
+    basis, dtype = data.basis, problem.g.dtype
+    coefficients = basis.analyse(problem.g)
+    if data.symbol.dtype.kind == "c" and coefficients.dtype.kind != "c":
+        coefficients = coefficients + 0j
+    rows, *rest = basis.coefficient_shape
+    step = max(1, _BLOCK * rows // coefficients.size) if rest and not on_device(problem.g) else rows
+    objective = energy = np.zeros(problem.codomain.batch_shape(problem.g))
+    # Only its order of magnitude matters, and a sample of the rows shows that.
+    largest = float(data.rows(slice(None, None, 1 + rows // 64 if rest else 1)).values.max())
+    for span in spans(rows, step):
+        part, pull = data.rows(span), lam * penalty.rows(span).values
+        assert part.symbol is not None
+        diagonal = part.values + pull
+        inverse = invert(diagonal, largest)
+        symbol, inverse, pull = (in_precision(x, dtype) for x in (part.symbol, inverse, pull))
+        block, adjoint = trailing([span, *[slice(None)] * len(rest)]), symbol.conj()
+        g = coefficients[block]
+        f = adjoint * g
+        f *= inverse
+        g -= symbol * f
+        pull = pull * f
+        objective = objective + (basis.dot(g, g) + basis.dot(f, pull)) / 2
+        g *= adjoint
+        g -= pull
+        energy = energy + basis.dot(g, g * inverse if lam else g)
+        coefficients[block] = f
+    solution, bias = synthesised(problem, basis, coefficients), np.zeros_like(objective)
+    return (bounded if lam else unbounded)(problem, solution, bias, objective, energy)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array
+from invprob.compute.device import beside, to_host
 from invprob.convex.penalties import Quadratic
 from invprob.convex.regression import Square
 from invprob.core.dense import materialise
@@ -28,7 +29,7 @@ def active_set(problem: ConvexProblem, lam: float) -> Method | None:
         return None
 
     def steps(_: Start | None) -> Iterator[Step]:
-        f = problem.cached(Compressed).solve(lam)
+        f = beside(problem.cached(Compressed).solve(lam), problem.g)
         residual = problem.A.apply(f) - problem.y
         bias = -np.mean(problem.weights * residual) / problem.weights.mean() * problem.bias
         y = problem.weights * (residual + bias)
@@ -49,9 +50,9 @@ class Compressed:
 
     def __init__(self, problem: ConvexProblem) -> None:
         self._problem = problem
-        root = np.sqrt(np.broadcast_to(problem.weights, problem.y.shape)).reshape(-1, 1)
+        root = np.sqrt(np.broadcast_to(to_host(problem.weights), problem.y.shape)).reshape(-1, 1)
         ones = np.ones((len(root), int(problem.bias)))
-        columns = np.hstack([ones, materialise(problem.A), problem.y.reshape(-1, 1)])
+        columns = np.hstack([ones, materialise(problem.A), to_host(problem.y).reshape(-1, 1)])
         triangle = np.asarray(np.linalg.qr(root * columns, "r"))[problem.bias :, problem.bias :]
         self.R, self.c = triangle[:, :-1], triangle[:, -1]
         self.L = materialise(problem.cached(Split).operators[0])
@@ -63,8 +64,10 @@ class Compressed:
 
         problem, L = self._problem, np.sqrt(lam) * self.L
         assert problem.bounds is not None
-        shape, prior = problem.domain.shape, problem.least_squares.prior
-        lowest, highest = (np.broadcast_to(x, shape).ravel().astype(float) for x in problem.bounds)
+        shape, prior = problem.domain.shape, to_host(problem.least_squares.prior)
+        lowest, highest = (
+            np.broadcast_to(to_host(x), shape).ravel().astype(float) for x in problem.bounds
+        )
         matrix = np.vstack([self.R, L])
         data = np.concatenate([self.c, np.zeros(len(L)) if prior is None else L @ prior.ravel()])
         one_sided = _is_one_sided(lowest, highest)

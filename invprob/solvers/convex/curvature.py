@@ -3,6 +3,7 @@
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten
+from invprob.compute.device import as_array, to_host
 from invprob.solvers.convex.problem import ConvexProblem
 
 
@@ -20,14 +21,14 @@ class Curvature:
         self.scale: Array = weighted
         """w·h, the squares of what R multiplies by."""
         rows = flatten(weighted, self._ndim).reshape(-1, problem.codomain.size)
-        gram = np.diag(rows.sum(axis=1))
+        gram = np.diag(to_host(rows.sum(axis=1)))
         if self.couples:
-            gram -= rows @ h.reshape(rows.shape).T
+            gram -= to_host(rows @ h.reshape(rows.shape).T)
         self._inverse_gram = np.linalg.pinv(gram * problem.bias, 1e-13, hermitian=True)
 
     def bias_for(self, force: Array) -> Array:
         """The bias b for which H·b has the same total as `force`, in each class."""
-        totals = flatten(force, self._ndim).sum(axis=-1)
+        totals = to_host(flatten(force, self._ndim).sum(axis=-1))
         return np.reshape(self._inverse_gram @ totals.ravel(), totals.shape + (1,) * self._ndim)
 
     def full(self, v: Array) -> Array:
@@ -53,8 +54,8 @@ class Curvature:
         return x - self._left(self.bias_for(self._right(x)))
 
     def _left(self, v: Array) -> Array:
-        return np.asarray(self._root * (v - (self._h * v).sum(axis=0) if self.couples else v))
+        return as_array(self._root * (v - (self._h * v).sum(axis=0) if self.couples else v))
 
     def _right(self, x: Array) -> Array:
         x = self._root * x
-        return np.asarray(x - self._h * x.sum(axis=0)) if self.couples else x
+        return as_array(x - self._h * x.sum(axis=0)) if self.couples else x

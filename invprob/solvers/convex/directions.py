@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
+from invprob.compute.cholesky import cholesky_solver
+from invprob.compute.device import as_array, beside, to_host
 from invprob.core.dense import has_matrix_form, materialise
 from invprob.core.krylov import conjugate_gradient
 from invprob.core.operator import Map
@@ -74,11 +76,15 @@ class PrimalSide(Primal):
             and self.A.domain.size <= _PROBED_UNKNOWNS
             and self.A.domain.size * self.A.codomain.size <= 2**22
         )
-        return materialise(self.A) if is_small or is_worth_factoring(self.form) else None
+        return (
+            materialise(self.A, self.problem.g)
+            if is_small or is_worth_factoring(self.form)
+            else None
+        )
 
     @cached_property
     def _penalty_matrix(self) -> Array | None:
-        L = None if self.L is None else materialise(self.L)
+        L = None if self.L is None else materialise(self.L, self.problem.g)
         return None if L is None else self.lam * L.T @ L
 
     def _preconditioner(self, H: Curvature) -> Map | None:
@@ -104,7 +110,7 @@ class PrimalSide(Primal):
             own = self.A.codomain.weights
             weights = weights if own is None else weights * ratio(1, own)
             return primal_preconditioner(
-                Problem(self.A, probe, L=self.L, weights=weights), self.lam
+                Problem(self.A, beside(probe, weights), L=self.L, weights=weights), self.lam
             )
         rows = np.flatnonzero(weights)
         M = self.matrix[rows]
@@ -157,16 +163,17 @@ class DualSide(Dual):
             gain = max(most - lam * float(state.decrease), 1e-15 * most)
             if state.squared_residual / 2 <= _FORCING * gain or count == _MAX_CG_STEPS:
                 break
-        return np.asarray(flat + H.root(state.x))
+        return as_array(flat + H.root(state.x))
 
     def _inverse(self, weights: Array) -> Map | None:
         rows = np.flatnonzero(weights)
         if not len(rows):
             return lambda r: r / self.lam
-        block = self.A.dual_block(rows) if len(rows) <= _DIRECT_ROWS else None
+        block = self.A.dual_block(to_host(rows)) if len(rows) <= _DIRECT_ROWS else None
         if block is None:
             return self.A.dual_preconditioner(weights, self.lam)
         root = np.sqrt(weights.ravel()[rows])
+        block = beside(block, root)
         block *= root
         block *= root[:, None]
         inner = _solver(block, self.lam)
@@ -181,17 +188,12 @@ class DualSide(Dual):
 
 def _solver(gram: Array, shift: float) -> Map:
     """r ↦ about (gram + shift)⁻¹r, for one flattened vector after another. It overwrites `gram`."""
-    from scipy.linalg import cho_factor, cho_solve
-
     if not gram.size:
         return lambda r: r
     diagonal = gram.diagonal()
     # The jitter outweighs the rounding that could make a singular matrix indefinite.
     gram.flat[:: len(gram) + 1] += shift + 1e-12 * np.where(diagonal + shift > 0, diagonal, 1)
-    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    return lambda r: cho_solve(factor, r.reshape(-1, len(gram)).T, check_finite=False).T.reshape(
-        r.shape
-    )
+    return cholesky_solver(gram)
 
 
 def _for_each_class(build: Callable[[Array], Map | None], weights: Array) -> Map | None:
@@ -202,7 +204,7 @@ def _for_each_class(build: Callable[[Array], Map | None], weights: Array) -> Map
 
 
 def _centred(x: Array) -> Array:
-    return np.asarray(x - x.mean(axis=0))
+    return as_array(x - x.mean(axis=0))
 
 
 class _Joint(Space):
@@ -215,7 +217,7 @@ class _Joint(Space):
         return self.space.element(x, name)
 
     def inner(self, x: Vector, y: Vector) -> Array:
-        return np.asarray(np.sum(self.space.dot(x, y)))
+        return as_array(np.sum(self.space.dot(x, y)))
 
     def scale(self, factors: Array, x: Vector) -> Vector:
         return x * float(factors)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import in_precision
+from invprob.compute.device import beside, is_array, native, to_host
 from invprob.core.options import require_number
 from invprob.core.progress import Progress
 from invprob.core.solution import Solution
@@ -43,7 +44,7 @@ def solve(
 
     gaps = [point.gap for point in points]
     return ConvexSolution(
-        f=stacked("f") if isinstance(points[0].f, np.ndarray) else _batch(problem, points),
+        f=stacked("f") if is_array(points[0].f) else _batch(problem, points),
         bias=stacked("bias")[()],
         values=stacked("values"),
         dual=stacked("dual"),
@@ -89,7 +90,7 @@ class _Run:
                 self.ending = f"max_iter = {max_iter} was reached"
             if callback and count:
                 try:
-                    callback(step.iterate())
+                    callback(native(step.iterate()))
                 except StopIteration:
                     self.ending = "the callback ended the solve"
             if self.ending or step.estimate <= target:
@@ -123,11 +124,11 @@ def _starts(problem: ConvexProblem, x0: Vector | Solution | None) -> list[Start 
         return [None] * len(problem.members)
     if isinstance(x0, Start):
         return [x0]
-    f, bias = (x0.f, x0.bias) if isinstance(x0, Solution) else (x0, 0.0)
+    f, bias = (x0.f, to_host(x0.bias)) if isinstance(x0, Solution) else (x0, 0.0)
     f = problem.least_squares.unknown(problem.domain, f, "x0", problem.g)
     bias = np.broadcast_to(bias if problem.bias else 0.0, problem.codomain.batch_shape(problem.g))
     dual = getattr(x0, "dual", None)
-    dual = dual if dual is not None and dual.shape == problem.g.shape else None
+    dual = beside(dual, problem.g) if dual is not None and dual.shape == problem.g.shape else None
     starts = [
         Start(f[i] if i and f.shape else f, np.asarray(bias[i]), None if dual is None else dual[i])
         for i in np.ndindex(problem.batch_shape)

@@ -7,6 +7,7 @@ becomes the next multiplier m. The minimisers tend to those of v without γ havi
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, ratio
+from invprob.compute.device import as_array
 from invprob.convex.line_search import line_minimum
 from invprob.solvers.convex.problem import ConvexProblem
 
@@ -29,7 +30,7 @@ class Envelope:
     def slopes(self, u: Array) -> Array:
         p = u - self._margin + self.width * self.multipliers
         s = (p - self.problem.loss.prox(p, self.problem.y, self.width)) / self.width
-        return np.asarray(np.clip(s, *self.problem.slope_limits))
+        return as_array(np.clip(s, *self.problem.slope_limits))
 
     def derivatives(self, u: Array) -> tuple[Array, Array]:
         s = self.slopes(u)

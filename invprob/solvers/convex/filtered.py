@@ -15,6 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.device import beside
 from invprob.compute.tv_prox import divergence, tv_prox
 from invprob.convex.penalties import TotalVariation
 from invprob.convex.regression import Square
@@ -75,13 +76,15 @@ class _State:
         self._bounds = float(lowest), float(highest)
         f = self._split.unknown(self._split.flat[0] if start is None else start.f, precision)
         self.f = self._unsmoothed = np.clip(f, *self._bounds)
-        self._f, self._field = self.f.copy(), np.zeros((2, *f.shape), precision)
+        self._f, self._field = self.f.copy(), np.zeros((2, *f.shape), precision, like=f)
         self._y, self._pull = np.zeros_like(problem.g), np.zeros_like(f)
         if start is not None and start.dual is not None:
             self._y = in_precision(start.dual / -self._weight, precision)
             self._pull = problem.A.apply_transpose(self._y)
         self._ahead = self._y.copy()
-        probe = problem.A.apply(np.random.default_rng(0).standard_normal(f.shape, precision))
+        probe = problem.A.apply(
+            beside(np.random.default_rng(0).standard_normal(f.shape, precision), f)
+        )
         self._shortest = _SHORTEST * f.size / (dot(probe, probe) or 1.0)
         self._excess = self._stretch = 1.0
         self.count, self._lag, self._travel = 0, math.inf, math.inf

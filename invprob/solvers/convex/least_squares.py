@@ -5,6 +5,7 @@ from dataclasses import fields
 import numpy as np
 
 from invprob.compute.arrays import in_precision, ratio, squared_modulus
+from invprob.compute.device import as_array, to_host
 from invprob.convex.regression import Square
 from invprob.core.solution import Solution
 from invprob.solvers.convex.method import ConvexSolution
@@ -19,8 +20,8 @@ def is_least_squares(problem: ConvexProblem) -> bool:
 def with_dual(problem: ConvexProblem, solution: Solution) -> ConvexSolution:
     """Tikhonov's solution, with its values and dual variables."""
     g, form = problem.g, problem.least_squares
-    bias = np.reshape(solution.bias, np.shape(solution.bias) + (1,) * problem.codomain.ndim)
-    values = problem.A.apply(solution.f) + bias
+    bias = np.expand_dims(to_host(solution.bias), tuple(range(-problem.codomain.ndim, 0)))
+    values = as_array(problem.A.apply(solution.f)) + bias
     z = force = problem.weights * (g - values)
     if form.L is None and solution.lam:
         # The residual magnifies the error of a dual method, whose own variables are at hand.

@@ -10,6 +10,7 @@ from invprob.compute.arrays import (
     dtype_of,
     in_precision,
 )
+from invprob.compute.device import beside
 from invprob.core.bases import Basis, Cosine, Fourier, Standard
 from invprob.core.krylov import golub_kahan
 from invprob.core.operator import LinearOperator
@@ -46,19 +47,19 @@ def in_basis(spectrum: Spectrum, basis: Basis, is_complex: bool) -> Spectrum | N
     return spectrum if spectrum.basis == basis else None
 
 
-def majorant(K: LinearOperator, basis: Basis, is_complex: bool) -> Array:
-    """Values of a diagonal in `basis` that is at least KᴴK."""
+def majorant(K: LinearOperator, basis: Basis, is_complex: bool, near: Array) -> Array:
+    """Values of a diagonal in `basis` that is at least KᴴK, on the device of `near`."""
     spectrum = K.spectrum()
     if spectrum and (exact := in_basis(spectrum, basis, is_complex)):
-        return exact.values
+        return beside(exact.values, near)
     shape = np.ones(())
     if isinstance(basis, Fourier | Cosine):
-        shape = frequency_response(K, basis)
+        shape = beside(frequency_response(K, basis), near)
         # Boundaries couple the frequencies, so the smallest values are not to be believed.
         shape += shape.mean() or 1
     elif spectrum:
         return np.asarray(spectrum.values.max())
-    return shape * _squared_norm(K @ _Filter(basis, shape**-0.5, K.domain))
+    return shape * _squared_norm(K @ _Filter(basis, shape**-0.5, K.domain), near)
 
 
 class _Filter(LinearOperator):
@@ -74,11 +75,14 @@ class _Filter(LinearOperator):
     _adjoint = _forward
 
 
-def _squared_norm(K: LinearOperator) -> float:
+def _squared_norm(K: LinearOperator, near: Array) -> float:
     """A little more than ‖K‖²."""
     start = K.codomain.random(np.random.default_rng(0))
     start = start.astype(dtype_of(float, K.codomain.is_complex))
-    steps = [(step.beta, step.alpha) for step in islice(golub_kahan(K, start), _LANCZOS_STEPS)]
+    steps = [
+        (step.beta, step.alpha)
+        for step in islice(golub_kahan(K, beside(start, near)), _LANCZOS_STEPS)
+    ]
     beta, alpha = np.transpose(steps)
     return _MARGIN * float(np.linalg.norm(np.diag(alpha) + np.diag(beta[1:], -1), 2)) ** 2
 

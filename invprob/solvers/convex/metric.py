@@ -18,6 +18,8 @@ from invprob.compute.arrays import (
     ratio,
     squared_modulus,
 )
+from invprob.compute.constant import Constant, ConstantIndex
+from invprob.compute.device import as_array, to_host
 from invprob.convex.loss import Numbers
 from invprob.convex.terms import dot
 from invprob.core.bases import Basis, Fourier
@@ -50,8 +52,10 @@ class Metric(Protocol):
         """f's squared norm under each operator's share of M, given its images Kₖf."""
 
 
-def choose_metric(operators: Sequence[LinearOperator], weights: Array, is_complex: bool) -> Metric:
-    """The best metric that the operators offer. `weights` are those of the data."""
+def choose_metric(
+    operators: Sequence[LinearOperator], weights: Array, is_complex: bool, g: Array
+) -> Metric:
+    """The best metric that the operators offer. `weights` are those of the data g."""
     A, *others = operators
     whole, index = A.completion() or (A, ())
     own = whole.spectrum() if whole.is_real or is_complex else None
@@ -60,9 +64,9 @@ def choose_metric(operators: Sequence[LinearOperator], weights: Array, is_comple
     if not is_exact and all(map(is_small, operators)):
         return Factored(operators, weights)
     basis = common_basis(operators, own, is_complex)
-    values = [majorant(K, basis, is_complex) for K in others]
-    if own is None or (diagonal := in_basis(own, basis, is_complex)) is None:
-        return Diagonal(A, basis, [majorant(A, basis, is_complex), *values])
+    values = [majorant(K, basis, is_complex, g) for K in others]
+    if own is None or (diagonal := in_basis(own.near(g), basis, is_complex)) is None:
+        return Diagonal(A, basis, [majorant(A, basis, is_complex, g), *values])
     if diagonal.symbol is None:
         return Diagonal(A, basis, [diagonal.values, *values])
     return Completed(basis, [diagonal.values, *values], diagonal.symbol, index, weights > 0)
@@ -84,8 +88,8 @@ class Factored:
         self._A = A = operators[0]
         self.rows: Numbers = np.maximum(weights / weights.mean(), 1e-9)
         first, *others = map(materialise, operators)
-        self._matrix = first
-        roots = np.sqrt(np.broadcast_to(self.rows, A.codomain.shape)).reshape(-1, 1)
+        self._matrix = Constant(first)
+        roots = np.sqrt(np.broadcast_to(to_host(self.rows), A.codomain.shape)).reshape(-1, 1)
         self._grams = [K.conj().T @ K for K in (roots * first, *others)]
 
     def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve:
@@ -95,12 +99,14 @@ class Factored:
         diagonal = M.diagonal().real
         ridge = len(M) * EPS * np.where(diagonal > 0, diagonal, diagonal.max() or 1)
         factor = np.linalg.cholesky(M + np.diag(4 * ridge))
-        root = solve_triangular(factor, np.eye(len(M)), lower=True)
-        A, adjoint, back = self._matrix, self._matrix.conj(), root.conj()
+        inverse_factor = Constant(solve_triangular(factor, np.eye(len(M)), lower=True))
 
         def solve(y: Array, r: Array) -> tuple[Array, Array]:
-            x = flatten(y, self._A.codomain.ndim) @ adjoint + flatten(r, self._A.domain.ndim)
-            x = x @ root.T @ back
+            A, root = self._matrix.near(y), inverse_factor.near(y)
+            x = (flatten(y, self._A.codomain.ndim).conj() @ A).conj() + flatten(
+                r, self._A.domain.ndim
+            )
+            x = ((x @ root.T).conj() @ root).conj()
             return x.reshape(r.shape), (x @ A.T).reshape(y.shape)
 
         return solve
@@ -146,29 +152,31 @@ class Completed(Diagonal):
     def __init__(
         self, basis: Basis, values: Sequence[Array], symbol: Array, index: Index, counts: Array
     ) -> None:
-        self._basis, self._values, self._symbol, self._index = basis, values, symbol, index
+        self._basis, self._values, self._symbol = basis, values, symbol
+        self._index = ConstantIndex(index)
         self.name = basis.name
         observed = np.zeros(basis.shape, bool)
-        observed[index] = counts
+        observed[index] = to_host(counts)
         self._bands, self._band_count = missing_bands(observed)
         self.is_mostly_unseen = bool(self._bands.mean() > _MAX_BAND_SHARE)
         if self.is_mostly_unseen or not isinstance(basis, Fourier):
             self._band_count = 0
-        self._missing = np.flatnonzero(self._bands)
+        self._missing = Constant(np.flatnonzero(self._bands))
 
     def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve:
-        basis, missing, ndim = self._basis, self._missing, len(self._basis.shape)
+        basis, ndim = self._basis, len(self._basis.shape)
         exact = _inverse_sum(steps, self._values)
         gains, symbol = in_precision(exact, dtype), in_precision(self._symbol, dtype)
         adjoint = symbol.conj() * gains
         fill: Map | None = None
         if self._band_count:
             rest = np.maximum(1 - steps[0] * self._values[0] * exact, 1e2 * np.finfo(dtype).eps)
-            fill = missing_data_preconditioner(basis, rest, ~self._bands, missing)
+            fill = missing_data_preconditioner(basis, rest, ~self._bands, self._missing.value)
 
         def solve(y: Array, r: Array) -> tuple[Array, Array]:
-            complete = np.zeros(r.shape, y.dtype)
-            complete[..., *self._index] = y
+            index, missing = self._index.near(y), self._missing.near(y)
+            complete = np.zeros_like(r, y.dtype)
+            complete[..., *index] = y
             x = basis.analyse(r)
             x *= gains
             x += _times(basis.analyse(complete), adjoint)
@@ -178,7 +186,7 @@ class Completed(Diagonal):
                 # A sum of k exact inverses on bands exceeds the whole inverse at most k-fold.
                 flatten(complete, ndim)[..., missing] = fill(pull) * (steps[0] / self._band_count)
                 x += _times(basis.analyse(complete), adjoint)
-            image = like(y, basis.synthesise(symbol * x))[..., *self._index]
+            image = like(y, basis.synthesise(symbol * x))[..., *index]
             return like(r, basis.synthesise(x)), image
 
         return solve
@@ -194,5 +202,5 @@ def _times(fresh: Array, gains: Array) -> Array:
 
 
 def _inverse_sum(steps: Sequence[float], values: Sequence[Array]) -> Array:
-    total = np.asarray(sum(step * v for step, v in zip(steps, values, strict=True)))
+    total = as_array(sum(step * v for step, v in zip(steps, values, strict=True)))
     return ratio(1, total * (total > (16 * EPS) ** 2 * total.max()))

@@ -10,7 +10,7 @@ from invprob.convex.penalties import Penalty, Quadratic
 from invprob.convex.regression import Square
 from invprob.core.choice import ChoiceWarning
 from invprob.core.options import require_number, require_option
-from invprob.core.solution import ConvergenceWarning
+from invprob.core.solution import ConvergenceWarning, for_the_user
 from invprob.core.space import Vector
 from invprob.solvers.convex.driver import solve
 from invprob.solvers.convex.least_squares import is_least_squares, with_dual
@@ -48,6 +48,7 @@ def minimize(
     `bounds` is (lowest, highest), each a number, an array or None. `lam` is a positive number,
     "auto", or "validation" for the least loss on held-out data, which "auto" means for samples
     and class labels. `x0` is a start for f, or an earlier solution, whose dual variables help too.
+    For the square loss `lam` may be 0, as in non-negative least squares; `gap` is then None.
     The other arguments are those of `tikhonov`.
 
     The solve stops once the duality gap is within `tol` of the objective's excess over the loss's
@@ -72,17 +73,20 @@ def minimize(
         assert isinstance(penalty, Quadratic)
         options |= {"L": penalty.L, "prior": penalty.prior, "x0": getattr(x0, "f", x0)}
         fit = tikhonov(A, g, lam, weights=weights, noise=noise, bias=bias, **options)
-        return with_dual(problem, fit)
+        return for_the_user(with_dual(problem, fit))
     problem.require_minimiser()
     if rule is None:
-        solution = solve(problem, require_number(lam, "lam"), x0=x0, **options)
+        may_vanish = isinstance(problem.loss, Square) and problem.bounds is not None
+        lam = require_number(lam, "lam", allow_zero=may_vanish)
+        problem = problem if lam else problem.changed(penalty=_QUADRATIC)
+        solution = solve(problem, lam, x0=x0, **options)
     else:
         solution = _choose(problem, rule, noise, x0, options)
     if solution.choice and solution.choice.doubt:
         warnings.warn(solution.choice.doubt, ChoiceWarning, stacklevel=2)
     if not solution.converged:
         warnings.warn(solution.message, ConvergenceWarning, stacklevel=2)
-    return solution
+    return for_the_user(solution)
 
 
 def _choose(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.device import as_array, is_array
 from invprob.convex.line_search import line_minimum
 from invprob.core.space import ArraySpace
 from invprob.solvers.convex.curvature import Curvature
@@ -50,7 +51,7 @@ class _Newton:
         self.side, self.problem = side, side.problem
         y, space = self.problem.y, self.problem.codomain
         self.x: Any = side.start(start)
-        if self.problem.loss.couples_classes and isinstance(self.x, np.ndarray):
+        if self.problem.loss.couples_classes and is_array(self.x):
             self.x -= self.x.mean(axis=0)
         self.image = np.zeros_like(y) if start is None else side.image(self.x)
         self.bias = np.zeros(space.batch_shape(y) + (1,) * space.ndim)
@@ -68,7 +69,7 @@ class _Newton:
 
     @property
     def values(self) -> Array:
-        return np.asarray(self.image + self.side.offset + self.bias)
+        return as_array(self.image + self.side.offset + self.bias)
 
     def steps(self) -> Iterator[Step]:
         side, problem = self.side, self.problem

@@ -19,7 +19,7 @@ _NEWTON_UNKNOWNS = 4096
 METHODS: dict[str, tuple[Builder, str]] = {
     "working set": (
         working_set,
-        "a piecewise linear loss, Quadratic() without L or bounds, and blocks of a large AAᴴ",
+        "a piecewise linear loss, Quadratic() without L or bounds, NumPy data and blocks of a large AAᴴ",
     ),
     "newton": (newton, "a Quadratic penalty, real data and no bounds"),
     "active set": (active_set, "Square(), a Quadratic penalty, bounds and a few hundred unknowns"),

@@ -24,6 +24,7 @@ from invprob.compute.arrays import (
     require_finite,
     trailing,
 )
+from invprob.compute.device import as_array, beside, to_host
 from invprob.convex.bounds import as_bounds
 from invprob.convex.duality import balanced_in_box, balanced_on_simplex
 from invprob.convex.loss import Numbers, as_loss
@@ -69,8 +70,9 @@ class ConvexProblem:
         self.given_weights = None if weights is None else as_weights(weights, self.codomain.shape)
         own = 1 if self.A.codomain.weights is None else self.A.codomain.weights
         given = 1 if self.given_weights is None else self.given_weights
-        self.weights = as_weights(own * given, self.codomain.shape)
-        self.g = self._checked_data(self.codomain.element(g, "g"))
+        g = self.codomain.element(g, "g")
+        self.weights = beside(as_weights(own * given, self.codomain.shape), g)
+        self.g = self._checked_data(g)
         is_complex = np.iscomplexobj(self.g) if self.A.is_real else self.A.domain.is_complex
         self.bounds = as_bounds(bounds, self.domain, self.g, is_complex)
         self._cache: dict[object, Any] = {}
@@ -79,7 +81,7 @@ class ConvexProblem:
         if not self.weights.all():
             # Ignored data may be anything, so a datum that counts stands in for them.
             counts = np.broadcast_to(self.weights, self.codomain.shape) > 0
-            first = np.unravel_index(np.argmax(counts), counts.shape)
+            first = np.unravel_index(np.argmax(to_host(counts)), counts.shape)
             g = np.where(counts, g, g[trailing(slice(i, i + 1) for i in first)])
         require_finite(g, "g", "Remove them, or give them weight 0.")
         if not isinstance(self.loss, Square) and (np.iscomplexobj(g) or not self.A.is_real):
@@ -95,7 +97,7 @@ class ConvexProblem:
             return
         axes = tuple(range(-self.codomain.ndim, 0))
         for side, limit in zip(("−∞", "+∞"), self.slope_limits, strict=True):
-            if np.any(np.all(np.broadcast_to(limit, self.g.shape) == 0, axis=axes)):
+            if np.any(np.all(np.broadcast_to(limit == 0, self.g.shape), axis=axes)):
                 seen = "a class has no datum" if self.loss.classifies else "the data are one-sided"
                 raise ValueError(
                     f"Under {self.loss} {seen}, so the loss never rises as the bias goes to "
@@ -175,7 +177,7 @@ class ConvexProblem:
         `columns` holds arrays of the codomain along its first axis. Any multiple of the result
         between 0 and 1 is feasible too.
         """
-        free = np.ones((int(self.bias), *self.codomain.shape))
+        free = np.ones((int(self.bias), *self.codomain.shape), like=self.g)
         free = free if columns is None else np.concatenate([free, in_precision(columns, float)])
         s = -in_precision(z, float) * ratio(1, self.weights)
         if self.loss.couples_classes:
@@ -186,7 +188,7 @@ class ConvexProblem:
             s -= (B @ np.linalg.lstsq(root * B, root * s.reshape(-1, 1))[0]).reshape(s.shape)
         else:
             s = balanced_in_box(s, self.slope_limits, self.weights, free)
-        return np.asarray(-self.weights * s)
+        return as_array(-self.weights * s)
 
     def point(
         self, f: Vector, bias: Any, values: Array, z: Array, penalty: float, penalty_gap: float

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio
+from invprob.compute.device import as_array, beside, is_array
 from invprob.convex.penalties import Quadratic
 from invprob.core.space import ArraySpace, Vector
 from invprob.solvers.convex.method import Point, Start
@@ -35,7 +36,7 @@ class Primal:
         return self.form.reduce(start.f, "x0")
 
     def image(self, x: Any) -> Array:
-        return np.asarray(self.A.apply(x))
+        return as_array(self.A.apply(x))
 
     def pull(self, x: Any, image: Array) -> Any:
         """The gradient of ½‖Lx‖², given x's image."""
@@ -46,8 +47,8 @@ class Primal:
 
     def unknown(self, x: Any) -> Vector:
         """The user's f. An array has the data's precision."""
-        f = self.form.restore(x)
-        return in_precision(f, self.problem.g.dtype) if isinstance(f, np.ndarray) else f
+        f = self.form.restore(x * 1.0)
+        return in_precision(f, self.problem.g.dtype) if is_array(f) else f
 
     def penalty_gap(self, residual: Vector) -> float | None:
         """‖(Lᴴ)⁺·residual‖²/(2λ), or None if L is too large or irregular to invert."""
@@ -96,7 +97,7 @@ class Primal:
         if self.problem.bias:
             images = images - images.mean(axis=1, keepdims=True)
         _, singular_values, basis = np.linalg.svd(images, full_matrices=False)
-        return np.asarray(basis[singular_values > cutoff].reshape(-1, *space.shape))
+        return as_array(basis[singular_values > cutoff].reshape(-1, *space.shape))
 
 
 class Dual(Primal):
@@ -106,10 +107,10 @@ class Dual(Primal):
         c = None if start is None else self.A.dual_coefficients(super().start(start))
         if c is None or c.shape != self.problem.y.shape:
             return np.zeros_like(self.problem.y)
-        return np.array(c, float)
+        return beside(c, self.problem.y).astype(float)
 
     def image(self, x: Array) -> Array:
-        return np.asarray(self.A.apply(self.A.apply_transpose(x))) if x.any() else np.zeros_like(x)
+        return as_array(self.A.apply(self.A.apply_transpose(x))) if x.any() else np.zeros_like(x)
 
     def pull(self, x: Array, image: Array) -> Array:
         return image

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, dtype_of, in_precision, ratio
+from invprob.compute.device import as_array, beside
 from invprob.convex.penalties import L1, Quadratic, TotalVariation
 from invprob.convex.terms import Boxed, Lengths, Misfit, Regulariser, Squares, dot
 from invprob.core.adapters import asoperator
@@ -79,7 +80,7 @@ class Split:
 
     def transpose(self, z: Array) -> Array:
         """Aᴴz, in double precision. A user's adjoint is tested on this very vector."""
-        return np.asarray(self._normal.transpose(z))
+        return as_array(self._normal.transpose(z))
 
     def misfit(self, precision: Any) -> Misfit:
         problem = self.problem
@@ -104,12 +105,16 @@ class Split:
     def unknown(self, value: Any, precision: Any) -> Array:
         """A new array with the shape and kind of f."""
         value = value if self.is_complex else np.real(value)
-        return np.broadcast_to(value, self.shape).astype(dtype_of(precision, self.is_complex))
+        return beside(np.broadcast_to(value, self.shape), self.problem.g).astype(
+            dtype_of(precision, self.is_complex)
+        )
 
     @cached_property
     def metric(self) -> Metric:
         problem = self.problem
-        return choose_metric([problem.A, *self.operators], problem.weights, self.is_complex)
+        return choose_metric(
+            [problem.A, *self.operators], problem.weights, self.is_complex, problem.g
+        )
 
     @cached_property
     def null_vectors(self) -> Array | None:
@@ -126,7 +131,7 @@ class Split:
     def null_images(self) -> Array:
         vectors = self.null_vectors
         if vectors is None or not len(vectors):
-            return np.zeros((0, *self.problem.codomain.shape))
+            return np.zeros((0, *self.problem.codomain.shape), like=self.problem.g)
         images = self.problem.A.apply(vectors)
         probe = self.problem.A.apply(self.problem.domain.random(np.random.default_rng(0)))
         # An image far below the operator's gain is rounding: A shares that null vector.
@@ -157,7 +162,7 @@ class Split:
         product = lambda f: G.primal_product(f, np.ones(()))  # noqa: E731
         for state in islice(conjugate_gradient(product, r, self.problem.domain), _FRAME_STEPS):
             if state.squared_residual.sum() <= rounding:
-                return np.asarray(state.x)
+                return as_array(state.x)
         return None
 
     @cached_property

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.arrays import Array, Shape, in_precision, ratio
+from invprob.compute.device import beside
 from invprob.convex.duality import balanced_in_box
+from invprob.convex.loss import Numbers
 from invprob.convex.regression import Square
 from invprob.convex.terms import dot
 from invprob.solvers.convex.method import Point
@@ -21,6 +23,8 @@ def certify(split: Split, lam: float, f: Array, bias: Array, duals: Sequence[Arr
     """The certificate, in double precision, of f as the user will get it."""
     problem = split.problem
     f, bias, u = _in_domain(split, f, bias)
+    if not lam:
+        return _without_penalty(split, f, bias, u)
     terms = split.regularisers(lam, float)
     images = [K.apply(f) for K in split.operators]
     penalty = sum(term.value(v) for term, v in zip(terms, images, strict=True))
@@ -40,6 +44,21 @@ def certify(split: Split, lam: float, f: Array, bias: Array, duals: Sequence[Arr
         return point
     imbalance = float(np.sqrt(ratio(dot(left, left), dot(pull, pull))))
     return point._replace(gap=None, error=max(point.error, imbalance))
+
+
+def _without_penalty(split: Split, f: Array, bias: Array, u: Array) -> Point:
+    """Bounded least squares has no gap, so it is judged by the pull that no bound holds."""
+    problem = split.problem
+    assert problem.bounds is not None
+    z = problem.weights * (problem.y - u)
+    pull = np.real(split.transpose(z))
+    free = pull * (f != np.where(pull < 0, *problem.bounds))
+    whole = split.transpose(problem.feasible(problem.weights * problem.y))
+    error = float(ratio(dot(free, free), max(dot(whole, whole), dot(pull, pull))))
+    point = problem.point(f, bias, u, problem.feasible(z), 0.0, 0.0)
+    if problem.bias:
+        error = max(error, point.error)
+    return point._replace(gap=None, error=error)
 
 
 def _in_domain(split: Split, f: Array, bias: Array) -> tuple[Array, Array, Array]:
@@ -80,7 +99,11 @@ def _balanced(split: Split, z: Array, rest: list[Array]) -> tuple[Array, list[Ar
         return problem.feasible(z, images), rest
     if problem.loss.couples_classes:
         return problem.feasible(z, images), [0 * q for q in rest]
-    [q], weights = rest, np.broadcast_to(problem.weights, z.shape).ravel()
+
+    def spread(value: Numbers | complex, shape: Shape = z.shape) -> Array:
+        return beside(np.broadcast_to(value, shape), z).ravel()
+
+    [q], weights = rest, spread(problem.weights)
     active, count = q != 0, np.count_nonzero(q)
     # The active bounds join the data as slopes of a like size, each free to keep its sign.
     unit = float(np.sqrt(dot(images, images) / len(vectors))) or 1.0
@@ -92,16 +115,16 @@ def _balanced(split: Split, z: Array, rest: list[Array]) -> tuple[Array, list[Ar
 
     columns = [joined(a, unit * n[active]) for a, n in zip(images, vectors, strict=True)]
     for one in [1, 1j][: len(parts) * problem.bias]:
-        columns.append(joined(np.full(z.shape, one), np.zeros(count)))
+        columns.append(joined(spread(one), spread(0.0, (count,))))
     signs = np.copysign(np.inf, q[active])
     limits = [
-        np.concatenate([np.broadcast_to(limit, z.shape).ravel()] * len(parts) + [side(signs, 0)])
+        np.concatenate([spread(limit)] * len(parts) + [side(signs, 0)])
         for limit, side in zip(problem.slope_limits, (np.minimum, np.maximum), strict=True)
     ]
-    weights = np.concatenate([weights] * len(parts) + [np.full(count, weight)])
+    weights = np.concatenate([weights] * len(parts) + [spread(weight, (count,))])
     slopes = joined(-z, q[active] / unit) * ratio(1, weights)
-    y = weights * balanced_in_box(slopes, (limits[0], limits[1]), weights, np.array(columns))
+    y = weights * balanced_in_box(slopes, (limits[0], limits[1]), weights, np.stack(columns))
     q = np.zeros_like(q)
     q[active] = unit * y[-count:]
-    z = -np.tensordot([1, 1j][: len(parts)], y[:-count].reshape(-1, *z.shape), 1)
+    z = -np.tensordot(np.array([1, 1j][: len(parts)]), y[:-count].reshape(-1, *z.shape), 1)
     return z, [q]

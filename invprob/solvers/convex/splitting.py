@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision
+from invprob.compute.device import as_array, beside, to_host
 from invprob.convex.loss import Numbers
 from invprob.convex.penalties import Quadratic
 from invprob.convex.terms import Term, dot
@@ -72,9 +73,9 @@ class Splitting:
             if start.dual is not None:
                 self._duals[0] -= start.dual
             return
-        growth = self.lam / memory.lam
+        growth = self.lam / memory.lam if self.lam and memory.lam else 1.0
         for y, old in zip(self._duals, memory.duals, strict=True):
-            y += old if np.iscomplexobj(y) else old.real
+            y += beside(old if np.iscomplexobj(y) else old.real, y)
         if not isinstance(self.split.problem.penalty, Quadratic):
             self._duals[1] *= growth
         self.steps = [memory.steps[0], *(step * growth**0.75 for step in memory.steps[1:])]
@@ -204,7 +205,7 @@ class Splitting:
 
     def _use(self, steps: list[float]) -> None:
         metric, self.steps = self.split.metric, steps
-        first = in_precision(np.asarray(steps[0] * metric.rows), self.precision)
+        first = in_precision(as_array(steps[0] * metric.rows), self.precision)
         self._entry_steps: list[Numbers] = [first, *steps[1:]]
         solve, zero = metric.inverse(steps, self.precision), np.zeros_like(self._bias)
 
@@ -223,11 +224,11 @@ class Splitting:
         column, column_bias, column_image = solve(unit * rows, np.zeros_like(self._f))
         rest = unit - column_image
         # Where f can stand in for the bias, the Schur complement would be 0.
-        complement = (rows * (rest / unit + 1e-4)).sum(self._axes).real
+        complement = to_host((rows * (rest / unit + 1e-4)).sum(self._axes).real)
 
         def bordered(y: Array, r: Array) -> tuple[Array, Array, Array]:
             df, dbias, image = solve(y, r)
-            t = ((y - rows * image) / unit).sum(self._axes).real / complement
+            t = to_host(((y - rows * image) / unit).sum(self._axes).real) / complement
             df = df - self.split.problem.domain.scale(t, column)
             return df, dbias + t * (unit - column_bias), image + self._spread(t) * rest
 
@@ -246,6 +247,7 @@ def _followed(step: float, natural: float, distances: tuple[float, float]) -> fl
 def _first_steps(split: Split, lam: float) -> list[float]:
     curvature, gain, roughness, size = split.scales
     step = lam if isinstance(split.problem.penalty, Quadratic) else lam / size
+    step = step or curvature * gain / 100
     on_bounds = 0.1 * math.sqrt(step * roughness * curvature * gain)
     if split.G is None:
         return [curvature, step + on_bounds]

@@ -7,6 +7,7 @@ import numpy as np
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, in_precision, ratio, squared_modulus
+from invprob.compute.device import beside
 from invprob.convex.penalties import Quadratic
 from invprob.convex.regression import Square
 from invprob.convex.terms import dot
@@ -87,7 +88,7 @@ class _Path:
         # Neighbours share their signal, so their difference is mostly noise.
         level = float(np.mean(abs(np.roll(y, 1, axis=-1) - y))) or float(np.mean(abs(y)))
         signs = np.random.default_rng(0).choice([-level, level], y.shape) * (self._weights > 0)
-        pull = self._split.transpose(signs.astype(y.dtype))
+        pull = self._split.transpose(beside(signs, y).astype(y.dtype))
         lam = 2 * math.sqrt(dot(pull, pull) / pull.size / scales.roughness)
         return (lam / scales.size if isinstance(self._problem.penalty, Quadratic) else lam) or 1.0
 
@@ -158,7 +159,7 @@ class _HeldOut(_Path):
         super().__init__(problem)
         shape = problem.y.shape
         folds = np.random.default_rng(0).permutation(problem.y.size).reshape(shape) % _FOLDS
-        self._held = [(folds == k) * self._weights for k in range(self._repeats)]
+        self._held = [beside(folds == k, problem.g) * self._weights for k in range(self._repeats)]
         given = 1.0 if problem.given_weights is None else problem.given_weights
         self._copies = [problem.changed(weights=given * (held == 0)) for held in self._held]
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision, ratio
+from invprob.compute.device import as_array, beside, to_host
 from invprob.core.choice import Choice
 from invprob.solvers.convex.driver import solve
 from invprob.solvers.convex.envelope import natural_width
@@ -123,7 +124,7 @@ class _Curve:
 
 
 def _weights(problem: ConvexProblem) -> Array:
-    return np.broadcast_to(problem.weights, problem.codomain.shape)
+    return np.broadcast_to(to_host(problem.weights), problem.codomain.shape)
 
 
 def _excess_losses(problem: ConvexProblem, values: Array) -> Array:
@@ -132,7 +133,7 @@ def _excess_losses(problem: ConvexProblem, values: Array) -> Array:
     if outside.any():
         # Nothing keeps a prediction in the loss's domain, so it is moved just inside.
         u = np.where(outside, loss.prox(u, y, natural_width(problem, u) / 100), u)
-    return np.asarray(loss.value(u, y) + loss.conjugate(np.zeros_like(y), y))
+    return as_array(loss.value(u, y) + loss.conjugate(np.zeros_like(y), y))
 
 
 def _held_out(problem: ConvexProblem) -> list[Array]:
@@ -144,14 +145,16 @@ def _held_out(problem: ConvexProblem) -> list[Array]:
             "weight. Pass lam."
         )
     rows = np.random.default_rng(0).permutation(rows)
-    keys = flatten(problem.y, problem.codomain.ndim).reshape(-1, problem.codomain.size)
+    keys = flatten(to_host(problem.y), problem.codomain.ndim).reshape(-1, problem.codomain.size)
     rows = rows[np.lexsort(keys[:, rows])]
     masks = np.zeros((_FOLDS, problem.codomain.size), bool)
     masks[np.arange(len(rows)) % _FOLDS, rows] = True
     if problem.bias:
         # A datum that alone holds a bias back, such as a class's only one, stays in every fit.
         for limit in problem.slope_limits:
-            holds = (np.broadcast_to(limit, problem.y.shape) != 0).reshape(keys.shape)[:, rows]
+            holds = (np.broadcast_to(to_host(limit), problem.y.shape) != 0).reshape(keys.shape)[
+                :, rows
+            ]
             masks[:, rows[holds[holds.sum(axis=1) == 1].any(axis=0)]] = False
     count = min(_FOLDS, math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(rows)))
     return [mask.reshape(problem.codomain.shape) for mask in masks[:count] if mask.any()]
@@ -161,7 +164,7 @@ def _scale(problem: ConvexProblem) -> float:
     """The λ at which the penalty bends as much as the loss: tr(AᴴWA)/γ over L's typical gain."""
     form, rng = problem.least_squares, np.random.default_rng(0)
     probes = np.sqrt(problem.weights) * rng.choice([-1.0, 1.0], (4, *problem.codomain.shape))
-    images = form.A.apply_transpose(probes)
+    images = form.A.apply_transpose(beside(probes, problem.g))
     trace = np.mean(form.domain.dot(images, images))
     if form.L is not None:
         gains = form.L.apply(images)

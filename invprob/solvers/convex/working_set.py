@@ -13,6 +13,7 @@ import numpy as np
 
 from invprob.compute.arrays import Array, in_precision
 from invprob.compute.box_qp import MAX_SIZE, Box, descend
+from invprob.compute.device import on_device
 from invprob.solvers.convex.method import Method, Start, Step
 from invprob.solvers.convex.newton import default_tol, newton
 from invprob.solvers.convex.problem import ConvexProblem
@@ -29,7 +30,8 @@ def working_set(problem: ConvexProblem, lam: float) -> Method | None:
     if not is_unconstrained_quadratic(problem) or problem.loss.tube is None:
         return None
     form = problem.least_squares
-    if problem.codomain.size <= _FEW_DATA:
+    # Its inner loop is serial, and no work for a GPU.
+    if problem.codomain.size <= _FEW_DATA or on_device(problem.g):
         return None
     if form.L is not None or form.A.dual_block(np.zeros(1, int)) is None:
         return None

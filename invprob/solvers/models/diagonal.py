@@ -13,6 +13,7 @@ from invprob.compute.arrays import (
     squared_modulus,
     trailing,
 )
+from invprob.compute.device import beside, to_host
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement, SpectralModel, full_span, patch
 from invprob.solvers.completion import Completion, Incomplete, on_complete_grid
@@ -30,17 +31,19 @@ class _Bins:
         self.basis = basis = data.basis
         self._eps = problem.eps
         self.gains, penalties, self._times = (
-            np.broadcast_to(x, basis.coefficient_shape).ravel()
+            beside(np.broadcast_to(x, basis.coefficient_shape), problem.g).ravel()
             for x in (data.values, penalty.values, basis.multiplicity)
         )
         seen = self.gains > (16 * EPS) ** 2 * self.gains.max()
         penalised = penalties > (16 * EPS) ** 2 * penalties.max()
-        values = np.divide(self.gains, penalties, np.zeros(len(seen)), where=seen & penalised)
+        values = np.divide(
+            self.gains, penalties, np.zeros(len(seen), like=seen), where=seen & penalised
+        )
         self._scale = float(ratio(self.gains.max(), penalties.mean()))
         keys = _log_bins(values, 8)
         angles = basis.angles if data.symbol is not None else None
         if angles is not None:
-            frequency = sum(np.ix_(*(angle**2 for angle in angles))).ravel()
+            frequency = sum(beside(angle**2, problem.g) for angle in np.ix_(*angles)).ravel()
             keys = keys * 512 + _log_bins(frequency, 4)
         free = seen & ~penalised
         keys[free] = 0
@@ -54,7 +57,7 @@ class _Bins:
         self.frequency = None if angles is None else self.total(frequency) / self.count
 
     def total(self, amounts: Array | float) -> Array:
-        return np.bincount(self.nodes, self._times * amounts)[1:]
+        return np.asarray(to_host(np.bincount(self.nodes, self._times * amounts)[1:]))
 
     def model(self, coefficients: Array, observed: float = 1.0) -> SpectralModel:
         """The model of data with these coefficients, of which this share was observed."""
@@ -105,10 +108,10 @@ def _diagonalised(problem: Problem, data: Spectrum, penalty: Spectrum) -> Refine
         outside = shares[:, np.argmin(model.values)]
         patches = []
         for row, level in zip(shares, outside, strict=True):
-            inside = np.append(0, row)[bins.nodes].reshape(basis.coefficient_shape)
+            inside = beside(np.append(0, row), g)[bins.nodes].reshape(basis.coefficient_shape)
             whole = (level * g + fit(inside - level)).reshape(-1, *problem.codomain.shape)
             patches.append(whole[trailing(patch(problem.codomain.shape))])
-        return np.array(patches)
+        return np.asarray(to_host(np.stack(patches)))
 
     if data.symbol is not None:
         model = bins.model(basis.analyse(g))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus
+from invprob.compute.device import beside, is_array, to_host
 from invprob.core.dense import has_matrix_form, materialise, numerical_rank
 from invprob.core.space import ArraySpace, Vector
 from invprob.selection.model import Refinement, SpectralModel, full_span, patch
@@ -24,17 +25,17 @@ class Decomposition:
         problem = self._problem = form.problem
         self._form, self._right = form, None
         if gram is None:
-            matrix = materialise(form.operator)
-            left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+            matrix = materialise(form.operator, problem.g)
+            left, singular, right = map(to_host, np.linalg.svd(matrix, full_matrices=False))
             rank = numerical_rank(singular, max(matrix.shape))
             self.left, self.values = left[:, :rank], singular[:rank] ** 2
             self._right = right[:rank].conj().reshape(rank, *problem.domain.shape)
             self._floor = max(1e-24, (100 * problem.eps) ** 2)
         else:
-            values, vectors = np.linalg.eigh(gram)
+            values, vectors = map(to_host, np.linalg.eigh(beside(gram, problem.g)))
             seen = values > 16 * EPS * max(values.max(), np.trace(gram).real)
             self.left, self.values, self._floor = vectors[:, seen], values[seen], 1e-11
-        data = in_precision(form.data, float).reshape(form.members, -1)
+        data = in_precision(to_host(form.data), float).reshape(form.members, -1)
         self._coefficients = data @ self.left.conj()
         self._spare = problem.observed_count - len(form.free) - len(self.values)
         self._outside = (data - self._coefficients @ self.left.T) * (self._spare > 0)
@@ -62,8 +63,8 @@ class Decomposition:
         scaled, data = self._coefficients * gains, self._form.data
         if self._right is None:
             c = scaled @ self.left.T + outside * self._outside
-            return self._problem.whitened.apply_transpose(c.reshape(data.shape))
-        x = np.tensordot(scaled * np.sqrt(self.values), self._right, 1)
+            return self._problem.whitened.apply_transpose(beside(c.reshape(data.shape), data))
+        x = beside(np.tensordot(scaled * np.sqrt(self.values), self._right, 1), data)
         return self._form.unknown(x.reshape(self._problem.codomain.batch_shape(data) + x.shape[1:]))
 
     def _filter(self, shares: Array, member: int, rows: Array | slice) -> Array:
@@ -105,7 +106,7 @@ def decompose(
     rows = problem.codomain.size
     if isinstance(problem.domain, ArraySpace) and has_matrix_form(problem.A):
         columns, matrix = problem.domain.size, problem.A.matrix()
-        limit = _MAX_DENSE_WORK if isinstance(matrix, np.ndarray) else _MAX_SPARSE_WORK
+        limit = _MAX_DENSE_WORK if is_array(matrix) else _MAX_SPARSE_WORK
         work = rows * columns * min(rows, columns)
         if (
             (work <= MAX_FORCED_ROWS**3 and forced)

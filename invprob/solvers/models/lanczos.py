@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio, trailing
+from invprob.compute.device import to_host
 from invprob.core.krylov import golub_kahan
 from invprob.core.progress import Progress
 from invprob.core.space import ArraySpace
@@ -75,14 +76,14 @@ class _Run:
         return rules[0], rules[1]
 
     def filtered(self, shares: Array) -> Array:
-        size, patches = len(self._patches), np.array(self._patches)
+        size, patches = len(self._patches), np.stack(self._patches)
         members = [
             np.tensordot(
                 (shares[:, k * size :][:, :size] @ vectors.T).astype(np.float32), patches[:, k], 1
             )
             for k, vectors in enumerate(self._vectors)
         ]
-        return np.stack(members, axis=1).astype(np.result_type(patches, float))
+        return np.asarray(to_host(np.stack(members, axis=1)), np.result_type(patches, float))
 
 
 def is_plain(problem: Problem) -> bool:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio, trailing
+from invprob.compute.device import to_host
 from invprob.core.checks import own_generator
 from invprob.core.space import Vector
 from invprob.selection.model import Refinement, SpectralModel, patch
@@ -49,7 +50,9 @@ def sampled(problem: Problem) -> Refinement:
             state = residuals(batch, lam, batch.reduce(ends[decade], "f"))
             moments = np.stack([2 * state.objective, state.squared_misfit])
             window = trailing(patch(state.misfit.shape[1:]))
-            samples[decade] = _Sample(moments, state.misfit[: min(members, 4)][window].copy())
+            samples[decade] = _Sample(
+                moments, to_host(state.misfit[: min(members, 4)][window].copy())
+            )
         low, high = min(samples), max(samples)
         lams = scale * 10.0 ** np.arange(low, high + 1)
         lam = yield _model(batch, members, lams, [samples[k] for k in sorted(samples)])
@@ -84,7 +87,7 @@ def _model(batch: Problem, members: int, lams: Array, samples: list[_Sample]) ->
     moments = np.stack([sample.moments for sample in samples], axis=1)
     # An inexact solve errs in the residual to first order, and in the minimum only to second.
     trust = np.r_[1, np.repeat([1, 0.1], len(lams))]
-    totals = batch.codomain.dot(batch.g, batch.g)
+    totals = batch.squared_data
     moments = np.vstack([totals, *moments])
 
     def masses(observed: Array) -> Array:

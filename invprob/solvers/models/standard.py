@@ -3,6 +3,8 @@
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.constant import Constant
+from invprob.compute.device import beside
 from invprob.core.checks import own_generator
 from invprob.core.operator import LinearOperator
 from invprob.core.space import Vector
@@ -57,10 +59,10 @@ class _InverseRoot(LinearOperator):
         super().__init__(space, space)
         assert problem.penalty_spectrum is not None
         self._basis = problem.penalty_spectrum.basis
-        self._gains = ratio(1, np.sqrt(problem.penalty_spectrum.values))
+        self._gains = Constant(ratio(1, np.sqrt(problem.penalty_spectrum.values)))
 
     def _forward(self, f: Array) -> Array:
-        filtered = self._basis.filter(in_precision(self._gains, f.dtype), f)
+        filtered = self._basis.filter(self._gains.like(f), f)
         return filtered if self.domain.is_complex else filtered.real
 
     _adjoint = _forward
@@ -70,5 +72,5 @@ def probes(problem: Problem, count: int, stream: int = 0) -> Array:
     """Random signs on the observed data, so that the mean of ⟨z, Mz⟩ estimates tr M."""
     space = problem.codomain
     normal = space.random(own_generator(stream), (count,))
-    signs = normal / abs(normal) * (problem.weights > 0)
+    signs = beside(normal / abs(normal), problem.g) * (problem.weights > 0)
     return in_precision(signs, problem.g.dtype)

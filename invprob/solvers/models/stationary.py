@@ -48,14 +48,14 @@ def convolutional(problem: Problem) -> Refinement | None:
         return None
     padded = tuple(fft.fast_length(n + k + 8) for n, k in zip(shape, blur.shape, strict=True))
     basis, frame = Fourier(padded, half=True), trailing(map(slice, shape))
-    g = np.zeros(problem.codomain.batch_shape(problem.g) + padded, problem.g.dtype)
-    observed = np.zeros(padded, bool)
+    g = np.zeros(problem.codomain.batch_shape(problem.g) + padded, problem.g.dtype, like=problem.g)
+    observed = np.zeros(padded, bool, like=g)
     g[frame], observed[frame] = problem.data, problem.root > 0
     data = Spectrum.of_symbol(basis, root * np.sqrt(_response(blur, padded)))
     own = Spectrum(basis, _response(penalty, padded))
     # Under L = I the scene would drop to 0 beyond the frame, an edge that the data do not have.
     smooth = Gradient(padded, "periodic").spectrum() if L is None else own
-    return filled_in(problem, Incomplete(data, smooth, g, observed), own)
+    return filled_in(problem, Incomplete(data.near(g), smooth.near(g), g, observed), own.near(g))
 
 
 def _kernel(gram: Map, shape: Shape, eps: float) -> Array | None:
