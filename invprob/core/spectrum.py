@@ -1,7 +1,6 @@
 """Diagonalisations of AᴴA, and how those of several operators combine."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from invprob.compute.device import as_array, beside
 from invprob.core.bases import Basis, Fourier
 
 
-@dataclass(frozen=True)
 class Spectrum:
     """AᴴA = Uᴴ·diag(values)·U, where U is the transform of `basis`.
 
@@ -23,17 +21,32 @@ class Spectrum:
     array([4., 4., 4., 4.])
     """
 
-    basis: Basis
-    values: Array
-    symbol: Array | None = None
+    def __init__(self, basis: Basis, values: Array | None, symbol: Array | None = None) -> None:
+        self.basis, self._values, self.symbol = basis, values, symbol
 
     @staticmethod
     def of_symbol(basis: Basis, symbol: Array) -> "Spectrum":
-        return Spectrum(basis, as_array(squared_modulus(symbol)), symbol)
+        return Spectrum(basis, None, symbol)
+
+    @property
+    def values(self) -> Array:
+        if self._values is None:
+            assert self.symbol is not None
+            self._values = as_array(squared_modulus(self.symbol))
+        return self._values
+
+    def rows(self, span: slice) -> "Spectrum":
+        """The part for these rows of the coefficients, whose values are not worked out before."""
+        shape = self.basis.coefficient_shape
+        return self._mapped(self.basis, lambda x: np.broadcast_to(x, shape)[span])
+
+    def _mapped(self, basis: Basis, change: Callable[[Array], Array]) -> "Spectrum":
+        values, symbol = (None if x is None else change(x) for x in (self._values, self.symbol))
+        return Spectrum(basis, values, symbol)
 
     @property
     def is_uniform(self) -> bool:
-        return np.ndim(self.values) == 0
+        return np.ndim(self.values if self.symbol is None else self.symbol) == 0
 
     def scaled(self, factor: Array) -> "Spectrum":
         """The spectrum of factor·A."""
@@ -43,22 +56,20 @@ class Spectrum:
 
     def near(self, x: Array) -> "Spectrum":
         """The same spectrum on x's device."""
-        symbol = None if self.symbol is None else beside(self.symbol, x)
-        return Spectrum(self.basis, beside(self.values, x), symbol)
+        return self._mapped(self.basis, lambda values: beside(values, x))
 
     def unfolded(self) -> "Spectrum":
         """The same spectrum in a basis that also takes complex arrays."""
         basis = self.basis
         if not (isinstance(basis, Fourier) and basis.half):
             return self
-        symbol = None if self.symbol is None else basis.unfold(self.symbol)
-        return Spectrum(Fourier(basis.shape), basis.unfold(self.values), symbol)
+        return self._mapped(Fourier(basis.shape), basis.unfold)
 
 
 def in_one_basis(spectra: Sequence[Spectrum | None], real: bool) -> list[Spectrum] | None:
     """The spectra in a basis that they share, for real or complex arrays; None if there is none."""
     known = [spectrum for spectrum in spectra if spectrum is not None]
-    if len(known) < len(spectra):
+    if len(known) < len(spectra) or len({s.basis.name for s in known if not s.is_uniform}) > 1:
         return None
     if not real or len({s.basis for s in known if not s.is_uniform}) > 1:
         known = [spectrum.unfolded() for spectrum in known]
@@ -66,4 +77,4 @@ def in_one_basis(spectra: Sequence[Spectrum | None], real: bool) -> list[Spectru
     if len(bases) > 1:
         return None
     [basis] = bases
-    return [replace(spectrum, basis=basis) for spectrum in known]
+    return [spectrum._mapped(basis, lambda x: x) for spectrum in known]

@@ -1,5 +1,7 @@
 """Second differences on a grid of unit spacing."""
 
+import numpy as np
+
 from invprob.compute.arrays import Array
 from invprob.core.gradient import Gradient
 from invprob.core.operator import LinearOperator
@@ -27,4 +29,4 @@ class Laplacian(LinearOperator):
 
     def spectrum(self) -> Spectrum:
         gram = self._gradient.spectrum()
-        return Spectrum.of_symbol(gram.basis, -gram.values)
+        return Spectrum.of_symbol(gram.basis, np.negative(gram.values, out=gram.values))

@@ -125,13 +125,17 @@ def iterated_tikhonov(
     problem, lam = Problem(A, g, **terms), require_number(lam, "lam")
 
     def iterates() -> Iterator[Vector]:
-        data = problem.g
+        data, settled = problem.g, (100 * problem.eps) ** 2 * problem.squared_rhs
         for _ in count():
             # Adding the residual back to the data is the same as moving the prior.
             step = problem.with_whitened_data(data)
             f = step.reduce(solve(step, lam).f, "f")
             yield f
-            data = problem.g + residuals(step, lam, f).misfit
+            previous, data = data, problem.g + residuals(step, lam, f).misfit
+            # What no f can fit piles up in the data, so the change is seen through the adjoint.
+            change = problem.operator.apply_transpose(data - previous)
+            if np.all(problem.domain.dot(change, change) <= settled):
+                return
 
     choice = _choice(problem, steps, noise, partial(filters.iterated_tikhonov, lam=lam))
     k = require_count(steps if choice is None else round(lam / choice.lam), "steps")
