@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from invprob.compute.device import to_host
 from invprob.convex import losses
 from invprob.core.atomic import atomic
 from invprob.rkhs import kernel, kernels
@@ -110,7 +111,7 @@ def _encode(x: Any, arrays: list[Any]) -> Any:
     if _is_estimator(x):
         return [name, each(item for item in x.__getstate__().items() if item[0][:8] != "_sklearn")]
     if hasattr(x, "__array__"):
-        array = np.asarray(x)
+        array = np.asarray(to_host(x))
         if array.dtype == object:
             return ["objects", each(array.tolist())]
         arrays.append(array)

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from invprob.compute.arrays import Array
+from invprob.compute.device import on_device
 from invprob.compute.threads import Item, Result, parallel_map
 
 
@@ -53,8 +54,10 @@ def serial_blas() -> Iterator[None]:
                 _limit.limiter.restore_original_limits()
 
 
-def blas_map(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`parallel_map` for tasks that call BLAS."""
+def blas_map(task: Callable[[Item], Result], items: Iterable[Item], on: Any = None) -> list[Result]:
+    """`parallel_map` for tasks that call BLAS. If `on` is on a device, they take turns there."""
+    if on_device(on):
+        return list(map(task, items))
     with serial_blas():
         return parallel_map(task, items)
 

@@ -1,14 +1,18 @@
 """The two sums that X-ray projections are made of, each with its transpose.
 
-Large inputs go to the loops of `projection_loops`; the plain versions here are their reference.
+Large inputs go to the loops of `projection_loops`, and those on a device to `projection_device`.
+The plain versions here are the reference for both.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from invprob.compute.arrays import Array, Shape
+from invprob.compute.constant import Constant
+from invprob.compute.device import on_device
 
 CHUNK = 256  # bytes of a sum that stay in registers
 STEEPEST = 2  # the bound on the slopes of a `Pencils`, in columns per row
@@ -21,6 +25,10 @@ def shifted_sums(rows: Array, shifts: Array, weights: Array, width: int) -> Arra
 
     Its transpose is the same function, of −shifts.T and weights.T.
     """
+    if on_device(rows):
+        from invprob.compute import projection_device
+
+        return projection_device.shifted_sums(rows, shifts, weights, width)
     if weights.size * width < COMPILED_WORK:
         return plain_shifted_sums(rows, shifts, weights, width)
     from invprob.compute.projection_loops import add_shifted
@@ -39,7 +47,8 @@ def plain_shifted_sums(rows: Array, shifts: Array, weights: Array, width: int) -
     return np.asarray(np.einsum("ij,ijc->ic", weights, windows[np.arange(len(rows)), starts]))
 
 
-class Pencils(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pencils:
     """Sets of lines, each set through one point that lies outside an image.
 
     Line k of set s, for bounds[s] ≤ k < bounds[s + 1], crosses row r at
@@ -51,26 +60,44 @@ class Pencils(NamedTuple):
     bounds: Array
     slopes: Array
 
+    def lines(self, x: Array) -> Array:
+        """The row and column of each line's point, and its slope: shape (3, lines), beside x."""
+        return self._lines.near(x)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _lines(self) -> Constant:
+        points = np.repeat([self.rows, self.columns], np.diff(self.bounds), axis=1)
+        return Constant(np.vstack([points, self.slopes]))
+
 
 def left_masses(image: Array, pencils: Pencils) -> Array:
     """For each line, Σᵣ (the integral of row r left of the line) / (r − the row of its point)."""
+    if on_device(image):
+        from invprob.compute import projection_device
+
+        return projection_device.left_masses(image, pencils.lines(image))
     if len(image) * len(pencils.slopes) < COMPILED_WORK:
         return plain_left_masses(image, pencils)
     from invprob.compute.projection_loops import add_left_masses
 
     masses = np.zeros(len(pencils.slopes))
-    add_left_masses(masses, np.ascontiguousarray(image), *pencils)
+    lines = pencils.rows, pencils.columns, pencils.bounds, pencils.slopes
+    add_left_masses(masses, np.ascontiguousarray(image), *lines)
     return masses
 
 
 def spread_left(values: Array, pencils: Pencils, shape: Shape, power: int = 1) -> Array:
     """The transpose of `left_masses`, with the distance to a line's point raised to `power`."""
+    if on_device(values):
+        from invprob.compute import projection_device
+
+        return projection_device.spread_left(values, pencils.lines(values), shape, power)
     if shape[0] * len(pencils.slopes) < COMPILED_WORK:
         return plain_spread_left(values, pencils, shape, power)
     from invprob.compute.projection_loops import fill_left
 
     image = np.empty(shape)
-    fill_left(image, values, power, *pencils)
+    fill_left(image, values, power, pencils.rows, pencils.columns, pencils.bounds, pencils.slopes)
     return image
 
 
@@ -92,10 +119,10 @@ def plain_spread_left(values: Array, pencils: Pencils, shape: Shape, power: int 
 
 def _crossings(pencils: Pencils, shape: Shape, power: int) -> tuple[Array, Array, Array]:
     """By [line, row]: the flat index of the pixel crossed, the place within it, and the weight."""
-    sets = np.repeat(np.arange(len(pencils.rows)), np.diff(pencils.bounds))
+    row, column, slope = pencils.lines(pencils.slopes)[..., None]
     rows = np.arange(shape[0])
-    distances = rows - pencils.rows[sets, None]
-    x = np.clip(pencils.columns[sets, None] + pencils.slopes[:, None] * distances, 0, shape[1])
+    distances = rows - row
+    x = np.clip(column + slope * distances, 0, shape[1])
     columns = np.minimum(x.astype(int), shape[1] - 1)
     weights = np.where(abs(distances) < BESIDE, np.inf, distances) ** -power
     return rows * shape[1] + columns, x - columns, weights

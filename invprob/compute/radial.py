@@ -1,6 +1,7 @@
 """Matrices and products of radial kernels: plain NumPy on small inputs, compiled loops on large.
 
 Points are float64 arrays of shape (n, d), and `scale` multiplies each of their d features.
+Those on a device go to `radial_device`.
 """
 
 import math
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
+from invprob.compute.device import on_device
 from invprob.compute.threads import parallel_map, parallel_stream, spans
 
 LINE = 64  # bytes of one feature in a panel of points
@@ -16,8 +18,8 @@ STRIP = 512  # columns evaluated at a time
 
 _PLAIN_ENTRIES = 2**17  # up to here, loading the compiler costs more than hundreds of plain calls
 _TASK_WORK = 2**29  # multiply-adds in a task: tens of milliseconds, so that Ctrl-C is heard
-_REACH = 64.0  # rounding scaled coordinates beyond this would cost kernel values two digits
-_FAR = 1e15  # far enough for every kernel to vanish, near enough for float32 to hold its square
+REACH = 64.0  # rounding scaled coordinates beyond this would cost kernel values two digits
+FAR = 1e15  # far enough for every kernel to vanish, near enough for float32 to hold its square
 
 
 class Profile(NamedTuple):
@@ -52,6 +54,10 @@ def plain_matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.d
 
 def matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
     """The kernel matrix, of shape (len(X), len(Z))."""
+    if on_device(X):
+        from invprob.compute import radial_device
+
+        return radial_device.matrix(profile, scale, X, Z).astype(dtype, copy=False)
     if len(X) * len(Z) <= _PLAIN_ENTRIES:
         return plain_matrix(profile, scale, X, Z, dtype)
     from invprob.compute.radial_loops import fill_rows
@@ -68,6 +74,10 @@ def matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[A
 
 def product(profile: Profile, scale: Array, X: Array, Z: Array, v: Array) -> Array:
     """v·K(X, Z)ᵀ for real v of shape (b, len(Z)), in v's precision. Half the work if X is Z."""
+    if on_device(X):
+        from invprob.compute import radial_device
+
+        return radial_device.product(profile, scale, X, Z, v)
     if len(X) * len(Z) <= _PLAIN_ENTRIES:
         return v @ plain_matrix(profile, scale, X, Z, v.dtype).T
     from invprob.compute.radial_loops import multiply_rows
@@ -121,6 +131,10 @@ def normal_product(
 
 def group_sums(profile: Profile, scale: Array, X: Array, Z: Array, factors: Array) -> Array:
     """Σᵢ factors[g, i]·k(xᵢ, Z) over each group g of consecutive rows, on the calling thread."""
+    if on_device(X):
+        from invprob.compute import radial_device
+
+        return radial_device.group_sums(profile, scale, X, Z, factors)
     if len(X) * len(Z) <= _PLAIN_ENTRIES:
         K = plain_matrix(profile, scale, X, Z, X.dtype)
         return np.asarray(np.einsum("gi,gij->gj", factors, K.reshape(*factors.shape, -1)))
@@ -175,12 +189,12 @@ def _prepare(
     x = z if X is Z else normalised(X)
     # A pair with a kernel value worth resolving is no farther out than the nearer of the two sets.
     reach = min(max(points.max(), -points.min()) for points in (x, z))
-    if reach <= _REACH:
+    if reach <= REACH:
         scale = np.ones_like(scale)
     else:
         x, z, dtype = X.T, Z.T, X.dtype
     packed = _pack(z, dtype)
-    prescaled = bool(reach <= _REACH) and not profile.manhattan
+    prescaled = bool(reach <= REACH) and not profile.manhattan
     shape = (_pack(scale[:, None], dtype), prescaled, *profile)
     return packed if X is Z else _pack(x, dtype), packed, shape
 
@@ -188,7 +202,7 @@ def _prepare(
 def _pack(features: Array, dtype: np.dtype[Any]) -> Array:
     d, n = features.shape
     lanes = LINE // dtype.itemsize
-    far = _FAR if dtype == np.float32 else _FAR**10
+    far = FAR if dtype == np.float32 else FAR**10
     padded = np.zeros((d, _round_up(n, lanes)), dtype)
     np.clip(features, -far, far, out=padded[:, :n])
     panels = _aligned((padded.shape[1] // lanes, d, lanes), dtype)

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from invprob.compute.arrays import Array, floating
+from invprob.compute.device import beside, on_device, to_device, to_host
 from invprob.convex.losses import Loss
 from invprob.convex.penalties import Quadratic
 from invprob.core.options import require_number, require_option
@@ -30,7 +31,7 @@ from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.validation import validate
 from invprob.solvers.tikhonov import tikhonov
 
-_NYSTROM_TOL = 1e-2  # less than the objective loses to a fit on few centres
+NYSTROM_TOL = 1e-2  # less than the objective loses to a fit on few centres
 _CONVEX_TOL = 1e-4
 _FEWEST_ROWS = 40  # for λ to be validated
 _SOFTMAX_ENTRIES = 5000
@@ -50,13 +51,27 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     memory: float
     tol: float | None
     random_state: Any
+    device: str | None
+    _unseen_rows = 0.0
+    """The distinct rows beyond those given, if this is the pilot of a fit on a cluster."""
 
     def _loss(self, rows: Rows, unexplained: float) -> tuple[Loss, float]:
         """The loss and its typical curvature, if ridge regression leaves this share of variance."""
         raise NotImplementedError
 
+    def _checked(self, X: Any, y: Any, **options: bool) -> tuple[Array, Array, Array]:
+        """X and y on the host, where they are prepared, and an array on the device of the fit."""
+        on = to_device(beside([0.0], X), self.device)
+        if on_device(on) and self._is_precomputed:
+            raise ValueError(
+                'With kernel="precomputed" there are no kernel values for a device to compute. '
+                "Pass a NumPy matrix, and leave device out."
+            )
+        X, y = validate_data(self, to_host(X), to_host(y), **options)
+        return X, y, on
+
     def _fit(
-        self, X: Array, rows: Rows, proxy: Rows, is_square: bool, is_batch: bool
+        self, X: Array, rows: Rows, proxy: Rows, is_square: bool, is_batch: bool, on: Array
     ) -> tuple[Sampling | Nystrom, Solution]:
         """Fit `rows`, with the kernel under which ridge regression predicts `proxy` best."""
         require_option(self.selection, SELECTIONS, "selection")
@@ -72,7 +87,7 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         kernel, X, tuned = self._tuned(X, rows, proxy, ridge_lam, size, rng)
         self.loss_, curvature = self._loss(rows, tuned.unexplained)
         rows = rows if is_batch else replace(rows, targets=rows.targets[0])
-        A, targets = self._operator(kernel, X, rows, count, rng)
+        A, targets = self._operator(kernel, X, rows, count, rng, on)
 
         # Held-out rows say nothing if a few of them carry the weight, or if they are repeats.
         can_validate = 1 / np.sum(rows.weights**2) >= max(_FEWEST_ROWS, proxy.draws.sum() / 4)
@@ -86,12 +101,12 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
                 chosen = start.lam
             else:
                 sample = rows.take(draw(rows.weights, size, rng)[0])
-                exact = self._operator(kernel, X, sample, None, rng)
+                exact = self._operator(kernel, X, sample, None, rng, on)
                 chosen = self._validated(*exact, chosen).lam
 
         options: dict[str, Any] = {"bias": self._bias, "tol": self.tol}
         if self.tol is None and (count or not is_square):
-            options["tol"] = _NYSTROM_TOL if count else _CONVEX_TOL
+            options["tol"] = NYSTROM_TOL if count else _CONVEX_TOL
         if is_square:
             solution = tikhonov(A, targets, chosen, **options)
         else:
@@ -103,7 +118,7 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         """A rough fit at the λ with the least held-out loss, as `minimize` would choose it."""
         problem = ConvexProblem(A, targets, loss=self.loss_, penalty=Quadratic(), bias=self._bias)
         problem.require_minimiser()
-        return validate(problem, start=guess, tol=_NYSTROM_TOL)
+        return validate(problem, start=guess, tol=NYSTROM_TOL)
 
     def _tuned(
         self,
@@ -126,29 +141,31 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         if search or lam is None:
             sample = proxy.take(rng.permutation(draw(proxy.weights, size, rng)[0]))
             points = scaled.transform(X[sample.index]) if scaled else X[sample.index].astype(float)
-            growth = len(proxy.index) / len(points) if size >= _AMPLE_ROWS else 1.0
+            distinct = len(proxy.index) + self._unseen_rows
+            growth = distinct / len(points) if size >= _AMPLE_ROWS else 1.0
             tuned = tune(kernel, points, sample, search, lam, self._bias, growth)
         kernel = replace(kernel, bandwidth=tuned.bandwidth) if search else kernel
         self.bandwidth_ = np.array(getattr(kernel, "bandwidth", None))[()]
         return replace(scaled, kernel=kernel) if scaled else kernel, X, tuned
 
     def _operator(
-        self, kernel: Kernel, X: Array, rows: Rows, count: int | None, rng: np.random.Generator
+        self, kernel: Kernel, X: Array, rows: Rows, count: int | None, rng: Any, on: Array
     ) -> tuple[Sampling | Nystrom, Array]:
         index, targets, weights = rows.index, rows.targets, rows.weights
         if count is None:
-            return Sampling(RKHS(kernel), X[index], weights), targets
+            return Sampling(RKHS(kernel), beside(X[index], on), weights), beside(targets, on)
         if len(index) < len(X) and len(index) * X[0].nbytes <= self.memory * 1e9 / 8:
             X = X[index]
         elif len(index) < len(X):  # too large to copy, so the rows to drop get weight 0
             targets, weights = np.repeat(targets[..., :1], len(X), axis=-1), np.zeros(len(X))
             targets[..., index], weights[index] = rows.targets, rows.weights
         centers = self.centers if np.ndim(self.centers) else count
+        X, targets = beside(X, on), beside(targets, on)
         A = Nystrom(RKHS(kernel), X, centers, weights, selection=self.selection, rng=rng)
         return A, targets
 
     def _keep(self, A: Sampling | Nystrom, solution: Solution, every_center: bool) -> None:
-        f = A.function(solution.f) if isinstance(A, Nystrom) else solution.f
+        f = (A.function(solution.f) if isinstance(A, Nystrom) else solution.f).beside(None)
         used = f.coefficients.reshape(-1, len(f.centers)).any(axis=0)
         used |= every_center or not used.any()
         block = Block(frozen_points(f.centers[used]), f.coefficients[..., used])
@@ -156,7 +173,7 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         self.function_ = KernelFunction(
             kernels.Linear() if self._is_precomputed else f.kernel, [block]
         )
-        self.intercept_ = np.asarray(solution.bias, float)[()]
+        self.intercept_ = np.asarray(to_host(solution.bias), float)[()]
         self.method_ = "nystrom" if isinstance(A, Nystrom) else "exact"
         self.lam_, self.converged_, self.gap_ = solution.lam, solution.converged, solution.gap
         self.objective_, self.n_iter_ = solution.objective, solution.iterations
@@ -164,11 +181,12 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     def _values(self, X: Any) -> tuple[Array, Array]:
         """X as checked, and f(X) + intercept with the outputs last, in the precision of X."""
         check_is_fitted(self)
-        X = X if self._is_plain(X) else validate_data(self, X, reset=False)
+        f = self.function_.beside(X)
+        X = X if self._is_plain(X) else validate_data(self, to_host(X), reset=False)
         if self._is_precomputed:
             values = self.dual_coef_ @ X[:, self.centers_[:, 0].astype(int)].T
         else:
-            parts = [self.function_.evaluate(X[rows]) for rows in row_blocks(X)]
+            parts = [to_host(f.evaluate(X[rows])) for rows in row_blocks(X)]
             values = np.concatenate(parts, axis=-1)
         return X, (values.T + self.intercept_).astype(floating(X.dtype), copy=False)
 

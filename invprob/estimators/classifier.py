@@ -8,13 +8,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
 from invprob.compute.arrays import Array
 from invprob.convex import losses
 from invprob.convex.loss import as_loss
 from invprob.core.options import require_option
 from invprob.estimators.base import KernelModel
+from invprob.estimators.lazy import takes_dask
 from invprob.estimators.rows import Rows, distinct
 from invprob.estimators.settings import sample_weights
 
@@ -60,15 +60,17 @@ class KernelClassifier(ClassifierMixin, KernelModel):  # type: ignore[misc]
         memory: float = 2.0,
         tol: float | None = None,
         random_state: Any = 0,
+        device: str | None = None,
     ) -> None:
         self.kernel, self.bandwidth, self.lam, self.loss = kernel, bandwidth, lam, loss
         self.centers, self.fit_intercept, self.standardize = centers, fit_intercept, standardize
         self.class_weight, self.selection = class_weight, selection
-        self.memory, self.tol, self.random_state = memory, tol, random_state
+        self.memory, self.tol, self.random_state, self.device = memory, tol, random_state, device
 
+    @takes_dask
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`classes_` are the labels that have weight."""
-        X, y = validate_data(self, X, y)
+        X, y, on = self._checked(X, y)
         check_classification_targets(y)
         counts = weights = sample_weights(sample_weight, len(X))
         classes, labels = np.unique(y, return_inverse=True)
@@ -87,13 +89,15 @@ class KernelClassifier(ClassifierMixin, KernelModel):  # type: ignore[misc]
             rows = distinct(X, signs, weights, counts, by_target=True)
         if _has_probabilities(self) and not is_binary:
             rows = replace(rows, targets=(rows.targets + 1) / 2)
-        self._fit(X, rows, proxy, is_square, is_batch=not is_binary)
+        self._fit(X, rows, proxy, is_square, not is_binary, on)
         return self
 
+    @takes_dask
     def decision_function(self, X: Any) -> Array:
         """f(X) + b: one column a class, or for two classes the margin in favour of the second."""
         return self._values(X)[1]
 
+    @takes_dask
     def predict(self, X: Any) -> Array:
         scores = self.decision_function(X)
         return np.asarray(
@@ -101,6 +105,7 @@ class KernelClassifier(ClassifierMixin, KernelModel):  # type: ignore[misc]
         )
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    @takes_dask
     def predict_log_proba(self, X: Any) -> Array:
         from scipy.special import log_softmax
 
@@ -109,6 +114,7 @@ class KernelClassifier(ClassifierMixin, KernelModel):  # type: ignore[misc]
         return np.asarray(log_softmax(scores, axis=1))
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    @takes_dask
     def predict_proba(self, X: Any) -> Array:
         return np.asarray(np.exp(self.predict_log_proba(X)))
 

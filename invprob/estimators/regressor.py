@@ -6,14 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import validate_data
 
 from invprob.compute.arrays import Array, ratio
+from invprob.compute.device import to_host
 from invprob.convex import losses
 from invprob.convex.loss import as_loss
 from invprob.core.options import require_option
 from invprob.estimators import settings, uncertainty
 from invprob.estimators.base import KernelModel
+from invprob.estimators.lazy import takes_dask
 from invprob.estimators.precomputed import Precomputed
 from invprob.estimators.rows import Rows, distinct
 from invprob.rkhs.posterior import Posterior
@@ -39,6 +40,8 @@ class KernelRegressor(RegressorMixin, KernelModel):  # type: ignore[misc]
     selection: how centres are picked: "pivoted", "leverage" or "uniform".
     memory: the budget in GB, beyond the data and a few vectors of their length.
     tol: the relative duality gap at which the solver stops.
+    device: where to fit, such as "cuda"; by default where X is. The fitted model is on the host,
+        and `predict` computes where its X is and returns NumPy arrays.
 
     A fit sets `lam_`, `bandwidth_`, `method_`, `function_` (of raw features) and `intercept_`, its
     `centers_` and `dual_coef_`, and the solver's `converged_`, `objective_`, `gap_` and `n_iter_`.
@@ -64,15 +67,17 @@ class KernelRegressor(RegressorMixin, KernelModel):  # type: ignore[misc]
         memory: float = 2.0,
         tol: float | None = None,
         random_state: Any = 0,
+        device: str | None = None,
     ) -> None:
         self.kernel, self.bandwidth, self.lam, self.loss = kernel, bandwidth, lam, loss
         self.centers, self.fit_intercept, self.standardize = centers, fit_intercept, standardize
         self.quantile, self.epsilon, self.selection = quantile, epsilon, selection
-        self.memory, self.tol, self.random_state = memory, tol, random_state
+        self.memory, self.tol, self.random_state, self.device = memory, tol, random_state, device
 
+    @takes_dask
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Several outputs, in the columns of y, share the kernel and λ."""
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
+        X, y, on = self._checked(X, y, multi_output=True, y_numeric=True)
         weights = settings.sample_weights(sample_weight, len(X))
         targets = np.asarray(y, float).reshape(len(y), -1).T
         is_square = self._is_square
@@ -80,7 +85,7 @@ class KernelRegressor(RegressorMixin, KernelModel):  # type: ignore[misc]
         proxy = rows
         if not is_square:
             proxy = distinct(X, self._tamed(targets, rows), weights, weights, by_target=False)
-        A, solution = self._fit(X, rows, _in_common_units(proxy), is_square, y.ndim > 1)
+        A, solution = self._fit(X, rows, _in_common_units(proxy), is_square, y.ndim > 1, on)
         self._posterior: Posterior | None = None
         self._masses = uncertainty.masses(A) if is_square else None
         if is_square:
@@ -88,6 +93,7 @@ class KernelRegressor(RegressorMixin, KernelModel):  # type: ignore[misc]
             self.noise_ = uncertainty.noise(A, solution, rows).reshape(y.shape[1:])[()]
         return self
 
+    @takes_dask
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """With `return_std`, also the standard deviation of a new observation at each row.
 
@@ -118,7 +124,7 @@ class KernelRegressor(RegressorMixin, KernelModel):  # type: ignore[misc]
         X, values = self._values(X)
         if not self._is_square:
             raise ValueError("Only the square loss has leave-one-out residuals in closed form.")
-        y, weights = np.asarray(y, float), settings.sample_weights(sample_weight, len(X))
+        y, weights = np.asarray(to_host(y), float), settings.sample_weights(sample_weight, len(X))
         if y.shape != values.shape:
             raise ValueError(f"y has shape {y.shape}, but the predictions have {values.shape}.")
         targets, residuals = (a.reshape(len(y), -1).T for a in (y, y - values))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array
+from invprob.compute.device import to_host
 from invprob.core.options import require_number, require_option
 from invprob.estimators.precomputed import Precomputed
 from invprob.rkhs import kernels
@@ -95,7 +96,7 @@ def _affordable(memory: float) -> int:
 
 def sample_weights(weights: Any, n: int) -> Array:
     """One checked float64 weight for each of n rows."""
-    array = np.asarray(1.0 if weights is None else weights, dtype=float)
+    array = np.asarray(1.0 if weights is None else to_host(weights), dtype=float)
     if array.shape not in ((), (n,)):
         raise ValueError(f"sample_weight has shape {array.shape}. Give one for each of {n} rows.")
     if not np.all((array >= 0) & (array < np.inf)):

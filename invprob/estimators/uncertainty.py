@@ -3,6 +3,7 @@
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
+from invprob.compute.device import to_host
 from invprob.compute.threads import spans
 from invprob.core.solution import Solution
 from invprob.estimators.leave_one_out import LeaveOneOut
@@ -27,12 +28,12 @@ def masses(A: Sampling | Nystrom) -> Array:
     if isinstance(A, Sampling):
         return weights.copy()
     rows, shares = draw(weights, _ROWS_PER_CENTER * len(A.centers), np.random.default_rng(0))
-    halves = A.kernel.diagonal(A.centers) / 2
+    halves = A.kernel.diagonal(A.span.centers) / 2
     nearest = [
-        np.argmax(A.kernel(A.points[rows[block]], A.centers) - halves, axis=1)
+        np.argmax(A.kernel(A.points[rows[block]], A.span.centers) - halves, axis=1)
         for block in spans(len(rows), 1024)
     ]
-    total = np.bincount(np.concatenate(nearest), shares, len(A.centers))
+    total = np.bincount(to_host(np.concatenate(nearest)), shares, len(A.centers))
     total = np.maximum(total, weights[rows].min())
     return np.asarray(total / total.sum())
 
@@ -41,9 +42,9 @@ def noise(A: Sampling | Nystrom, solution: Solution, rows: Rows) -> Array:
     """The most likely deviation of each output's noise. Its square is twice the objective."""
     twice: Array = np.array([2 * solution.objective])
     if len(rows.targets) > 1:
-        fitted = A.apply(solution.f)
+        fitted = to_host(A.apply(solution.f))
         fitted = fitted if fitted.shape == rows.targets.shape else fitted[:, rows.index]
-        residuals = rows.targets - fitted - solution.bias[:, None]
+        residuals = rows.targets - fitted - to_host(solution.bias)[:, None]
         twice = residuals**2 @ rows.weights + solution.lam * A.domain.dot(solution.f, solution.f)
     return np.asarray(np.sqrt(np.maximum(twice, 0) + rows.scatter @ rows.weights))
 

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -11,7 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute import fft
-from invprob.compute.arrays import Array, in_precision
+from invprob.compute.arrays import Array
+from invprob.compute.constant import Constant
+from invprob.compute.device import on_device
 from invprob.compute.threads import parallel_stream
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ShapeLike
@@ -61,21 +62,23 @@ class Radon(LinearOperator):
             warnings.warn(doubt, stacklevel=2)
         super().__init__(scan.shape, (len(scan.angles), scan.detectors))
         self.geometry = scan
+        self._plans: dict[bool, list[Any]] = {}
 
-    @cached_property
-    def _sweeps(self) -> list[Any]:
-        return plan_sweeps(self.geometry)
+    def _sweeps(self, x: Array) -> list[Any]:
+        if (kind := on_device(x)) not in self._plans:
+            self._plans[kind] = plan_sweeps(self.geometry, for_device=kind)
+        return self._plans[kind]
 
     def _forward(self, f: Array) -> Array:
         images = f.reshape(-1, *self.domain.shape)
-        g = np.empty((len(images), self.codomain.size), f.dtype)
-        parts = _each(lambda sweep, f: sweep.project(f), self._sweeps, images, self.geometry)
+        g = np.empty((len(images), self.codomain.size), f.dtype, like=f)
+        parts = _each(lambda sweep, f: sweep.project(f), self._sweeps(f), images, self.geometry)
         for member, sweep, values in parts:
-            g[member, sweep.rays] = values
+            g[member, sweep.rays.near(g)] = values
         return g.reshape(self.domain.batch_shape(f) + self.codomain.shape)
 
     def _adjoint(self, g: Array) -> Array:
-        return back_project(g, self.geometry, self._sweeps)
+        return back_project(g, self.geometry, self._sweeps(g))
 
     def dual_preconditioner(self, weights: Array, lam: float) -> Map:
         """A filter along the detector: a ramp, which levels off where views no longer overlap."""
@@ -84,16 +87,19 @@ class Radon(LinearOperator):
         frequency = np.arange(scan.detectors) / (2 * scan.detectors * scan.spacing)
         overlapping = len(scan.angles) / np.hypot(1, np.pi * chord * frequency)
         gram = scan.pixel_size**2 / scan.spacing * chord * np.hypot(1, overlapping)
-        gains = 1 / (weights.mean() * gram + lam)
-        return lambda r: fft.cosine(in_precision(gains, r.dtype) * fft.cosine(r, 1), 1, True)
+        gains = Constant(1 / (weights.mean() * gram + lam))
+        return lambda r: fft.cosine(gains.like(r) * fft.cosine(r, 1), 1, True)
 
 
 def back_project(g: Array, geometry: Geometry, sweeps: list[Any], **options: int) -> Array:
     """The sum of the sweeps' back-projections of each sinogram in the batch g."""
     sinograms = g.reshape(-1, math.prod(g.shape[-2:]))
-    f = np.zeros((len(sinograms), *geometry.shape), g.dtype)
-    parts = _each(lambda s, g: s.back_project(g[s.rays], **options), sweeps, sinograms, geometry)
-    for member, _, image in parts:
+    f = np.zeros((len(sinograms), *geometry.shape), g.dtype, like=g)
+
+    def spread(sweep: Any, sinogram: Array) -> Any:
+        return sweep.back_project(sinogram[sweep.rays.near(sinogram)], **options)
+
+    for member, _, image in _each(spread, sweeps, sinograms, geometry):
         f[member] += image
     return f.reshape(g.shape[:-2] + geometry.shape)
 
@@ -103,6 +109,6 @@ def _each(
 ) -> Iterator[tuple[int, Any, Array]]:
     """(member, sweep, result) for each pair of the two, on all cores if that pays."""
     large = len(geometry.angles) * math.prod(geometry.shape) >= _THREADED_WORK
-    run: Any = parallel_stream if large else map
+    run: Any = parallel_stream if large and not on_device(batch) else map
     pairs = product(range(len(batch)), sweeps)
     yield from run(lambda pair: (*pair, action(pair[1], batch[pair[0]])), pairs)

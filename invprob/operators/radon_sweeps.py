@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array
+from invprob.compute.constant import Constant
 from invprob.compute.projection import STEEPEST, Pencils, left_masses, shifted_sums, spread_left
 from invprob.compute.threads import thread_count
 from invprob.operators.radon_geometry import Geometry
@@ -21,7 +22,7 @@ _LONGEST = 2**28  # pixels times rays across one of them, in a sweep: Ctrl-C wai
 class Sweep(ABC):
     """Some rays of a scan. Those that run along the rows see the image `transposed`."""
 
-    rays: Array
+    rays: Constant
     """Their indices in the flattened sinogram."""
 
     def __init__(self, geometry: Geometry, transposed: bool) -> None:
@@ -60,8 +61,9 @@ class ParallelSweep(Sweep):
         self._width = width + 2 * margin
         places = (shear + margin)[:, None] - np.array([[0], [0.5]])
         shifts = np.rint(places).reshape(-1, height)
-        self._shifts = -shifts.astype(np.int32), np.ascontiguousarray(shifts.T, np.int32)
-        self._weights = 1 - 2 * abs(places.reshape(-1, height) - shifts)
+        weights = 1 - 2 * abs(places.reshape(-1, height) - shifts)
+        self._shifts = Constant(-shifts.astype(np.int32)), Constant(shifts.T.astype(np.int32, "C"))
+        self._weights = Constant(weights), Constant(weights.T.copy())
 
         # In pixels along the middle row, where point i of the grid spreads over i/2 ± ½.
         cells, scale = np.arange(geometry.detectors), geometry.pixel_size * along[:, None]
@@ -78,24 +80,18 @@ class ParallelSweep(Sweep):
             lines * self._width + (points >> 1),
             2 * len(views) * self._width,
         )
-        self.rays = (views[:, None] * geometry.detectors + cells).ravel()
-        self._tables: dict[Any, tuple[Array, Array, Any]] = {}
-
-    def _in_precision(self, dtype: Any) -> tuple[Array, Array, Any]:
-        if dtype not in self._tables:
-            weights = self._weights.astype(dtype, copy=False)
-            self._tables[dtype] = weights, weights.T.copy(), self._shares.astype(dtype, copy=False)
-        return self._tables[dtype]
+        self.rays = Constant((views[:, None] * geometry.detectors + cells).ravel())
 
     def project(self, image: Array) -> Array:
-        weights, _, shares = self._in_precision(image.dtype)
-        sums = shifted_sums(self.turn(image), self._shifts[0], weights, self._width)
-        return np.asarray(shares @ sums.ravel())
+        shifts, weights = self._shifts[0].near(image), self._weights[0].like(image)
+        sums = shifted_sums(self.turn(image), shifts, weights, self._width)
+        values: Array = self._shares.like(sums) @ sums.ravel()
+        return values
 
     def back_project(self, values: Array) -> Array:
-        _, weights, shares = self._in_precision(values.dtype)
-        sums = (shares.T @ values).reshape(-1, self._width)
-        return self.turn(shifted_sums(sums, self._shifts[1], weights, self.shape[1]))
+        shifts, weights = self._shifts[1].near(values), self._weights[1].like(values)
+        sums = (self._shares.like(values).T @ values).reshape(-1, self._width)
+        return self.turn(shifted_sums(sums, shifts, weights, self.shape[1]))
 
 
 class FanSweep(Sweep):
@@ -104,7 +100,7 @@ class FanSweep(Sweep):
     def __init__(self, geometry: Geometry, transposed: bool, rays: Array) -> None:
         super().__init__(geometry, transposed)
         assert geometry.fan
-        self.rays = rays
+        self.rays = Constant(rays)
         views, cells = np.divmod(rays, geometry.detectors)
         angles = geometry.angles[views]
 
@@ -129,16 +125,18 @@ class FanSweep(Sweep):
         self._shares = _sparse(np.outer(shares, [-1, 1]), first[:, None] + [0, 1], len(edges))
 
     def project(self, image: Array) -> Array:
-        return np.asarray(self._shares @ left_masses(self.turn(image), self._pencils))
+        masses = left_masses(self.turn(image), self._pencils)
+        values: Array = self._shares.near(masses) @ masses
+        return values
 
     def back_project(self, values: Array, power: int = 1) -> Array:
         """With `power` 2, each term is also divided by its distance in pixels from the source."""
-        values = self._shares.T @ (values if power == 1 else values / self._secants)
+        values = self._shares.near(values).T @ (values if power == 1 else values / self._secants)
         return self.turn(spread_left(values, self._pencils, self.shape, power))
 
 
-def plan_sweeps(geometry: Geometry) -> list[Any]:
-    """Sweeps that hold every ray once, and are enough to keep the cores busy."""
+def plan_sweeps(geometry: Geometry, for_device: bool = False) -> list[Any]:
+    """Sweeps that hold every ray once: enough to keep the cores busy, or two for a device."""
     headings, kind, work = geometry.angles, ParallelSweep, math.prod(geometry.shape) / 4
     if geometry.fan:
         headings = np.subtract.outer(headings, geometry.tilts(np.arange(geometry.detectors)))
@@ -150,12 +148,13 @@ def plan_sweeps(geometry: Geometry) -> list[Any]:
         count = max(round(thread_count() * len(members) / level.size), 1)
         count = min(count, math.ceil(len(members) * work / 2**20))
         count = min(max(count, math.ceil(len(members) * work / _LONGEST)), len(members))
+        count = min(count, 1) if for_device else count
         if count:
             sweeps += [kind(geometry, transposed, part) for part in np.array_split(members, count)]
     return sweeps
 
 
-def _sparse(values: Array, columns: Array, width: int) -> Any:
+def _sparse(values: Array, columns: Array, width: int) -> Constant:
     """The matrix with these entries in each row, which run along the last axis."""
     from scipy.sparse import csr_array
 
@@ -163,4 +162,4 @@ def _sparse(values: Array, columns: Array, width: int) -> Any:
     entries = values.ravel(), columns.ravel().astype(np.int32), starts
     matrix = csr_array(entries, shape=(len(starts) - 1, width))
     matrix.eliminate_zeros()
-    return matrix
+    return Constant(matrix)

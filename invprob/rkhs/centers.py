@@ -3,6 +3,7 @@
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
+from invprob.compute.device import to_host
 from invprob.core.options import require_option
 from invprob.rkhs.kernel import Kernel
 from invprob.rkhs.low_rank import PivotedCholesky
@@ -35,7 +36,7 @@ def select(
     rows, weights = draw(weights, _POOL * count, rng)
     pool = X[rows].astype(float, copy=False)
     if selection == "leverage":
-        return rows[draw(_leverages(kernel, pool, weights, count, rng), count, rng)[0]]
+        return rows[draw(_leverages(kernel, to_host(pool), weights, count, rng), count, rng)[0]]
     cholesky = PivotedCholesky(kernel, pool, weights, min(count, len(pool)))
     *_, (factor, _) = cholesky
     return rows[cholesky.pivots[: factor.shape[1]]]

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, in_precision
+from invprob.compute.device import as_array, beside, is_array, native
 from invprob.rkhs.kernel import Kernel
-from invprob.rkhs.points import as_points, same_points
+from invprob.rkhs.points import as_given, as_points, same_points
 
 
 class Block(NamedTuple):
@@ -42,13 +43,13 @@ class KernelFunction:
     @property
     def centers(self) -> Array:
         """All the points zⱼ, of shape (m, d)."""
-        return np.concatenate([block.points for block in self.blocks])
+        return native(np.concatenate([block.points for block in self.blocks]))
 
     @property
     def coefficients(self) -> Array:
         """All the cⱼ, of shape (*f.shape, m)."""
         parts = [np.broadcast_to(c, (*self.shape, len(z))) for z, c in self.blocks]
-        return np.concatenate(parts, axis=-1)
+        return native(np.concatenate(parts, axis=-1))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -58,17 +59,22 @@ class KernelFunction:
         """The values at the points X, of shape (*f.shape, len(X)).
 
         They are computed in the precision of the coefficients, which may be large and cancel, and
-        then rounded to float32 if X and the centres are float32.
+        then rounded to float32 if X and the centres are float32. They are returned where X is.
         """
-        X = as_points(X)
-        values = self.evaluate(X)
-        single = np.result_type(X, *(block.points for block in self.blocks)) == np.float32
-        return in_precision(values, np.float32) if single else values
+        points = as_points(X)
+        values = beside(self.evaluate(points), points)
+        single = np.result_type(points, *(block.points for block in self.blocks)) == np.float32
+        return as_given(in_precision(values, np.float32) if single else values, X)
 
     def evaluate(self, X: ArrayLike) -> Array:
         """The values at X, left in the precision of the coefficients."""
         terms = (self.kernel.matvec(X, z, c, dtype=self.dtype) for z, c in self.blocks)
         return reduce(np.add, terms)
+
+    def beside(self, x: Any) -> "KernelFunction":
+        """The same function on the device of the array x, or on the host if x is None."""
+        blocks = (Block(beside(z, x), beside(c, x)) for z, c in self.blocks)
+        return KernelFunction(self.kernel, blocks)
 
     def astype(self, dtype: Any) -> "KernelFunction":
         return self._map(lambda c: c.astype(dtype))
@@ -94,7 +100,7 @@ class KernelFunction:
         return self._map(np.negative)
 
     def __mul__(self, factor: Any) -> "KernelFunction":
-        if not isinstance(factor, Number | np.ndarray):
+        if not (isinstance(factor, Number) or is_array(factor)):
             return NotImplemented
         return self._map(lambda c: c * _per_function(factor))
 
@@ -107,12 +113,15 @@ class KernelFunction:
         centres = sum(len(block.points) for block in self.blocks)
         return f"<KernelFunction of {self.kernel}: {centres} centres, batch shape {self.shape}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KernelFunction, (self.kernel, self.beside(None).blocks)
+
     def _map(self, change: Callable[[Array], Array]) -> "KernelFunction":
         return KernelFunction(self.kernel, (Block(z, change(c)) for z, c in self.blocks))
 
 
 def _per_function(factor: Any) -> Any:
-    return factor[..., None] if isinstance(factor, np.ndarray) else factor
+    return as_array(factor)[..., None] if is_array(factor) else factor
 
 
 def _merged(blocks: Iterable[Block]) -> tuple[Block, ...]:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from invprob.compute.arrays import Array, as_floating, dtype_of
+from invprob.compute.device import beside, on_device, to_host
 from invprob.compute.threads import spans
-from invprob.rkhs.points import as_points, same_points
+from invprob.rkhs.points import as_given, as_points, block_size, same_points
 
 _TILE = 768  # a few tiles of this side fit in the last-level cache
 
@@ -22,6 +23,7 @@ class Kernel(ABC):
     Kernels can be added, multiplied, and scaled by positive numbers. A subclass writes `_matrix`,
     and `_matvec` or `_diagonal` if it knows a faster way than evaluating tiles. Those methods get
     checked float64 points of shape (n, d), and the same array twice when both sets are equal.
+    If any argument is a tensor or a CuPy array, the work is done on its device.
     """
 
     __array_ufunc__ = None
@@ -30,8 +32,8 @@ class Kernel(ABC):
         self, X: ArrayLike, Z: ArrayLike | None = None, *, dtype: DTypeLike | None = None
     ) -> Array:
         """The matrix k(xᵢ, zⱼ), by default with Z = X and in the precision of the points."""
-        X, Z, precision = _pair(X, X if Z is None else Z)
-        return self._matrix(X, Z, np.dtype(precision if dtype is None else dtype))
+        x, z, precision = _pair(X, X if Z is None else Z)
+        return as_given(self._matrix(x, z, np.dtype(precision if dtype is None else dtype)), X, Z)
 
     def matvec(
         self, X: ArrayLike, Z: ArrayLike, v: ArrayLike, *, dtype: DTypeLike | None = None
@@ -40,8 +42,9 @@ class Kernel(ABC):
 
         By default the precision is the highest among X, Z and v.
         """
-        X, Z, precision = _pair(X, Z)
-        v = as_floating(v, "v")
+        given = X, Z, v
+        X, Z, precision = _pair(*given)
+        v = beside(as_floating(v, "v"), X)
         if v.shape[-1:] != (len(Z),):
             raise ValueError(
                 f"v has shape {v.shape} but Z has {len(Z)} points. The last axis of v runs over "
@@ -49,16 +52,18 @@ class Kernel(ABC):
             )
         real = dtype_of(np.result_type(precision, v) if dtype is None else dtype, is_complex=False)
         if v.size == 0 or len(X) == 0:
-            return np.zeros((*v.shape[:-1], len(X)), dtype_of(real, np.iscomplexobj(v)))
+            shape, kind = (*v.shape[:-1], len(X)), dtype_of(real, np.iscomplexobj(v))
+            return as_given(np.zeros(shape, kind, like=v), *given)
         parts = np.stack([v.real, v.imag]) if np.iscomplexobj(v) else v
         out = self._matvec(X, Z, parts.reshape(-1, len(Z)).astype(real, copy=False))
         out = out.reshape(*parts.shape[:-1], len(X))
-        return out[0] + 1j * out[1] if np.iscomplexobj(v) else out
+        return as_given(out[0] + 1j * out[1] if np.iscomplexobj(v) else out, *given)
 
     def diagonal(self, X: ArrayLike) -> Array:
         """k(xᵢ, xᵢ) for every point."""
-        X = as_points(X)
-        return self._diagonal(X.astype(float, copy=False)).astype(X.dtype, copy=False)
+        x = as_points(to_host(X))
+        values = self._diagonal(x.astype(float, copy=False)).astype(x.dtype, copy=False)
+        return as_given(beside(values, X), X)
 
     @abstractmethod
     def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
@@ -66,9 +71,10 @@ class Kernel(ABC):
 
     def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
         """v·K(X, Z)ᵀ for real v of shape (b, len(Z)), in the precision of v."""
-        out = np.zeros((len(v), len(X)), v.dtype)
-        width = _TILE * max(1, _TILE // len(X))
-        for rows in spans(len(X), _TILE * max(1, _TILE // len(Z))):
+        out = np.zeros((len(v), len(X)), v.dtype, like=v)
+        side = math.isqrt(block_size(_TILE**2, X))
+        width = side * max(1, side // len(X))
+        for rows in spans(len(X), side * max(1, side // len(Z))):
             for columns in spans(len(Z), width):
                 if X is Z and columns.start < rows.start:
                     continue
@@ -79,7 +85,12 @@ class Kernel(ABC):
         return out
 
     def _normal(self, X: Array, Z: Array, v: Array, weights: Array) -> Array:
-        """v·Kᵀ·diag(weights)·K with K = K(X, Z), for float64 v of shape (b, len(Z))."""
+        """v·Kᵀ·diag(weights)·K with K = K(X, Z), for v of shape (b, len(Z)).
+
+        v is float64, except on a device, where two fused products in its precision are faster.
+        """
+        if on_device(X):
+            return self._matvec(Z, X, self._matvec(X, Z, v) * weights.astype(v.dtype))
         out = np.zeros_like(v)
         for rows in spans(len(X), max(64, _TILE**2 // len(Z))):
             tile = self._matrix(X[rows], Z, v.dtype)
@@ -88,7 +99,7 @@ class Kernel(ABC):
 
     def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
         """Σᵢ factors[g, i]·k(xᵢ, Z) over each group g of consecutive rows of X."""
-        groups, out = X.reshape(*factors.shape, -1), np.empty((len(factors), 1, len(Z)))
+        groups, out = X.reshape(*factors.shape, -1), np.empty((len(factors), 1, len(Z)), like=X)
         for some in spans(len(groups), max(1, _TILE // 3 // factors.shape[1])):
             tile = self._matrix(groups[some].reshape(-1, X.shape[1]), Z, out.dtype)
             out[some] = factors[some, None] @ tile.reshape(-1, factors.shape[1], len(Z))
@@ -123,7 +134,7 @@ class Kernel(ABC):
 
 def probe(kernel: Kernel, points: Array) -> None:
     """Raise if a few of the points already show that this is no kernel for them."""
-    K = kernel(points[:: len(points) // 48 + 1], dtype=float)
+    K = kernel(to_host(points[:: len(points) // 48 + 1]), dtype=float)
     slack = 1e-5 * abs(K.trace())  # a user's function may compute in float32
     if abs(K - K.T).max() > slack or np.linalg.eigvalsh(K)[0] < -slack:
         raise not_positive_definite(kernel)
@@ -136,8 +147,11 @@ def not_positive_definite(kernel: Kernel) -> ValueError:
     )
 
 
-def _pair(X: ArrayLike, Z: ArrayLike) -> tuple[Array, Array, np.dtype[Any]]:
-    """Both sets in float64, as one array if they are equal, and the precision they came in."""
+def _pair(X: ArrayLike, Z: ArrayLike, v: Any = None) -> tuple[Array, Array, np.dtype[Any]]:
+    """Both sets in float64, as one array if they are equal, and the precision they came in.
+
+    They go to the device of the first argument that has one.
+    """
     x = as_points(X)
     z = x if Z is X else as_points(Z, "Z")
     if x.shape[1] != z.shape[1]:
@@ -145,6 +159,8 @@ def _pair(X: ArrayLike, Z: ArrayLike) -> tuple[Array, Array, np.dtype[Any]]:
             f"Points with {x.shape[1]} features cannot be compared with points that have "
             f"{z.shape[1]}. A 1-D array is read as many points on a line: one point is x[None]."
         )
+    if places := [array for array in (x, z, v) if on_device(array)]:
+        x, z = beside(x, places[0]), beside(z, places[0])
     first = x.astype(float, copy=False)
     return first, first if same_points(x, z) else z.astype(float, copy=False), np.result_type(x, z)
 

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from invprob.compute import radial
 from invprob.compute.arrays import Array
+from invprob.compute.device import beside, on_device, to_host
 from invprob.compute.radial import Profile
 from invprob.rkhs.kernel import Kernel
 
@@ -75,6 +76,8 @@ class _Radial(_WithBandwidth):
         return radial.group_sums(profile, rate / self._lengths(X), X, Z, factors)
 
     def _normal(self, X: Array, Z: Array, v: Array, weights: Array) -> Array:
+        if on_device(X):
+            return super()._normal(X, Z, v, weights)
         profile, rate = self._profile()
         return radial.normal_product(profile, rate / self._lengths(X), X, Z, v, weights)
 
@@ -183,13 +186,13 @@ class PeriodicSobolev(Kernel):
     """
 
     def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
-        out = np.ones((len(X), len(Z)))
+        out = np.ones_like(X, shape=(len(X), len(Z)))
         for x, z in zip(X.T % 1, Z.T % 1, strict=True):
             out *= np.cosh(np.abs(x[:, None] - z) - 0.5) / (2 * math.sinh(0.5))
         return out.astype(dtype, copy=False)
 
     def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
-        if X.shape[1] > 1:
+        if X.shape[1] > 1 or on_device(X):
             return super()._matvec(X, Z, v)
         # On either side of x the kernel is a sum of two products e^±x·e^∓z: running sums do it.
         x, z = X[:, 0] % 1, Z[:, 0] % 1
@@ -213,7 +216,8 @@ class PeriodicSobolev(Kernel):
 class Custom(Kernel):
     """Your own kernel: `function(X, Z)` maps points of shapes (n, d) and (m, d) to n × m values.
 
-    It is called on tiles, from several threads, and must be symmetric and positive semi-definite.
+    It is called on tiles of NumPy arrays, from several threads, and must be symmetric and positive
+    semi-definite.
 
     >>> brownian = Custom(lambda X, Z: np.minimum(X, Z.T))
     >>> brownian.matvec([1.0, 2.0], [1.0, 3.0], [1.0, 1.0])
@@ -223,6 +227,8 @@ class Custom(Kernel):
     function: Callable[[Array, Array], ArrayLike]
 
     def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        if on_device(X):
+            return beside(self._matrix(to_host(X), to_host(Z), dtype), X)
         values = np.asarray(self.function(X, Z)).astype(dtype, casting="same_kind")
         if values.shape != (len(X), len(Z)):
             raise ValueError(

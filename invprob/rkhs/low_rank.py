@@ -6,8 +6,10 @@ import numpy as np
 
 from invprob.compute.arrays import Array, ratio
 from invprob.compute.blas import blas_map
+from invprob.compute.device import beside, to_host
 from invprob.compute.threads import spans
 from invprob.rkhs.kernel import Kernel, not_positive_definite
+from invprob.rkhs.points import block_size
 
 ROWS = 2048  # rows of F in one task
 ROUNDING = 1e-13  # below this share of k(x, x), what is left of it is rounding error
@@ -19,15 +21,16 @@ class PivotedCholesky:
 
     Each round draws pivots with probabilities proportional to `importance` times the diagonal of
     K − FFᵀ, and keeps those that the others do not explain. Rounds are computed once, and each
-    has its own seed, so threads that race for one write the same numbers.
+    has its own seed, so threads that race for one write the same numbers. F is where the
+    points are, and the pivots are drawn on the host.
     """
 
     def __init__(self, kernel: Kernel, points: Array, importance: Array, max_rank: int) -> None:
         self.kernel, self.points, self.importance = kernel, points, importance
-        self.diagonal = kernel.diagonal(points)
+        self.diagonal = kernel.diagonal(to_host(points))
         if self.diagonal.min() < 0:
             raise not_positive_definite(kernel)
-        self._columns = np.empty((len(points), max_rank))
+        self._columns = np.empty((len(points), max_rank), like=points)
         self.pivots = np.empty(max_rank, int)
         """The point behind each column of F."""
         self._rounds: dict[int, tuple[Array, Array] | None] = {}
@@ -54,7 +57,7 @@ class PivotedCholesky:
             return None
         drawn = np.unique(rng.choice(len(odds), _PROPOSALS, p=odds / odds.sum()))
         known, size = F[drawn], np.sqrt(self.diagonal[drawn])
-        block = (self.kernel(self.points[drawn]) - known @ known.T) / size / size[:, None]
+        block = to_host(self.kernel(self.points[drawn]) - known @ known.T) / size / size[:, None]
         lower, order, count, _ = dpstrf(block, tol=1e-3 * block.diagonal().max(), lower=True)
         count = min(count, room, np.count_nonzero(lower.diagonal()[:count] ** 2 > ROUNDING))
         if count == 0:
@@ -63,14 +66,16 @@ class PivotedCholesky:
         whiten = (dtrtri(np.tril(lower[:count, :count]), lower=True)[0] / size[kept]).T
         self.pivots[rank : rank + count] = drawn[kept]
         centres, known = self.points[drawn[kept]], known[kept]
+        whiten = beside(whiten, F)
 
         def extend(rows: slice) -> Array:
             unexplained = self.kernel(self.points[rows], centres)
             unexplained -= F[rows] @ known.T
             self._columns[rows, rank : rank + count] = new = unexplained @ whiten
-            return np.asarray(np.vecdot(new, new))
+            return np.asarray(to_host(np.vecdot(new, new)))
 
-        residual = residual - np.concatenate(blas_map(extend, spans(len(odds), ROWS)))
+        chunks = spans(len(odds), block_size(ROWS, F))
+        residual = residual - np.concatenate(blas_map(extend, chunks, on=F))
         if ratio(residual, self.diagonal).min() < -0.1:
             raise not_positive_definite(self.kernel)
         residual[residual <= ROUNDING * self.diagonal] = 0

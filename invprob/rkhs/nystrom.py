@@ -9,22 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, in_precision
-from invprob.compute.blas import blas_map, serial_blas
+from invprob.compute.blas import blas_map
+from invprob.compute.device import as_array, beside, native, on_device, to_host
 from invprob.compute.threads import spans
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
 from invprob.rkhs.centers import select
 from invprob.rkhs.function import Block, KernelFunction
 from invprob.rkhs.kernel import probe
-from invprob.rkhs.low_rank import ROUNDING
 from invprob.rkhs.points import as_points, row_blocks
-from invprob.rkhs.sketch import covariance, shifted_factor
+from invprob.rkhs.sketch import bucket_count, covariance, shifted_solve, slack
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
 
-_BUCKETS_PER_CENTRE = 4
-_SKETCH_WORK = 64  # multiply-adds on the buckets for each kernel value: about two passes' time
-_FEWEST_BUCKETS = 4096
 _DRIFT = 0.2  # the share of the weight that may move before the sketch is made anew
 _STORED_ENTRIES = 2**22
 
@@ -37,7 +34,8 @@ class Nystrom(LinearOperator):
     "uniform", "leverage" (ridge leverage scores) or "pivoted" (randomly pivoted Cholesky).
 
     X is read in blocks and never copied, so it may be a memory map, and must not change while the
-    operator is in use. Memory is a few m × m matrices and a few vectors of length n.
+    operator is in use. Memory is a few m × m matrices and a few vectors of length n. If X is on a
+    device, so is the work.
 
     >>> from invprob import RKHS, kernels, tikhonov
     >>> x = np.linspace(0, 3, 5000)
@@ -65,9 +63,9 @@ class Nystrom(LinearOperator):
         n = len(self.points)
         codomain = ArraySpace(n, self.points.dtype, 1 / n if weights is None else weights)
         if np.ndim(centers):
-            candidates = as_points(centers, "centers")
+            candidates = beside(as_points(centers, "centers"), self.points)
         elif isinstance(centers, Integral) and int(centers) > 0:
-            mass, rng = self._per_row(codomain.weights), np.random.default_rng(rng)
+            mass, rng = to_host(self._per_row(codomain.weights)), np.random.default_rng(rng)
             rows = select(self.kernel, self.points, mass, int(centers), selection, rng)
             candidates = as_points(self.points[rows])
         else:
@@ -82,12 +80,12 @@ class Nystrom(LinearOperator):
     @property
     def centers(self) -> Array:
         """The centres, without those that the others explain to rounding."""
-        return self.span.centers
+        return native(self.span.centers)
 
     def function(self, f: ArrayLike) -> KernelFunction:
         """The function with the coordinates f, such as `sol.f`."""
-        coefficients = self.span.coefficients(self.domain.element(f, "f"))
-        return KernelFunction(self.kernel, [Block(self.centers, coefficients)])
+        coefficients = self.span.coefficients(beside(self.domain.element(f, "f"), self.points))
+        return KernelFunction(self.kernel, [Block(self.span.centers, coefficients)])
 
     def full_gap(self, solution: Any) -> float:
         """A bound on how far the objective of `minimize`'s solution is above that over all of H.
@@ -99,86 +97,78 @@ class Nystrom(LinearOperator):
                 "The gap needs the dual variables, which this solution lacks. Solve with "
                 "minimize, whose default loss gives the same result as tikhonov."
             )
-        z = in_precision(solution.dual, float)
+        z = in_precision(as_array(solution.dual), float)
         whole = np.vdot(z, self.kernel.matvec(self.points, self.points, z))
         unseen = max(float(whole - np.sum(self.apply_transpose(z) ** 2)), 0.0)
         return float(solution.gap + unseen / (2 * solution.lam))
 
     def _forward(self, f: Array) -> Array:
         if (stored := self.matrix()) is not None:
-            return f @ stored.T
-        c, X = self.span.coefficients(f), self.points
-        parts = [self.kernel.matvec(X[rows], self.centers, c) for rows in row_blocks(X)]
-        return np.concatenate(parts, axis=-1)
+            return beside(f @ stored.T, f)
+        c, X = self.span.coefficients(beside(f, self.points)), self.points
+        parts = [self.kernel.matvec(X[rows], self.span.centers, c) for rows in row_blocks(X)]
+        return beside(np.concatenate(parts, axis=-1), f)
 
     def _adjoint(self, g: Array) -> Array:
         if (stored := self.matrix()) is not None:
-            return g @ stored
-        values = np.zeros((*g.shape[:-1], len(self.span)))
-        for rows, X in self._blocks(g):
-            values += self.kernel.matvec(self.centers, X, g[..., rows])
-        return self.span.coordinates(values)
+            return beside(g @ stored, g)
+        factors = beside(g, self.points)
+        values = np.zeros((*g.shape[:-1], len(self.span)), like=factors)
+        for rows, X in self._blocks(factors):
+            values += self.kernel.matvec(self.span.centers, X, factors[..., rows])
+        return beside(self.span.coordinates(values), g)
 
     def primal_product(self, f: Array, weights: Array) -> Array:
+        """Only this may use float32 kernel values, so a certificate never rests on them."""
         if self.matrix() is not None or np.iscomplexobj(f):
-            return np.asarray(super().primal_product(f, weights))
-        c = self.span.coefficients(f).reshape(-1, len(self.span))
-        Z, w = self.centers.astype(float, copy=False), self._per_row(weights)
+            return as_array(super().primal_product(f, weights))
+        c = self.span.coefficients(beside(f, self.points)).reshape(-1, len(self.span))
+        Z, w = self.span.centers.astype(float, copy=False), self._per_row(weights)
         values = np.zeros_like(c)
+        c = in_precision(c, self.codomain.dtype) if self.span.tolerates_single else c
         for rows, X in self._blocks(w):
             values += self.kernel._normal(X, Z, c, w[rows])
-        return in_precision(self.span.coordinates(values.reshape(f.shape)), f.dtype)
+        return beside(in_precision(self.span.coordinates(values.reshape(f.shape)), f.dtype), f)
 
     def primal_preconditioner(self, weights: Array, lam: float) -> Map:
         """The inverse of covariance + λ, which is what remains of AᴴWA + λ beside an intercept.
 
         Without one, the mean feature is a single large eigenvalue, which CG removes in a step.
         """
-        from scipy.linalg import cho_solve
-
-        m, total = len(self.span), self._per_row(weights).sum()
+        total = self._per_row(weights).sum()
         gram = self._covariance(self._per_row(weights) / total)
-        factor = shifted_factor(self.span, gram, lam, total), False
-
-        def solve(r: Array) -> Array:
-            with serial_blas():
-                columns = cho_solve(factor, r.reshape(-1, m).T, check_finite=False)
-            return in_precision(columns.T.reshape(r.shape), r.dtype)
-
-        return solve
+        return shifted_solve(self.span, gram, lam, total)
 
     def preconditioner_slack(self, weights: Array, lam: float) -> float | None:
-        """A bucket of k rows has at most k times their second moment, by Cauchy and Schwarz."""
         weights = self._per_row(weights)
         shares = weights / weights.sum()
-        size = self._covariance(shares).trace() + self.kernel.diagonal(self.centers).mean()
+        gram = self._covariance(shares)
         assert self._sketch is not None
-        if lam < 100 * ROUNDING * weights.sum() * size or np.any(self._sketch[0] > 1.01 * shares):
+        if np.any(self._sketch[0] > 1.01 * shares):
             return None
-        return 1.1 * math.ceil(np.count_nonzero(self._sketch[0]) / self._buckets)
-
-    @property
-    def _buckets(self) -> int:
-        m = len(self.span)
-        return max(_BUCKETS_PER_CENTRE * m, _SKETCH_WORK * len(self.points) // m, _FEWEST_BUCKETS)
+        buckets = bucket_count(self.span, len(self.points))
+        depth = math.ceil(np.count_nonzero(self._sketch[0]) / buckets)
+        return slack(self.span, gram, lam, weights.sum(), depth)
 
     def _covariance(self, shares: Array) -> Array:
         """Kept for the next λ, and for Newton steps that move the weights little."""
         known = self._sketch
         if known is None or np.abs(shares - known[0]).sum() > _DRIFT:
-            gram, _ = covariance(self.span, self.points, shares, self._buckets)
+            buckets = bucket_count(self.span, len(self.points))
+            gram, _ = covariance(self.span, self.points, shares, buckets)
             self._sketch = known = shares, gram
         return known[1]
 
     def matrix(self) -> Array | None:
         n = len(self.points)
         if self._stored is None and n * len(self.span) <= _STORED_ENTRIES:
-            tiles = blas_map(lambda rows: self.span.features(self.points[rows]), spans(n, 1024))
-            self._stored = np.concatenate(tiles)
+            tiles = [self.points[rows] for rows in spans(n, 1024)]
+            self._stored = np.concatenate(blas_map(self.span.features, tiles, on=self.points))
         return self._stored
 
     def _per_row(self, weights: Any) -> Array:
-        return np.broadcast_to(1.0 if weights is None else weights, len(self.points))
+        rows = beside(np.reshape(1.0 if weights is None else weights, -1), self.points)
+        return np.broadcast_to(rows, (len(self.points),))
 
     def _blocks(self, factors: Array) -> Iterator[tuple[Array, Array]]:
         """Indices and float64 points of the rows with a non-zero factor, a block at a time."""
@@ -192,10 +182,10 @@ class Nystrom(LinearOperator):
 
 def _checked_in_blocks(X: ArrayLike) -> Array:
     """X as rows, in its own memory and type, once every block has passed for points."""
-    points = np.asanyarray(X)
+    points = as_array(X) if on_device(X) else np.asanyarray(X)
     points = points.reshape(-1, 1) if points.ndim < 2 else points
     if len(points) == 0:
         raise ValueError("X has no rows, so there is nothing to sample. Pass at least one point.")
     for rows in row_blocks(points):
         as_points(points[rows], f"X[{rows.start}:{rows.stop}]")
-    return np.asarray(points)
+    return as_array(points)

@@ -6,7 +6,7 @@ from invprob.compute.arrays import Array
 from invprob.compute.blas import blas_map
 from invprob.compute.threads import spans
 from invprob.rkhs.kernel import Kernel
-from invprob.rkhs.sketch import covariance, shifted_factor
+from invprob.rkhs.sketch import covariance, shifted
 from invprob.rkhs.span import Span
 
 
@@ -18,12 +18,14 @@ class Posterior:
     """
 
     def __init__(self, span: Span, X: Array, weights: Array, lam: float, bias: bool) -> None:
+        from scipy.linalg import cholesky
         from scipy.linalg.lapack import dtrtri
 
         gram, mean = covariance(span, X, weights, len(X))
         if not bias:
             gram += np.outer(mean, mean)
-        self._whiten = dtrtri(shifted_factor(span, gram, lam, 1.0), overwrite_c=True)[0]
+        factor = cholesky(shifted(span, gram, lam, 1.0), lower=True, overwrite_a=True)
+        self._whiten = dtrtri(factor, lower=True, overwrite_c=True)[0].T
         self._span, self._lam, self._bias, self._mean = span, lam, bias, mean * bias
 
     def leverage(self, X: Array, beyond_span: bool) -> Array:

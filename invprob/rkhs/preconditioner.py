@@ -6,21 +6,26 @@ N = DRD + λI has a nearly sparse inverse factor, N⁻¹ ≈ GᵀG (Vecchia's ap
 Woodbury's identity joins the two, with U = DF:
 
     (N + UUᵀ)⁻¹ = N⁻¹ − N⁻¹U(I + UᵀN⁻¹U)⁻¹UᵀN⁻¹
+
+G is many small factorisations, which do not suit a device. There F may be larger instead.
 """
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision
 from invprob.compute.blas import blas_map, serial_blas
+from invprob.compute.cholesky import cholesky_solver
+from invprob.compute.device import as_array, beside, on_device
 from invprob.compute.threads import parallel_stream, spans
 from invprob.core.operator import Map
 from invprob.rkhs.kernel import Kernel, not_positive_definite
 from invprob.rkhs.low_rank import ROUNDING, ROWS, PivotedCholesky
 from invprob.rkhs.neighbourhoods import neighbourhoods
+from invprob.rkhs.points import block_size
 
 _FACTOR_BYTES = 2**29  # for F, and as much again for G
 _RANK_PER_ROOT = 9  # at rank 9√n, building F costs about 7 kernel products
@@ -41,37 +46,36 @@ class KernelPreconditioner:
     def __init__(self, kernel: Kernel, points: Array, importance: Array) -> None:
         n = len(points)
         self.kernel, self.points = kernel, points
-        self._affordable = max(4, _FACTOR_BYTES // (8 * n))
+        self._affordable = max(4, _FACTOR_BYTES * (8 if on_device(points) else 1) // (8 * n))
         self._economical_rank = _RANK_PER_ROOT * math.sqrt(n)
         max_rank = min(n, self._affordable, int(self._economical_rank))
         self._cholesky = PivotedCholesky(kernel, points, importance, max_rank)
 
     def inverse(self, weights: Array, lam: float) -> Map:
         """v ↦ about (DKD + λI)⁻¹v on the last axis, where D² = diag(weights)."""
-        from scipy.linalg import cho_factor, cho_solve
-
         # Woodbury's difference cancels entirely once the condition number nears 1/ε.
         shift = max(lam, ROUNDING * float(np.sum(weights * self._cholesky.diagonal))) or 1.0
-        root = np.sqrt(weights)
-        chunks = spans(len(root), ROWS)
+        root = beside(np.sqrt(weights), self.points)
+        chunks = spans(len(root), block_size(ROWS, root))
         with serial_blas():
             F, left, eigenvalue = self._low_rank(weights, shift)
-            if eigenvalue <= _WORTH_A_FACTOR * shift:
+            if eigenvalue <= _WORTH_A_FACTOR * shift or on_device(F):
                 solve_rest, gram = _constant_rest(F, root, shift + left / len(F))
             else:
                 solve_rest, gram = self._sparse_rest(F, root, shift)
-            capacitance = cho_factor(gram + np.eye(len(gram)))
+            capacitance = cholesky_solver(gram + np.eye(len(gram)))
 
         def solve(v: Array) -> Array:
             if v.dtype.kind == "c":
-                return np.asarray(solve(v.real) + 1j * solve(v.imag))
+                return beside(solve(v.real) + 1j * solve(v.imag), v)
             with serial_blas():
-                first = solve_rest(in_precision(v, float).reshape(-1, len(F)))
+                first = solve_rest(in_precision(beside(v, F), float).reshape(-1, len(F)))
                 scaled = first * root
-                inner = sum(blas_map(lambda rows: scaled[:, rows] @ F[rows], chunks))
-                inner = cho_solve(capacitance, np.transpose(inner), check_finite=False).T
-                outer = np.hstack(blas_map(lambda rows: inner @ F[rows].T, chunks))
-                return in_precision(first - solve_rest(outer * root), v.dtype).reshape(v.shape)
+                inner = sum(blas_map(lambda rows: scaled[:, rows] @ F[rows], chunks, on=F))
+                inner = capacitance(inner) if F.shape[1] else inner
+                outer = np.concatenate(blas_map(lambda r: inner @ F[r].T, chunks, on=F), axis=1)
+                rest = first - solve_rest(outer * root)
+                return beside(in_precision(rest, v.dtype).reshape(v.shape), v)
 
         return solve
 
@@ -137,8 +141,7 @@ def _constant_rest(F: Array, root: Array, level: float) -> tuple[Map, Array]:
 
     def term(rows: slice) -> Array:
         U = F[rows] * root[rows, None]
-        return np.asarray(U.T @ U)
+        return as_array(U.T @ U)
 
-    return (lambda v: v / level), np.asarray(
-        sum(parallel_stream(term, spans(len(F), ROWS)))
-    ) / level
+    run: Any = map if on_device(F) else parallel_stream
+    return (lambda v: v / level), sum(run(term, spans(len(F), block_size(ROWS, F)))) / level

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from invprob.compute.arrays import Array, in_precision
+from invprob.compute.device import beside, to_host
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
 from invprob.rkhs.function import Block, KernelFunction
 from invprob.rkhs.kernel import probe
-from invprob.rkhs.points import frozen_points, same_points
+from invprob.rkhs.points import frozen, frozen_points, same_points
 from invprob.rkhs.preconditioner import KernelPreconditioner
 from invprob.rkhs.space import RKHS
 
@@ -50,9 +51,13 @@ class Sampling(LinearOperator):
         self._preconditioner: KernelPreconditioner | None = None
 
     def _forward(self, f: KernelFunction) -> Array:
+        return beside(self._values(f), f.blocks[0].coefficients)
+
+    def _values(self, f: KernelFunction) -> Array:
         c = self.dual_coefficients(f)
         if c is None:
             return f.evaluate(self.points)
+        c = beside(c, self.points)
         used = np.flatnonzero(c.reshape(-1, len(self.points)).any(axis=0))
         # The full product costs half its entries, by symmetry.
         index = used if 2 * len(used) < len(self.points) else slice(None)
@@ -68,7 +73,7 @@ class Sampling(LinearOperator):
 
     def dual_preconditioner(self, weights: Array, lam: float) -> Map:
         self._expect_many_products()
-        weights = np.broadcast_to(weights, len(self.points)).copy()
+        weights = np.broadcast_to(to_host(weights), len(self.points)).copy()
         if self._preconditioner is None:
             points = self.points.astype(float, copy=False)
             self._preconditioner = KernelPreconditioner(self.kernel, points, weights)
@@ -76,9 +81,10 @@ class Sampling(LinearOperator):
 
     def dual_block(self, rows: Array, dtype: DTypeLike = float) -> Array:
         self._expect_many_products()
+        index = beside(rows, self.points)
         if self._stored is not None:
-            return np.asarray(self._stored[np.ix_(rows, rows)], dtype)
-        return self.kernel(self.points[rows], dtype=dtype)
+            return beside(self._stored[index[:, None], index].astype(dtype, copy=False), rows)
+        return beside(self.kernel(self.points[index], dtype=dtype), rows)
 
     def dual_coefficients(self, f: KernelFunction) -> Array | None:
         (points, coefficients), *others = f.blocks
@@ -91,8 +97,7 @@ class Sampling(LinearOperator):
 
     def _store_matrix(self) -> Array:
         if self._stored is None:
-            self._stored = self.kernel(self.points, dtype=float)
-            self._stored.flags.writeable = False
+            self._stored = frozen(self.kernel(self.points, dtype=float))
         return self._stored
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,15 +2,48 @@
 
 import numpy as np
 
-from invprob.compute.arrays import Array, ratio
-from invprob.compute.blas import blas_map
+from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.blas import blas_map, serial_blas
+from invprob.compute.cholesky import cholesky_solver
+from invprob.compute.device import beside
 from invprob.compute.threads import spans
+from invprob.core.operator import Map
+from invprob.rkhs.kernel import Kernel
 from invprob.rkhs.low_rank import ROUNDING
 from invprob.rkhs.span import Span
 
+_BUCKETS_PER_CENTRE = 4
+_FEWEST_BUCKETS = 4096
+_SKETCH_WORK = 64  # multiply-adds on the buckets for each kernel value: about two passes' time
 _TASK_DEPTH = 64  # rows of each bucket that are read at a time
 _TASK_BUCKETS = 256
 _HELD_BUCKETS = 4096
+
+
+def bucket_count(span: Span, rows: int = 0) -> int:
+    """Where a pass over the rows is dear, more buckets save passes."""
+    return max(_BUCKETS_PER_CENTRE * len(span), _SKETCH_WORK * rows // len(span), _FEWEST_BUCKETS)
+
+
+def deal(weights: Array, buckets: int, seed: int = 0) -> tuple[Array, Array]:
+    """The rows of positive weight and ±√weight, both of shape (buckets, rows in a bucket)."""
+    used = np.flatnonzero(weights)
+    buckets = min(buckets, len(used))
+    signs = np.random.default_rng(seed).choice([-1.0, 1.0], len(used))
+
+    def dealt(values: Array) -> Array:
+        return np.pad(values, (0, -len(values) % buckets)).reshape(-1, buckets).T
+
+    return dealt(used), dealt(np.sqrt(weights[used]) * signs)
+
+
+def bucket_sums(kernel: Kernel, centers: Array, X: Array, rows: Array, signed: Array) -> Array:
+    """Σ signed·k(x, centres) over each bucket of rows."""
+    sums = np.zeros((len(rows), len(centers)), like=X)
+    for part in spans(rows.shape[1], _TASK_DEPTH):
+        points = X[rows[:, part].ravel()].astype(float, copy=False)
+        sums += kernel._group_sums(points, centers, signed[:, part])
+    return sums
 
 
 def covariance(span: Span, X: Array, weights: Array, buckets: int) -> tuple[Array, Array]:
@@ -19,43 +52,48 @@ def covariance(span: Span, X: Array, weights: Array, buckets: int) -> tuple[Arra
     The rows are dealt into buckets and added up with random signs, so that no rare row is missed,
     as it would be by a subsample. With a bucket for each row of positive weight, both are exact.
     """
-    used, m = np.flatnonzero(weights), len(span)
-    buckets = min(buckets, len(used))
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], len(used))
-
-    def dealt(values: Array) -> Array:
-        return np.pad(values, (0, -len(values) % buckets)).reshape(-1, buckets).T
-
-    rows, signed = dealt(used), dealt(np.sqrt(weights[used]) * signs)
-    centers = span.centers.astype(float, copy=False)
+    rows, signed = deal(beside(weights, X), buckets)
+    buckets, m, centers = len(rows), len(span), span.centers.astype(float, copy=False)
 
     def features(task: tuple[Array, Array]) -> Array:
-        rows, signed = task
-        sums = np.zeros((len(rows), m))
-        for part in spans(rows.shape[1], _TASK_DEPTH):
-            points = X[rows[:, part].ravel()].astype(float, copy=False)
-            sums += span.kernel._group_sums(points, centers, signed[:, part])
-        return span.coordinates(sums)
+        return span.coordinates(bucket_sums(span.kernel, centers, X, *task))
 
     def accumulate(band: slice) -> None:
-        gram[band, : band.stop] += held[:, band].T @ held[:, : band.stop]
+        gram.T[: band.stop, band] += held[:, : band.stop].T @ held[:, band]
 
-    gram, cross, constant = np.zeros((m, m)), np.zeros(m), signed.sum(axis=1)
+    # Transposed, it is in LAPACK's order.
+    gram, cross, constant = np.zeros((m, m), like=X).T, np.zeros(m, like=X), signed.sum(axis=1)
     for chunk in spans(buckets, _HELD_BUCKETS):
-        tasks = spans(chunk.stop - chunk.start, _TASK_BUCKETS)
-        held = np.vstack(blas_map(features, [(rows[chunk][t], signed[chunk][t]) for t in tasks]))
-        blas_map(accumulate, spans(m, 128)[::-1])
+        parts = spans(chunk.stop - chunk.start, _TASK_BUCKETS)
+        tasks = [(rows[chunk][part], signed[chunk][part]) for part in parts]
+        held = np.concatenate(blas_map(features, tasks, on=X))
+        blas_map(accumulate, spans(m, 128)[::-1], on=X)
         cross += np.einsum("i,ij->j", constant[chunk], held)
     mean = ratio(cross, np.sum(constant**2))
-    gram -= np.outer(cross, mean)
+    gram -= (mean[:, None] * cross).T
     return gram, mean
 
 
-def shifted_factor(span: Span, gram: Array, lam: float, total: float) -> Array:
-    """R with RᵀR = total·gram + λI, or with a larger λ if the rounding in `gram` hides this one."""
-    from scipy.linalg import cholesky
-
-    shifted = total * gram
+def shifted(span: Span, gram: Array, lam: float, total: float) -> Array:
+    """total·gram + λI, or with a larger λ if the rounding in `gram` hides this one."""
+    out, diagonal = total * gram, np.diag_indices(len(span))
     rounding = ROUNDING * total * span.kernel.diagonal(span.centers).mean()
-    shifted.flat[:: len(span) + 1] += max(lam, rounding) + ROUNDING * shifted.diagonal()
-    return np.asarray(cholesky(shifted.T, overwrite_a=True, check_finite=False))
+    out[diagonal] += max(lam, rounding) + ROUNDING * out[diagonal]
+    return out
+
+
+def shifted_solve(span: Span, gram: Array, lam: float, total: float) -> Map:
+    """The inverse of `shifted`, acting on batches."""
+    divide = cholesky_solver(shifted(span, gram, lam, total).T)
+
+    def solve(r: Array) -> Array:
+        with serial_blas():
+            return in_precision(divide(r), r.dtype)
+
+    return solve
+
+
+def slack(span: Span, gram: Array, lam: float, total: float, depth: int) -> float | None:
+    """A bucket of k rows has at most k times their second moment, by Cauchy and Schwarz."""
+    size = np.trace(gram) + span.kernel.diagonal(span.centers).mean()
+    return None if lam < 100 * ROUNDING * total * size else 1.1 * depth

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, finite_array, in_precision
+from invprob.compute.device import beside, to_host
 from invprob.core.space import Space
 from invprob.rkhs.function import Block, KernelFunction
 from invprob.rkhs.kernel import Kernel
@@ -42,7 +43,7 @@ class RKHS(Space):
                 f"coefficients has shape {c.shape} but there are {len(points)} centres. "
                 "The last axis runs over the centres; batch axes go first."
             )
-        return KernelFunction(self.kernel, [Block(points, c.copy())])
+        return KernelFunction(self.kernel, [Block(points, beside(c.copy(), points))])
 
     def element(self, x: Any, name: str) -> KernelFunction:
         if not isinstance(x, KernelFunction):
@@ -64,7 +65,7 @@ class RKHS(Space):
             for z, c in x.blocks
             for other in y.blocks
         )
-        return np.asarray(reduce(np.add, terms))
+        return np.asarray(to_host(reduce(np.add, terms)))
 
     def scale(self, factors: Array, x: KernelFunction) -> KernelFunction:
-        return x * in_precision(np.asarray(factors), x.dtype)
+        return x * in_precision(np.asarray(to_host(factors)), x.dtype)

@@ -1,14 +1,18 @@
 """The functions spanned by some centres, in an orthonormal basis."""
 
+import math
+
 import numpy as np
 
-from invprob.compute.arrays import Array, ratio
+from invprob.compute.arrays import EPS, Array, ratio
 from invprob.compute.blas import serial_blas
+from invprob.compute.device import as_array, on_device
 from invprob.compute.threads import spans
-from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.kernel import Kernel, not_positive_definite
 from invprob.rkhs.points import frozen_points
 
 _REDUNDANT = 1e-11  # the share of k(z, z) that the other centres must leave for z to be kept
+_SINGLE_ERROR = 3e-7  # of a typical float32 kernel value, as a share of k(z, z)
 
 
 class Span:
@@ -18,29 +22,26 @@ class Span:
     """
 
     def __init__(self, kernel: Kernel, candidates: Array) -> None:
-        from scipy.linalg.lapack import dpstrf, dtrtri
-
         K = kernel(candidates, dtype=float)
-        lengths = np.sqrt(np.maximum(K.diagonal(), 0))
+        lengths = np.sqrt(np.maximum(np.einsum("ii->i", K), 0))
+        if not lengths.any():
+            raise ValueError(f"{kernel} vanishes at every centre, so they span no function.")
         K *= ratio(1, lengths)
         K *= ratio(1, lengths)[:, None]
-        lower, order, rank, _ = dpstrf(K.T, tol=_REDUNDANT, lower=True, overwrite_a=True)
-        if rank == 0:
-            raise ValueError(f"{kernel} vanishes at every centre, so they span no function.")
-        kept = order[:rank] - 1
+        kept, self._inverse = _jittered(K, kernel) if on_device(K) else _pivoted(K)
         self.kernel, self.centers = kernel, frozen_points(candidates[kept])
-        inverse, _ = dtrtri(lower[:rank, :rank], lower=True, overwrite_c=True)
-        self._inverse = np.tril(inverse)
-        self._inverse /= lengths[kept]
+        self.tolerates_single = on_device(K) and _is_above_single_rounding(self._inverse)
+        """Whether to iterate with float32 kernel values. On the host they would gain little."""
+        self._inverse *= ratio(1, lengths[kept])
 
     def __len__(self) -> int:
         return len(self.centers)
 
     def coordinates(self, values: Array) -> Array:
         """The coordinates of the function that takes these values at the centres."""
-        out = np.empty(values.shape, np.result_type(values, float))
+        out = np.empty(values.shape, np.result_type(values, float), like=values)
         with serial_blas():  # by blocks, which skips the zeros and, unlike SciPy, frees the GIL
-            for block in spans(len(self), 256):
+            for block in spans(len(self), 2048 if on_device(values) else 256):
                 rows = self._inverse[block, : block.stop]
                 np.matmul(values[..., : block.stop], rows.T, out=out[..., block])
         return out
@@ -48,8 +49,39 @@ class Span:
     def coefficients(self, coordinates: Array) -> Array:
         """c such that Σ cⱼ·k(·, zⱼ) has these coordinates, in double precision."""
         with serial_blas():
-            return np.asarray(coordinates @ self._inverse)
+            return as_array(coordinates @ self._inverse)
 
     def features(self, X: Array) -> Array:
         """The basis functions at X, of shape (len(X), len(self))."""
         return self.coordinates(self.kernel(X, self.centers, dtype=float))
+
+
+def _pivoted(K: Array) -> tuple[Array, Array]:
+    """The centres to keep, and their L⁻¹."""
+    from scipy.linalg.lapack import dpstrf, dtrtri
+
+    lower, order, rank, _ = dpstrf(K.T, tol=_REDUNDANT, lower=True, overwrite_a=True)
+    inverse, _ = dtrtri(lower[:rank, :rank], lower=True, overwrite_c=True)
+    return order[:rank] - 1, np.tril(inverse)
+
+
+def _jittered(K: Array, kernel: Kernel) -> tuple[Array, Array]:
+    """Devices do not pivot. A shift of the same size damps what pivoting would drop."""
+    from invprob.compute.tensors import inverse_factor
+
+    try:
+        return np.arange(len(K)), inverse_factor(K, max(_REDUNDANT, 10 * EPS * len(K)))
+    except np.linalg.LinAlgError:
+        raise not_positive_definite(kernel) from None
+
+
+def _is_above_single_rounding(inverse: Array) -> bool:
+    """Whether float32 leaves even the weakest function of the span nearly intact, whatever λ is.
+
+    With unit coefficients that function has values of about σ/√m, where σ is the least eigenvalue
+    of the centres' matrix, and rounding adds the error of one kernel value to each.
+    """
+    x = np.random.default_rng(0).standard_normal(len(inverse))
+    for _ in range(6):
+        x = inverse @ (x / math.sqrt(np.vdot(x, x))) @ inverse
+    return bool(10 * _SINGLE_ERROR * math.sqrt(len(x) * np.vdot(x, x)) < 1)

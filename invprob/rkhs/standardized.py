@@ -20,8 +20,8 @@ class Standardized(Kernel):
     def transform(self, X: Array) -> Array:
         if X.shape[1] != len(self.mean):
             raise ValueError(f"The points have {X.shape[1]} features, not {len(self.mean)}.")
-        out: Array = np.subtract(X, self.mean, dtype=float)
-        out *= self.factors
+        out: Array = np.subtract(X, np.array(self.mean), dtype=float)
+        out *= np.array(self.factors)
         return out
 
     def _both(self, X: Array, Z: Array) -> tuple[Array, Array]:

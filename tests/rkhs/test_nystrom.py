@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import invprob as ip
 from invprob.compute import radial
-from invprob.rkhs import nystrom, points
+from invprob.rkhs import nystrom, points, sketch
 from invprob.rkhs.centers import draw
 from invprob.rkhs.sketch import covariance
 
@@ -21,8 +21,8 @@ KERNELS = [H.kernel, ip.kernels.Matern(1.5, [1, 2, 3]) + ip.kernels.Linear()]
 def route(request, monkeypatch):
     if request.param == "streamed":
         monkeypatch.setattr(nystrom, "_STORED_ENTRIES", 0)
-        monkeypatch.setattr(nystrom, "_FEWEST_BUCKETS", 1)
-        monkeypatch.setattr(nystrom, "_SKETCH_WORK", 0)
+        monkeypatch.setattr(sketch, "_FEWEST_BUCKETS", 1)
+        monkeypatch.setattr(sketch, "_SKETCH_WORK", 0)
         monkeypatch.setattr(points, "_BLOCK_ENTRIES", 1)
 
 
@@ -64,8 +64,8 @@ def test_a_loose_gap_is_still_a_bound(route, tol, bias):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_the_slack_bounds_the_inverse_even_after_other_weights(kernel, monkeypatch):
-    monkeypatch.setattr(nystrom, "_FEWEST_BUCKETS", 1)
-    monkeypatch.setattr(nystrom, "_SKETCH_WORK", 0)
+    monkeypatch.setattr(sketch, "_FEWEST_BUCKETS", 1)
+    monkeypatch.setattr(sketch, "_SKETCH_WORK", 0)
     rng = np.random.default_rng(4)
     A, w = ip.Nystrom(ip.RKHS(kernel), X * rng.standard_cauchy(X.shape), 50), rng.random(len(X))
     hessian = w.sum() * np.cov(A.matrix().T, aweights=w, bias=True) + np.eye(50)
@@ -98,8 +98,8 @@ def test_the_sketch_is_exact_with_a_bucket_a_row_and_close_with_fewer():
     assert_allclose(np.tril(gram), np.tril(expected), atol=1e-12)
     assert_allclose(mean, w @ features)
     whiten = np.linalg.inv(np.linalg.cholesky(expected))
-    sketch = np.tril(covariance(A.span, X, w, 250)[0])
-    ratios = np.linalg.eigvalsh(whiten @ (sketch + np.tril(sketch, -1).T) @ whiten.T)
+    lower = np.tril(covariance(A.span, X, w, 250)[0])
+    ratios = np.linalg.eigvalsh(whiten @ (lower + np.tril(lower, -1).T) @ whiten.T)
     assert 0.4 < ratios[0] < ratios[-1] < 2
 
 
