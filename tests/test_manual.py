@@ -1,7 +1,6 @@
-"""The README, the manual and the examples run as they are written."""
+"""The README and the manual run as they are written. `make docs` runs the examples."""
 
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -36,14 +35,6 @@ def test_snippets_run(page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+\.\w+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/[!_]*.py")), ids=lambda s: s.stem)
-def test_example_draws_its_picture(script, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(script.parent)
-    runpy.run_path(str(script), run_name="__main__")
-    assert (tmp_path / "output" / f"{script.stem}.png").exists()
 
 
 def test_importing_loads_no_heavy_library():

@@ -1,0 +1,75 @@
+site_name: invprob
+strict: true
+use_directory_urls: false  # so that the site also opens from disk
+exclude_docs: "*.py"
+hooks: [docs/generate.py]
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+extra_css: [style.css]
+
+nav:
+  - Start:
+      - index.md
+      - tutorial.md
+      - migrating.md
+      - gallery.md
+  - Any operator:
+      - operators.md
+      - solving.md
+      - choosing.md
+      - losses.md
+      - penalties.md
+      - theory.md
+  - Images:
+      - imaging.md
+      - command.md
+      - tomography.md
+  - Learning:
+      - learning.md
+      - estimators.md
+  - Scale:
+      - cluster.md
+      - gpu.md
+      - performance.md
+  - Reference:
+      - reference/solvers.md
+      - reference/operators.md
+      - reference/convex.md
+      - reference/imaging.md
+      - reference/learning.md
+      - reference/theory.md
+      - architecture.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.details
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 2
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # as GitHub does
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [docs/generate.py:PlainText]
+            docstring_options: {warn_missing_types: false}
+            docstring_section_style: list
+            filters: ["!^_"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
+            show_labels: false
