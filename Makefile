@@ -6,7 +6,7 @@ BENCHMARKS ?= solving kernels choice approximation losses penalties imaging tomo
 
 PICTURES := $(patsubst examples/%.py,output/%.png,$(wildcard examples/[!_]*.py))
 
-.PHONY: demo test test-slow test-installs lint docs bench
+.PHONY: demo test test-slow test-gpu test-installs lint docs bench
 
 demo: .venv/has-examples
 	$(BIN)/python examples/deblur_photograph.py
@@ -15,8 +15,15 @@ demo: .venv/has-examples
 test: .venv/has-test
 	$(PYTEST) -m "not slow"
 
-test-slow: .venv/has-test
+test-slow: .venv/has-test .venv/has-torch
 	$(PYTEST) -m slow
+
+# Needs an NVIDIA card. What runs on CuPy is skipped unless CuPy is installed.
+test-gpu: .venv/has-test .venv/has-gpu
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'PyTorch sees no CUDA card'"
+	INVPROB_DEVICE=cuda $(BIN)/pytest -q tests/device
+	INVPROB_DEVICE=cupy $(BIN)/pytest -q tests/device
+	$(BIN)/python -m benchmarks.gpu
 
 test-installs: .venv/has-installs
 	$(BIN)/pytest -q tests/installs.py
@@ -40,6 +47,11 @@ bench: .venv/has-bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv/has-torch: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable ".[gpu]"
+	touch $@
 
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[$*]"

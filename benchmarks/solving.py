@@ -41,26 +41,27 @@ def our_deblurring(n, kind):
     return seconds, sol.iterations, distance(sol.f, ip.deblur(image, psf, LAM, tol=1e-10).f)
 
 
-def pylops_deblurring(n, kind):
+def pylops_deblurring(n, kind, put=np.asarray):
     """CGLS on [blur; √λ·gradient], from the image with its edges extended, until within 1e-3."""
     import pylops
 
     image, psf = observed(n, kind)
     half, shape = len(psf) // 2, (n + len(psf) - 1,) * 2
     frame = (slice(half, half + n),) * 2
-    blur = pylops.signalprocessing.Convolve2D(shape, psf, offset=(half, half), method="fft")
+    blur = pylops.signalprocessing.Convolve2D(shape, put(psf), offset=(half, half), method="fft")
     crop = pylops.Pad((n, n), ((half, half),) * 2).H
     A = pylops.VStack([crop @ blur, LAM**0.5 * pylops.Gradient(shape, kind="forward")])
     g = np.concatenate([image.ravel(), np.zeros(2 * np.prod(shape))])
     # Its own limit: the same problem, solved to convergence.
     limit = ip.tikhonov(
-        ip.Convolution(psf, shape, "valid"), image, LAM, L=ip.Gradient(shape), tol=1e-7
+        ip.Convolution(psf, shape, "valid"), put(image), LAM, L=ip.Gradient(shape), tol=1e-7
     ).f
     solver, seconds = pylops.optimization.cls_basic.CGLS(A), 0.0
-    f = solver.setup(g, np.pad(image, half, "edge").ravel(), tol=0)
+    f = solver.setup(put(g), put(np.pad(image, half, "edge").ravel()), tol=0)
     while (error := distance(f.reshape(shape)[frame], limit[frame])) > 1e-3:
         start = time.perf_counter()
         f = solver.step(f)
+        float(f[0])  # waits for a GPU
         seconds += time.perf_counter() - start
     return seconds, solver.iiter, error
 
@@ -109,8 +110,8 @@ def black_boxes():
     def blur(f):
         return ndimage.gaussian_filter(f, 2, mode="constant")
 
-    yield "blur, 256²", scenes.Counted(blur, blur, (256, 256)), 1e-3
-    yield "blur, 1024²", scenes.Counted(blur, blur, (1024, 1024)), 1e-2
+    yield "blur, 256²", scenes.Counted(blur, blur, (256, 256)), 1e-2
+    yield "blur, 768²", scenes.Counted(blur, blur, (768, 768)), 1e-2
     matrix = sparse.random_array((100_000,) * 2, density=1e-4, format="csr", rng=rng)
     yield "sparse, 10⁵", scenes.Counted(matrix.dot, matrix.T.dot, 100_000), 0.1
     yield (

@@ -70,9 +70,9 @@ def beside(x: Any, other: Any) -> NDArray[Any]:
         return np.asarray(x)
     x, other = as_array(x), as_array(other) if on_device(other) else None
     if place(x) == place(other) or not x.ndim:
-        return x
+        return as_array(x)
     x = to_host(x)
-    return other.result(other.operand(x)) if isinstance(other, DeviceArray) else x  # type: ignore[no-any-return]
+    return as_array(other.result(other.operand(x)) if isinstance(other, DeviceArray) else x)
 
 
 def contiguous(x: NDArray[Any]) -> NDArray[Any]:

@@ -29,7 +29,7 @@ _STANDARD_NAMES = {
     "power": "pow",
     "right_shift": "bitwise_right_shift",
 }
-_IN_PLACE = {
+_IN_PLACE: dict[Any, Any] = {
     np.add: operator.iadd,
     np.subtract: operator.isub,
     np.multiply: operator.imul,
@@ -45,7 +45,7 @@ def is_native(x: Any) -> bool:
     )
 
 
-def _method(function: Callable[..., Any]) -> Any:
+def _method(function: Any) -> Any:
     return lambda *arguments, **options: function(*arguments, **options)
 
 

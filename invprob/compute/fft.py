@@ -66,7 +66,7 @@ def cosine(x: Array, ndim: int, inverse: bool = False) -> Array:
 
 
 def along(name: str, x: Any, length: int, axis: int = -1) -> Array:
-    """NumPy's "fft", "ifft" or "rfft" of x padded to `length` along one axis. It may overwrite x."""
+    """NumPy's "fft", "ifft" or "rfft" along one axis, padded to `length`. It may overwrite x."""
     if on_device(x):
         return as_array(getattr(x.xp.fft, name)(x.native, n=length, axis=axis))
     from scipy import fft

@@ -19,14 +19,15 @@ _NEWTON_UNKNOWNS = 4096
 METHODS: dict[str, tuple[Builder, str]] = {
     "working set": (
         working_set,
-        "a piecewise linear loss, Quadratic() without L or bounds, NumPy data and blocks of a large AAᴴ",
+        "a piecewise linear loss, Quadratic() without L or bounds, "
+        "and blocks of a large AAᴴ in NumPy",
     ),
     "newton": (newton, "a Quadratic penalty, real data and no bounds"),
     "active set": (active_set, "Square(), a Quadratic penalty, bounds and a few hundred unknowns"),
     "filtered primal-dual": (
         filtered_primal_dual,
-        "Square() and TotalVariation() on a real 2-D image, equal weights, bounds that are "
-        "numbers, no bias, and an A that offers dual_preconditioner",
+        "Square() and TotalVariation() on a real 2-D image, bounds that are numbers, "
+        "no bias, and an A that offers dual_preconditioner",
     ),
     "primal-dual": (primal_dual, "an array as the unknown"),
 }

@@ -104,7 +104,7 @@ def _balanced(split: Split, z: Array, rest: list[Array]) -> tuple[Array, list[Ar
         return beside(np.broadcast_to(value, shape), z).ravel()
 
     [q], weights = rest, spread(problem.weights)
-    active, count = q != 0, np.count_nonzero(q)
+    active, count = q != 0, int(np.count_nonzero(q))
     # The active bounds join the data as slopes of a like size, each free to keep its sign.
     unit = float(np.sqrt(dot(images, images) / len(vectors))) or 1.0
     weight = float(weights.mean())

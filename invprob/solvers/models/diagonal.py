@@ -43,7 +43,7 @@ class _Bins:
         keys = _log_bins(values, 8)
         angles = basis.angles if data.symbol is not None else None
         if angles is not None:
-            frequency = sum(beside(angle**2, problem.g) for angle in np.ix_(*angles)).ravel()
+            frequency = np.ravel(sum(beside(angle**2, problem.g) for angle in np.ix_(*angles)))
             keys = keys * 512 + _log_bins(frequency, 4)
         free = seen & ~penalised
         keys[free] = 0
