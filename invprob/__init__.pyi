@@ -1,6 +1,7 @@
 from . import problems as problems
 from .convex import losses as losses
 from .convex import penalties as penalties
+from .convex.checks import check_loss as check_loss
 from .core import bases as bases
 from .core.adapters import FunctionOperator as FunctionOperator
 from .core.adapters import asoperator as asoperator
@@ -44,6 +45,8 @@ from .solvers.early_stopping import landweber as landweber
 from .solvers.early_stopping import tsvd as tsvd
 from .solvers.tikhonov import tikhonov as tikhonov
 from .solvers.tikhonov import tikhonov_path as tikhonov_path
+from .storage import load as load
+from .storage import save as save
 from .theory.approximation import Approximation as Approximation
 from .theory.bounds import ErrorBound as ErrorBound
 from .theory.exact import ExactProblem as ExactProblem
@@ -52,6 +55,3 @@ from .theory.leverage import leverage as leverage
 from .theory.leverage import leverage_at as leverage_at
 from .theory.reference import SourceCondition as SourceCondition
 from .theory.sample import RandomSample as RandomSample
-from .convex.checks import check_loss as check_loss
-from .storage import load as load
-from .storage import save as save

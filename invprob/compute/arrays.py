@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,7 @@ def floating(dtype: DTypeLike) -> np.dtype[Any]:
     return dtype_of(np.float32 if single else np.float64, given.kind == "c")
 
 
+@cache
 def dtype_of(precision: Any, is_complex: bool) -> np.dtype[Any]:
     """The real or complex dtype with the precision of `precision`."""
     real: np.dtype[Any] = np.finfo(precision).dtype
@@ -102,4 +104,6 @@ def squared_modulus(x: Array) -> Array:
 
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:
     """numerator / denominator, and 0 where the denominator is not positive."""
+    if isinstance(denominator, float):
+        return as_array(numerator / np.float64(denominator if denominator > 0 else np.inf))
     return as_array(numerator / np.where(denominator > 0, denominator, np.inf))

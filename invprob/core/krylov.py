@@ -73,12 +73,12 @@ def golub_kahan(
     v = A.apply_transpose(u) if transposed is None else domain.scale(ratio(1, beta), transposed)
     while True:
         alpha = _finite(domain.norm(v))
-        v = domain.scale(ratio(1, alpha), v)
+        v = domain.rescale(ratio(1, alpha), v)
         yield Bidiagonal(beta, u, alpha, v)
-        u = _minus(A.apply(v), codomain.scale(alpha, u))
+        u = _minus(A.apply(v), codomain.rescale(alpha, u))
         beta = _finite(codomain.norm(u))
-        u = codomain.scale(ratio(1, beta), u)
-        v = _minus(A.apply_transpose(u), domain.scale(beta, v))
+        u = codomain.rescale(ratio(1, beta), u)
+        v = _minus(A.apply_transpose(u), domain.rescale(beta, v))
 
 
 class Update(NamedTuple):
@@ -102,9 +102,9 @@ def lsqr_updates(
     floor = EPS * gradient
     while True:
         yield Update(stride, decay, v, gradient**2, decrease)
-        if not np.any(gradient > floor):
+        if not (active := gradient > floor).any():
             return
-        phi_bar = np.where(gradient > floor, phi_bar, 0)
+        phi_bar = phi_bar * active
         beta, _, alpha, v = next(steps)
         # One rotation removes √λ from the bidiagonal, and a second removes β.
         damped = np.hypot(rho_bar, np.sqrt(lam))
@@ -123,11 +123,11 @@ def lsqr(
     space = A.domain.unweighted()
     updates = lsqr_updates(A, g, lam, transposed)
     first = next(updates)
-    x, direction = space.scale(first.stride, first.v), first.v
+    x, direction = space.scale(first.stride, first.v), first.v * 1.0
     yield Iterate(x, first.squared_residual, first.decrease)
     for stride, decay, v, squared_residual, decrease in updates:
         x += space.scale(stride, direction)
-        direction = space.scale(decay, direction)
+        direction = space.rescale(decay, direction)
         direction += v
         yield Iterate(x, squared_residual, decrease)
 
@@ -138,7 +138,7 @@ def _minus(fresh: Vector, other: Vector) -> Vector:
 
 
 def _finite(scalars: Array) -> Array:
-    if not np.all(np.isfinite(scalars)):
+    if not np.isfinite(scalars).all():
         raise ValueError(
             "The operator's output became NaN or infinite during the iteration. Look for a "
             "division by zero in it, or rescale the problem if its numbers overflow."

@@ -44,6 +44,10 @@ class Space(ABC):
     def scale(self, factors: Array, x: Vector) -> Vector:
         """A new vector: each member of the batch x times its own factor, in x's precision."""
 
+    def rescale(self, factors: Array, x: Vector) -> Vector:
+        """As `scale`, but x may be overwritten."""
+        return self.scale(factors, x)
+
     def dot(self, x: Vector, y: Vector) -> Array:
         """Re ⟨x, y⟩, the inner product that the solvers use."""
         return np.real(self.inner(x, y))
@@ -128,6 +132,12 @@ class ArraySpace(Space):
         return as_array(
             x * factors.reshape(factors.shape + (1,) * self.ndim) if factors.ndim else x * factors
         )
+
+    def rescale(self, factors: Array, x: Array) -> Array:
+        if factors.ndim or factors.dtype.kind == "c":
+            return self.scale(factors, x)
+        x *= float(factors)
+        return x
 
     def weigh(self, x: Array) -> Array:
         return (

@@ -110,7 +110,7 @@ def _shifted_lsqr(problem: Problem, lams: Array, tol: float, max_iter: int) -> t
         ):
             if len(block) == _BLOCK:
                 absorb()
-            block.append(update)
+            block.append(update._replace(v=update.v.copy()))
             objective = np.maximum(start - update.decrease, problem.eps * start)
             error = float(estimate_error(problem, lams, update.squared_residual, objective).max())
             progress.update(steps, error)
