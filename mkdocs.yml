@@ -5,9 +5,9 @@ exclude_docs: "*.py"
 hooks: [docs/generate.py]
 
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections, navigation.footer]
+  name: readthedocs
+  highlightjs: false  # it would be fetched from another site
+  navigation_depth: 2
 extra_css: [style.css]
 
 nav:
@@ -50,7 +50,7 @@ validation:
 
 markdown_extensions:
   - pymdownx.details
-  - pymdownx.highlight
+  - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
   - toc:
       permalink: true

@@ -50,7 +50,7 @@ def gallery(scripts):
             f"## {script.stem}",
             ast.get_docstring(ast.parse(source)),
             f"![What {script.name} draws](gallery/{script.stem}.png)",
-            f'??? example "examples/{script.name}"',
+            f'??? "examples/{script.name}"',
             textwrap.indent(f"```python\n{source}```", "    "),
         ]
     return "\n\n".join(parts)
