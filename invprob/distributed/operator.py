@@ -12,7 +12,7 @@ from invprob.core.adapters import asoperator
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace, Space
 from invprob.distributed.problem import PartitionedProblem, Weights
-from invprob.distributed.tasks import each, keep, partitions, total
+from invprob.distributed.tasks import each, keep, partitions, spread, total
 
 
 class Partitioned(LinearOperator):
@@ -41,6 +41,7 @@ class Partitioned(LinearOperator):
                     f"Block {number} acts on {domain} but block 0 on {domains[0]}. "
                     "All blocks must take the same unknown."
                 )
+        self.blocks = spread(self.blocks)
         self._is_real, self.stationary, self.samples = map(all, flags)
         super().__init__(domains[0], Pieces(self.blocks, shapes))
 

@@ -1,4 +1,4 @@
-"""The two things asked of a cluster: to keep a result for each block, and to add results up.
+"""What is asked of a cluster: to keep a result for each block, and to add results up.
 
 Nothing is scattered. Every result has a recipe in the scheduler, which makes it anew if its
 worker dies, so the answer does not change.
@@ -49,6 +49,34 @@ def keep(task: Callable[..., Any], *columns: Sequence[Any], **shared: Any) -> li
         for row in zip(*columns, strict=True)
     ]
     return list(client().compute(calls))
+
+
+def spread(blocks: list[Future]) -> list[Future]:
+    """The same finished blocks, of which a few are moved so that each thread has as many.
+
+    A step lasts as long as the busiest worker's share, and Dask places blocks only roughly.
+    """
+    threads, holders = client().nthreads(), client().who_has(blocks)
+    loads = dict.fromkeys(threads, 0.0)
+    fair = len(blocks) / max(sum(threads.values()), 1)
+    blocks, surplus = list(blocks), []
+    for number, block in enumerate(blocks):
+        holder = next(iter(holders[block.key]), None)
+        if holder in loads and loads[holder] < fair * threads[holder]:
+            loads[holder] += 1
+        else:
+            surplus.append(number)
+    for number in surplus if loads else []:
+        idlest = min(loads, key=lambda worker: loads[worker] / threads[worker])
+        loads[idlest] += 1
+        blocks[number] = client().submit(
+            lambda block: block,
+            blocks[number],
+            workers=idlest,
+            allow_other_workers=True,
+            pure=False,
+        )
+    return blocks
 
 
 def each(task: Callable[..., Any], *columns: Sequence[Any], **shared: Any) -> list[Any]:

@@ -3,6 +3,7 @@ import signal
 
 import dask
 import dask.array as da
+import distributed
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -98,6 +99,13 @@ def test_nystrom_has_the_answer_and_the_lam_of_one_process():
     *_, excess = least_squares(local.matrix(), y, sol.lam, weights=1 / len(X), bias=True)
     assert excess(sol.f, sol.bias) <= sol.gap and sol.iterations < 8
     assert_allclose(A.function(sol.f)(X[:9]), (local @ sol.f)[:9], atol=1e-8)
+
+
+def test_blocks_are_shared_evenly(client):
+    first = next(iter(client.nthreads()))
+    A = Partitioned(client.map(np.copy, np.split(M, 6), workers=first))
+    distributed.wait(A.blocks)
+    assert sum(set(holders) == {first} for holders in client.who_has(A.blocks).values()) <= 3
 
 
 def test_bad_input_is_named():
