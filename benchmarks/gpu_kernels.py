@@ -1,5 +1,6 @@
 """Kernel products and Nyström ridge regression on a card. `gpu` runs them."""
 
+import importlib.util
 import math
 import warnings
 
@@ -39,10 +40,10 @@ def _product_row(n, m, d, device):
     kernel = ip.kernels.Gaussian(math.sqrt(d))
     exact = kernel(X[:256], Z, dtype=float) @ v.double()
     row = {"features": d}
-    for name, job in {
-        "invprob": lambda: kernel.matvec(X, Z, v),
-        "KeOps": lambda: _keops_product(X, Z, v, kernel.bandwidth),
-    }.items():
+    jobs = {"invprob": lambda: kernel.matvec(X, Z, v)}
+    if importlib.util.find_spec("pykeops"):
+        jobs["KeOps"] = lambda: _keops_product(X, Z, v, kernel.bandwidth)
+    for name, job in jobs.items():
         seconds, values = _finished(job)
         row[f"{name}, 10¹² entries/s"] = n * m / seconds / 1e12
         row[f"{name}, error"] = float((values[:256] - exact).norm() / exact.norm())
@@ -50,7 +51,7 @@ def _product_row(n, m, d, device):
 
 
 def products(n=2**20, m=2**17, device="cuda"):
-    """Gaussian product in float32, 2²⁰ × 2¹⁷ points"""
+    """Gaussian product in float32, 2²⁰ × 2¹⁷ points, beside KeOps if it is installed"""
     for d in 3, 10, 28, 90:
         yield _product_row(n, m, d, device)
 

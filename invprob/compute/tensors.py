@@ -26,7 +26,7 @@ def on_tensors(function: Callable[..., torch.Tensor]) -> Callable[..., Array]:
 
 
 def runs_triton(x: torch.Tensor) -> bool:
-    return x.is_cuda
+    return bool(x.is_cuda)
 
 
 def launch(

@@ -41,12 +41,12 @@ class KernelFunction:
         return np.broadcast_shapes(*(block.coefficients.shape[:-1] for block in self.blocks))
 
     @property
-    def centers(self) -> Array:
+    def centers(self) -> Any:
         """All the points zⱼ, of shape (m, d)."""
         return native(np.concatenate([block.points for block in self.blocks]))
 
     @property
-    def coefficients(self) -> Array:
+    def coefficients(self) -> Any:
         """All the cⱼ, of shape (*f.shape, m)."""
         parts = [np.broadcast_to(c, (*self.shape, len(z))) for z, c in self.blocks]
         return native(np.concatenate(parts, axis=-1))

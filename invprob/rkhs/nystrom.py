@@ -24,6 +24,7 @@ from invprob.rkhs.span import Span
 
 _DRIFT = 0.2  # the share of the weight that may move before the sketch is made anew
 _STORED_ENTRIES = 2**22
+_SINGLE_NOISE = 0.05  # the most that float32 may add to an eigenvalue of AᴴWA, as a share of λ
 
 
 class Nystrom(LinearOperator):
@@ -32,6 +33,9 @@ class Nystrom(LinearOperator):
     The unknown is an array whose length is the function's norm, and `function` turns it into that
     function. `centers` is an array of points, or how many rows of X to pick by `selection`:
     "uniform", "leverage" (ridge leverage scores) or "pivoted" (randomly pivoted Cholesky).
+
+    With `rough`, iterations take float32 kernel values where λ hides their rounding. That halves
+    their cost and leaves the certificate exact, but a `tol` below about 1e-3 takes more of them.
 
     X is read in blocks and never copied, so it may be a memory map, and must not change while the
     operator is in use. Memory is a few m × m matrices and a few vectors of length n. If X is on a
@@ -55,6 +59,7 @@ class Nystrom(LinearOperator):
         weights: ArrayLike | None = None,
         *,
         selection: str = "uniform",
+        rough: bool = False,
         rng: Any = 0,
     ) -> None:
         if not isinstance(H, RKHS):
@@ -74,11 +79,12 @@ class Nystrom(LinearOperator):
         probe(self.kernel, candidates)
         self.span = Span(self.kernel, candidates)
         super().__init__(ArraySpace(len(self.span), codomain.dtype), codomain)
+        self._rough, self._is_single = rough and not on_device(self.points), False
         self._stored: Array | None = None
         self._sketch: tuple[Array, Array] | None = None
 
     @property
-    def centers(self) -> Array:
+    def centers(self) -> Any:
         """The centres, without those that the others explain to rounding."""
         return native(self.span.centers)
 
@@ -126,8 +132,12 @@ class Nystrom(LinearOperator):
         Z, w = self.span.centers.astype(float, copy=False), self._per_row(weights)
         values = np.zeros_like(c)
         c = in_precision(c, self.codomain.dtype) if self.span.tolerates_single else c
+        unit = 1.0
+        if self._is_single:
+            unit = abs(c).max() or 1.0
+            c = (c / unit).astype(np.float32)
         for rows, X in self._blocks(w):
-            values += self.kernel._normal(X, Z, c, w[rows])
+            values += unit * self.kernel._normal(X, Z, c, w[rows])
         return beside(in_precision(self.span.coordinates(values.reshape(f.shape)), f.dtype), f)
 
     def primal_preconditioner(self, weights: Array, lam: float) -> Map:
@@ -137,6 +147,7 @@ class Nystrom(LinearOperator):
         """
         total = self._per_row(weights).sum()
         gram = self._covariance(self._per_row(weights) / total)
+        self._is_single = self._rough and total * self.span.single_noise < _SINGLE_NOISE * lam
         return shifted_solve(self.span, gram, lam, total)
 
     def preconditioner_slack(self, weights: Array, lam: float) -> float | None:

@@ -71,7 +71,7 @@ class KernelPreconditioner:
             with serial_blas():
                 first = solve_rest(in_precision(beside(v, F), float).reshape(-1, len(F)))
                 scaled = first * root
-                inner = sum(blas_map(lambda rows: scaled[:, rows] @ F[rows], chunks, on=F))
+                inner: Any = sum(blas_map(lambda rows: scaled[:, rows] @ F[rows], chunks, on=F))
                 inner = capacitance(inner) if F.shape[1] else inner
                 outer = np.concatenate(blas_map(lambda r: inner @ F[r].T, chunks, on=F), axis=1)
                 rest = first - solve_rest(outer * root)
@@ -144,4 +144,5 @@ def _constant_rest(F: Array, root: Array, level: float) -> tuple[Map, Array]:
         return as_array(U.T @ U)
 
     run: Any = map if on_device(F) else parallel_stream
-    return (lambda v: v / level), sum(run(term, spans(len(F), block_size(ROWS, F)))) / level
+    gram = sum(run(term, spans(len(F), block_size(ROWS, F))))
+    return (lambda v: v / level), as_array(gram) / level

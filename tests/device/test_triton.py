@@ -13,7 +13,7 @@ import pytest
 
 import invprob as ip
 from invprob.compute import projection, radial
-from invprob.compute.device import to_device, to_host
+from invprob.compute.device import as_array, to_device, to_host
 from invprob.compute.radial import Profile
 
 torch = pytest.importorskip("torch")
@@ -36,9 +36,13 @@ every_dtype = pytest.mark.parametrize("dtype", ERRORS)
 @pytest.fixture(params=["plain", pytest.param("triton", marks=pytest.mark.slow)])
 def move(request, monkeypatch):
     """Puts an array where the path under test takes it."""
+    torch.set_num_threads(1)
     if request.param == "triton":
         pytest.importorskip("triton")
         monkeypatch.setattr("invprob.compute.tensors.runs_triton", lambda x: True)
+        if os.environ.get("INVPROB_DEVICE") == "cupy":
+            cupy = pytest.importorskip("cupy")
+            return lambda x: as_array(cupy.asarray(x))
     return lambda x: to_device(x, "cuda" if HAS_CARD and request.param == "triton" else "cpu")
 
 
