@@ -7,7 +7,7 @@ hooks: [docs/generate.py]
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from another site
-  navigation_depth: 2
+  navigation_depth: 3
 extra_css: [style.css]
 
 nav:
@@ -54,7 +54,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc:
       permalink: true
-      toc_depth: 2
+      toc_depth: 3
       slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # as GitHub does
 
 plugins:
@@ -70,6 +70,9 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            line_length: 100
+            heading_level: 3
             show_root_heading: true
+            show_root_full_path: false
             show_source: false
             show_labels: false

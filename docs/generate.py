@@ -59,27 +59,28 @@ def gallery(scripts):
 def reference():
     pages = {page: [f"# {title}"] for page, (title, _) in REFERENCE.items()}
     packages = invprob, invprob.estimators, invprob.distributed
-    for name, thing in (entry for p in packages for entry in public(p, p.__name__)):
+    for module, thing in (entry for p in packages for entry in public(p, p.__name__)):
         place = thing.__module__.removeprefix("invprob.")
         page = next(p for p, (_, at) in REFERENCE.items() if place.startswith(tuple(at.split())))
-        options = {"heading": name, "toc_label": name.removeprefix("invprob.")}
-        pages[page].append(f"::: {thing.__module__}.{thing.__name__}\n    options: {options}")
+        if f"## {module}" not in pages[page]:
+            pages[page].append(f"## {module}")
+        pages[page].append(f"::: {thing.__module__}.{thing.__name__}")
     return {f"reference/{page}.md": "\n\n".join(parts) for page, parts in pages.items()}
 
 
-def public(module, prefix):
-    """Each class and function that `module` exports, with the name that a user types."""
+def public(module, path):
+    """Each class and function that `module` exports, after the path by which a user reaches it."""
     own = (
         name
         for name, thing in vars(module).items()
         if name[0] != "_" and getattr(thing, "__module__", None) == module.__name__
     )
-    things = {f"{prefix}.{name}": getattr(module, name) for name in getattr(module, "__all__", own)}
+    things = {name: getattr(module, name) for name in getattr(module, "__all__", own)}
     for is_kind in inspect.isfunction, inspect.isclass:
-        yield from ((name, thing) for name, thing in things.items() if is_kind(thing))
+        yield from ((path, thing) for thing in things.values() if is_kind(thing))
     for name, thing in things.items():
         if inspect.ismodule(thing):
-            yield from public(thing, name)
+            yield from public(thing, f"{path}.{name}")
 
 
 class PlainText(griffe.Extension):
