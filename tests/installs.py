@@ -55,7 +55,7 @@ import dask.array, distributed, numpy as np
 import invprob as ip
 
 A, g = np.random.default_rng(0).normal(size=(40, 5)), np.ones(40)
-with distributed.Client(processes=False, dashboard_address=None, host="127.0.0.1"):
+with distributed.Client(processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None):
     f = ip.tikhonov(Partitioned(dask.array.from_array(A, (10, 5))), g, lam=1.0, tol=1e-12).f
 assert np.allclose(f, ip.tikhonov(A, g, lam=1.0).f, atol=1e-5)
 """,
