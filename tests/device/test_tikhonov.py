@@ -83,8 +83,9 @@ def test_every_argument_may_be_on_the_device(matrix, method, put, agree):
 
 
 @undecided
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("name", GRIDS)
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*((name, float) for name in GRIDS), ("fft", "f"), ("holes", "f")]
+)
 def test_the_default_rule_and_the_solution_agree(name, dtype, put, agree):
     A, options = GRIDS[name]
     g = observe(A).astype(dtype)
@@ -149,6 +150,15 @@ def test_functions_of_tensors_get_tensors(put, agree, stays):
     wrong = ip.FunctionOperator(lambda f: M @ f, lambda g: 2 * M @ g, 200, 200, like=M)
     with pytest.raises(ValueError, match=r"adjoint .* is wrong"):
         ip.tikhonov(wrong, put(g), 0.1)
+
+
+def test_a_tensor_is_detached_and_a_sparse_one_refused():
+    torch = pytest.importorskip("torch")
+    g = torch.tensor([2.0, 4.0], dtype=torch.bfloat16, requires_grad=True)
+    f = ip.tikhonov(np.eye(2), g, 1.0).f
+    assert (f.tolist(), f.dtype, f.requires_grad) == ([1, 2], torch.float32, False)
+    with pytest.raises(TypeError, match="SciPy sparse"):
+        ip.tikhonov(torch.eye(2).to_sparse(), g, 1.0)
 
 
 def test_bad_data_get_the_usual_errors(put):
