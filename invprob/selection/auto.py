@@ -31,6 +31,8 @@ class Auto(Rule):
         others = {rule.name: rule.decide(sweep).lam for rule in _consulted(sweep)}
         robust = _first_valley(sweep, RobustGCV())
         others[RobustGCV.name] = robust.lam
+        if _exceeds_measured_noise(sweep, robust.lam):
+            robust = GCV().decide(sweep)
         if sweep.variance is None and _is_flat(sweep):
             doubt = "the operator treats all components alike, so signal and noise look the same"
             return Verdict(float(lams[0]), robust.criterion, doubt, others)
@@ -42,6 +44,7 @@ class Auto(Rule):
         if robust.doubt and low and not model.is_exact and lam < _UNSEEN * lams[0]:
             # An estimated model must reach well into the noise before its fit is believed.
             lam = float(lams[0])
+        lam = _below_tones(sweep, lam)
         if model.skewness > 3:
             lam = _for_compact_sources(sweep, lam, signal)
         doubt = verdict.doubt if lam == verdict.lam else ""
@@ -98,6 +101,32 @@ def _first_valley(sweep: Sweep, rule: RobustGCV) -> Verdict:
     found = valleys(curve)
     broad = found[sweep.dof[found] >= _MANY]
     return minimum(sweep.lams, curve, int(broad.max(initial=np.argmin(curve))))
+
+
+def _exceeds_measured_noise(sweep: Sweep, lam: float) -> bool:
+    """Whether the residual is clearly more than the noise that a tall matrix of full rank leaves
+    outside its range. Robust GCV errs so on columns in unlike units, and drops the small ones."""
+    model = sweep.model
+    outside = model.values == 0
+    spare, seen = model.count[outside].sum(), model.values[~outside]
+    is_measured = model.is_exact and model.frequency is None and spare >= 30
+    if not is_measured or seen.min() < 1e-14 * seen.max():
+        return False
+    at = int(np.searchsorted(sweep.lams, lam))
+    allowed = (1 + max(6 / np.sqrt(spare), 0.1)) * model.power[outside].sum() / spare
+    return bool(sweep.residual[at] > allowed * sweep.residual_dof[at] and _colour(sweep, at) == 1)
+
+
+def _below_tones(sweep: Sweep, lam: float) -> float:
+    """A large residual of a few spectral lines is signal that no power law describes. Then the λ
+    that leaves the whitest residual is taken."""
+    at, tonal = int(np.searchsorted(sweep.lams, lam)), max(15, sweep.size / 30)
+    is_large = sweep.residual[at] > 0.1 * sweep.residual[-1]
+    if not is_large or sweep.peakedness(sweep.rejected[at : at + 1])[0] < tonal:
+        return lam
+    whiteness = sweep.whiteness[: at + 1]
+    whitest = np.flatnonzero(whiteness <= min(1.2 * whiteness.min(), tonal))
+    return float(sweep.lams[whitest.max(initial=0)])
 
 
 def _is_flat(sweep: Sweep) -> bool:

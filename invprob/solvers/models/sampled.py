@@ -12,7 +12,7 @@ import numpy as np
 from invprob.compute.arrays import Array, ratio, trailing
 from invprob.compute.device import to_host
 from invprob.core.checks import own_generator
-from invprob.core.space import Vector
+from invprob.core.space import ArraySpace, Vector
 from invprob.selection.model import Refinement, SpectralModel, patch
 from invprob.solvers.certificate import has_certificate, residuals
 from invprob.solvers.driver import solve
@@ -68,7 +68,7 @@ def _with_probes(count: int, problem: Problem, seed: int) -> Problem:
 def _typical_eigenvalue(problem: Problem) -> float:
     """About ‖A‖² over the mean eigenvalue of LᴴL."""
     gain = float(ratio(np.sum(problem.squared_rhs), np.sum(problem.evaluate(None).squared_misfit)))
-    if problem.L is not None and problem.L.domain.size:
+    if problem.L is not None and isinstance(problem.domain, ArraySpace):
         x = problem.domain.random(own_generator())
         image = problem.L.apply(x)
         gain = float(
