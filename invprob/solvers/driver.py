@@ -127,8 +127,13 @@ def _in_precision_of(problem: Problem, lam: float, point: Point) -> Point:
     f = in_precision(point.f, problem.g.dtype)
     if f is point.f or point.gap is None:
         return point._replace(f=f)
-    objective = residuals(problem.in_double_precision(), lam, in_precision(f, float)).objective
+    double = problem.in_double_precision()
+    state = residuals(double, lam, in_precision(f, float))
+    objective = state.objective
+    if not double.is_partitioned and double.unpenalised:
+        # That objective is of f with its unpenalised part fitted afresh, which hides rounding.
+        moved = double.operator.apply(state.f - f)
+        objective = objective + double.codomain.dot(moved, moved) / 2
     gap = point.gap + np.maximum(objective - point.objective, 0)
-    # The unpenalised part was fitted afresh just now, but is rounded too.
     rounding = problem.eps**2 * problem.squared_data
     return bounded(problem, f, point.bias, np.maximum(objective, rounding), gap)

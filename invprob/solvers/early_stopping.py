@@ -165,7 +165,7 @@ def tsvd(
 
 
 def _spectrum(problem: Problem) -> tuple[Array, Callable[[float], Vector]]:
-    """Every eigenvalue of the standard form, and the solution that inverts those from a level up."""
+    """The standard form's eigenvalues, and the solution that inverts those from a level up."""
     spectra = None if problem.bias else problem.joint_spectra(problem.whitened)
     if spectra is None:
         parts = decompose(problem, forced=True)

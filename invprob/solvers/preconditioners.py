@@ -8,6 +8,7 @@ from invprob.compute.device import beside
 from invprob.core.bases import Basis, Cosine, Fourier
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
+from invprob.solvers.banded import banded
 from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.problem import Problem
 
@@ -20,8 +21,8 @@ def primal_preconditioner(problem: Problem, lam: float) -> Map | None:
     offered = problem.A.primal_preconditioner(problem.weights, lam) if problem.L is None else None
     if offered or not isinstance(problem.domain, ArraySpace):
         return offered
-    if framed := _framed(problem, lam):
-        return framed
+    if close := _framed(problem, lam) or banded(problem, lam):
+        return close
     diagonal = _approximate_diagonal(problem, lam)
     if diagonal is None:
         return None

@@ -61,6 +61,8 @@ class Problem:
         if not isinstance(A.codomain, ArraySpace):
             raise ValueError(f"The data must be an array, but {A} maps into another space.")
         g = A.codomain.element(g, "g")
+        if not g.size:
+            raise ValueError(f"g has shape {g.shape}, an empty batch. Give at least one problem.")
         self._arguments = A, g, {"L": L, "prior": prior, "weights": weights, "bias": bias}
         self.weights = beside(_total_weights(A.codomain, weights), g)
         self.root = np.sqrt(self.weights)
