@@ -26,7 +26,7 @@ def is_array(x: Any) -> bool:
 
 def as_array(x: Any) -> NDArray[Any]:
     """`numpy.asarray` that leaves an array on its device. Gradients are not tracked."""
-    if not on_device(x):
+    if isinstance(x, _HOST) or not on_device(x):
         return np.asarray(x)
     if not isinstance(x, DeviceArray):
         from array_api_compat import array_namespace, is_torch_array
