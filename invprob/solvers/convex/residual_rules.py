@@ -4,7 +4,8 @@ The λ that best predicts the data (by generalised cross-validation for the squa
 held-out data for any other) is close to the best when the noise is white, and far too small when
 it is correlated. The whitest residual is too smooth, since a good fit always takes up some noise.
 So "auto" follows the first, but stays within a factor of the second. If no residual is white, it
-also leaves at least as much of the data unexplained as `tikhonov` would.
+also leaves at least as much of the data unexplained as `tikhonov` would, and not far more: the
+colour may be unfitted signal, as about bright stars.
 """
 
 import math
@@ -31,6 +32,9 @@ RULES = ("auto", "whiteness", "gcv", "upre", "discrepancy")
 _BELOW_WHITEST = 2.0
 _COLOURED = 2.6  # a whiteness that no fit to white noise is left with
 _LITTLE_FREEDOM = 0.05
+# A residual of so many times tikhonov's holds signal, and one of so few times hardly any.
+_UNFITTED, _FITTED = 4.0, 1.5
+_LEVEL = 0.85  # a residual that keeps more than this share has stopped falling
 _REACH = 2.0**20
 _FAR = 30.0  # a whiteness that shows λ to be far from the best
 
@@ -66,8 +70,12 @@ def choose_by_residuals(
     is_held = problem.bounds is not None and seen.freedom.max() < _LITTLE_FREEDOM
     is_coloured = is_square and is_large(problem) and seen.whiteness.min() > _COLOURED
     is_overruled = verdict.side < 0 or verdict.lam > verdicts[names[0]].lam
-    if rule == "auto" and is_coloured and is_overruled and not is_held:
+    left = np.interp(verdict.lam, lams, seen.residual)
+    still_falls = _LEVEL * left > seen.residual[0]
+    if rule == "auto" and is_coloured and is_overruled and (still_falls or not is_held):
         least = _quadratic_residual(trials, noise)
+        if still_falls and left > _UNFITTED * least:
+            verdict = verdict._replace(lam=_descended(trials, _FITTED * least), side=0)
         lams, seen, matched = _search(trials, "discrepancy", least)
         others["tikhonov's residual"] = matched["discrepancy"].lam
         floor = matched["discrepancy"] if seen.residual[0] < least else verdict
@@ -107,6 +115,17 @@ def _search(
             return lams, seen, verdicts
         is_far = distance >= 16 or seen.whiteness[end] > _FAR
         trials.add(float(lams[end]) * (16.0 if distance >= 256 else 4.0 if is_far else 2.0) ** side)
+
+
+def _descended(trials: Trials, enough: float) -> float:
+    """The λ at which the residual has fallen to `enough`, or has stopped falling."""
+    lam = first = min(trials.results)
+    while (residual := trials.results[lam].residual) > enough and lam > first / _REACH:
+        trials.add(lam / 4)
+        if trials.results[lam / 4].residual > _LEVEL * residual:
+            break
+        lam /= 4
+    return lam
 
 
 def _verdicts(

@@ -125,3 +125,13 @@ def test_microscopy_stack(data):
     )
     f = ip.deblur(g, psf, bounds=(0, None), boundary="periodic").f
     assert np.corrcoef(f.ravel(), truth.ravel())[0, 1] > 0.65
+
+
+def test_unfitted_stars_are_not_taken_for_coloured_noise():
+    rng, psf = np.random.default_rng(0), ip.psfs.gaussian(1.5)
+    stars = np.zeros((96, 96))
+    stars[tuple(rng.integers(2, 94, (2, 20)))] = rng.uniform(200, 5000, 20)
+    g = ip.Convolution(psf, stars.shape, "zero") @ stars + rng.normal(size=stars.shape)
+    sol = ip.deblur(g, psf, bounds=(0, None))
+    assert np.linalg.norm(sol.f - stars) < 0.6 * np.linalg.norm(g - stars)
+    assert sol.choice.noise < 1.5
