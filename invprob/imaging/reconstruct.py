@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, trailing
+from invprob.compute.arrays import Array, ratio, trailing
 from invprob.compute.device import as_array, beside, contiguous, native, to_host
 from invprob.convex.bounds import as_bounds
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.core.choice import Choice
 from invprob.core.gradient import Gradient
 from invprob.core.options import require_number, require_option
-from invprob.core.space import ArraySpace, ShapeLike
+from invprob.core.space import ArraySpace, ShapeLike, as_weights
 from invprob.imaging.fbp import filter_and_back_project, scanner
 from invprob.imaging.overhang import overhang
 from invprob.imaging.sinogram_noise import noise_level, tv_weight
@@ -114,8 +114,8 @@ def reconstruct(
     start, choice = filter_and_back_project(data, A.geometry, "hann"), None
     if penalty == "tv":
         options.setdefault("tol", _TV_TOL)
-        if isinstance(lam, str) and lam == "auto" and weights is None and "loss" not in options:
-            choice = _choose(g, A.geometry, start, noise)
+        if isinstance(lam, str) and lam == "auto" and "loss" not in options:
+            choice = _choose(g, A.geometry, start, noise, _typical_weight(weights, g))
             lam, noise = choice.lam, None
     if x0 is not None:
         start[window] = beside(ArraySpace(asked.shape).element(getattr(x0, "f", x0), "x0"), start)
@@ -129,7 +129,16 @@ def reconstruct(
     return Reconstruction(**vars(replace(solution, f=f, choice=choice)), axis=asked.axis)
 
 
-def _choose(g: Array, scan: Geometry, start: Array, noise: float | None) -> Choice:
+def _typical_weight(weights: ArrayLike | None, g: Array) -> float:
+    """Their root mean square in the object's shadow, as back-projected errors add in squares."""
+    if weights is None:
+        return 1.0
+    shadow = abs(g).reshape(-1, *g.shape[-2:]).sum(axis=0, dtype=float)
+    squares = to_host(as_weights(weights, shadow.shape)).astype(float) ** 2
+    return float(np.sqrt(ratio(np.sum(shadow * squares), shadow.sum())))
+
+
+def _choose(g: Array, scan: Geometry, start: Array, noise: float | None, weight: float) -> Choice:
     g, start = (x.reshape(-1, *x.shape[-2:]) for x in (g, start))
     # Slices that miss the object say nothing about its noise or contrast.
     masses = np.cumsum(abs(g).sum(axis=(1, 2), dtype=float))
@@ -138,7 +147,7 @@ def _choose(g: Array, scan: Geometry, start: Array, noise: float | None) -> Choi
     if noise is None:
         noise = float(np.median([noise_level(views, scan.angles) for views in g[some]]))
     noise = require_number(noise, "noise", allow_zero=True)
-    lam = tv_weight(scan, to_host(start[some]), noise) or 1.0
+    lam = weight * tv_weight(scan, to_host(start[some]), noise) or 1.0
     return Choice(
         rule="noise and contrast", lam=lam, lams=np.array([lam]), criterion=np.zeros(1), noise=noise
     )

@@ -136,6 +136,18 @@ def test_empty_slices_do_not_lower_the_lam_of_a_stack():
     assert stack.lam == pytest.approx(ip.reconstruct(g, HALF_TURN).lam, rel=0.05)
 
 
+def test_weights_and_dead_detectors_take_one_quick_solve():
+    counts = np.random.default_rng(0).poisson(1e4 * np.exp(-scan(HALF_TURN) / 25))
+    g = 25 * np.log(1e4 / counts)
+    g[:, 20] = np.nan
+    solution = ip.reconstruct(g, HALF_TURN, weights=counts)
+    assert solution.method == "filtered primal-dual" and solution.iterations < 50
+    assert error(solution.f) < 0.04
+    assert ip.reconstruct(g, HALF_TURN, weights=7).lam == pytest.approx(
+        7 * ip.reconstruct(g, HALF_TURN).lam
+    )
+
+
 def test_masked_and_nan_data_are_ignored():
     g = scan(HALF_TURN, noise=0.005)
     g[:, 20], g[7] = np.nan, 1e9

@@ -41,17 +41,17 @@ _HANDOVER = 300
 
 
 def filtered_primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
-    space, weights = problem.domain, problem.weights
+    space = problem.domain
     applies = (
         type(problem.loss) is Square
         and problem.penalty == TotalVariation()
         and isinstance(space, ArraySpace)
-        and (space.ndim, space.weights, weights.ndim, problem.bias) == (2, None, 0, False)
+        and (space.ndim, space.weights, problem.bias) == (2, None, False)
         and problem.A.is_real
         and not np.iscomplexobj(problem.g)
         and not any(limit.ndim for limit in problem.bounds or ())
     )
-    if not applies or problem.A.dual_preconditioner(weights, 1.0) is None:
+    if not applies or problem.A.dual_preconditioner(np.ones(()), 1.0) is None:
         return None
     return Method("filtered primal-dual", lambda start: _steps(problem, lam, start), 1e-2)
 
@@ -67,11 +67,15 @@ def _steps(problem: ConvexProblem, lam: float, start: Start | None) -> Iterator[
 
 
 class _State:
-    """The iteration, on the objective divided by the data's weight. `f` is the latest candidate."""
+    """The iteration, with the largest weight as the unit. `f` is the latest candidate.
+
+    The roots of the weights scale the rows of A and g.
+    """
 
     def __init__(self, problem: ConvexProblem, lam: float, start: Start | None) -> None:
         self._problem, self._split, self._lam = problem, problem.cached(Split), lam
-        self._weight, precision = float(problem.weights), problem.g.dtype
+        self._weight, precision = float(problem.weights.max()), problem.g.dtype
+        self._roots = in_precision((problem.weights / self._weight) ** 0.5, precision)
         lowest, highest = problem.bounds or (-math.inf, math.inf)
         self._bounds = float(lowest), float(highest)
         f = self._split.unknown(self._split.flat[0] if start is None else start.f, precision)
@@ -79,8 +83,8 @@ class _State:
         self._f, self._field = self.f.copy(), np.zeros((2, *f.shape), precision, like=f)
         self._y, self._pull = np.zeros_like(problem.g), np.zeros_like(f)
         if start is not None and start.dual is not None:
-            self._y = in_precision(start.dual / -self._weight, precision)
-            self._pull = problem.A.apply_transpose(self._y)
+            self._y = in_precision(start.dual * ratio(-1 / self._weight, self._roots), precision)
+            self._pull = problem.A.apply_transpose(self._roots * self._y)
         self._ahead = self._y.copy()
         probe = problem.A.apply(
             beside(np.random.default_rng(0).standard_normal(f.shape, precision), f)
@@ -110,8 +114,8 @@ class _State:
         self.count += 1
         if self.count % _INTERVAL == 0:
             self._choose_step()
-        image = self._problem.A.apply(self._f)
-        misfit = image - self._problem.g
+        image = self._roots * self._problem.A.apply(self._f)
+        misfit = image - self._roots * self._problem.g
         dy, dpull = self._dual_step(misfit - self._y)
         self._ahead = self._y + dy
         self._unsmoothed = self._f - self._tau * (self._pull + 2 * dpull)
@@ -136,7 +140,7 @@ class _State:
         inverse = A.dual_preconditioner(np.asarray(tau * self._excess), 1.0)
         assert inverse
         dy = inverse(residual)
-        dpull = A.apply_transpose(dy)
+        dpull = A.apply_transpose(self._roots * dy)
         overshoot = float(ratio(tau * dot(dpull, dpull) + dot(dy, dy), dot(dy, residual)))
         if not math.isfinite(overshoot):
             raise ValueError("The iteration became NaN or infinite. Test A with check_operator.")
@@ -147,7 +151,7 @@ class _State:
 
     def duals(self) -> list[Array]:
         """Those of the data, the gradient and the bounds, in the objective's own units."""
-        duals = [self._weight * self._ahead, self._lam * self._field]
+        duals = [self._weight * self._roots * self._ahead, self._lam * self._field]
         if self._problem.bounds is None:
             return duals
         free = self._unsmoothed + self._smoothing * divergence(self._field)

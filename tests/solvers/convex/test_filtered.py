@@ -8,6 +8,7 @@ SHAPE = (12, 11)
 A = ip.Radon(SHAPE, np.arange(7) * 26)
 TRUTH = 1.0 * (np.hypot(*np.ogrid[-5:7, -5:6]) < 4)
 G = A @ TRUTH + 0.3 * np.random.default_rng(0).normal(size=A.codomain.shape)
+UNEVEN = np.random.default_rng(1).uniform(0.1, 3, G.shape) * (np.arange(G.shape[1]) != 7)
 TV = ip.penalties.TotalVariation()
 
 
@@ -16,15 +17,17 @@ def minimum(lam, bounds, weight):
     f = cp.Variable(TRUTH.size)
     down, right = (np.diff(units, axis=k, append=units.take([-1], k)) for k in (1, 2))
     slopes = cp.vstack([d.reshape(len(units), -1).T @ f for d in (down, right)])
-    misfit = cp.sum_squares((A @ units).reshape(len(units), -1).T @ f - G.ravel())
-    objective = weight * misfit / 2 + lam * cp.sum(cp.norm(slopes, axis=0))
+    misfit = cp.square((A @ units).reshape(len(units), -1).T @ f - G.ravel())
+    weights = np.broadcast_to(weight, G.shape).ravel()
+    objective = weights @ misfit / 2 + lam * cp.sum(cp.norm(slopes, axis=0))
     limits = [f >= bounds[0], f <= bounds[1]] if bounds else []
     return cp.Problem(cp.Minimize(objective), limits).solve(cp.CLARABEL)
 
 
 @pytest.mark.parametrize("tol", [1e-2, 1e-6])
 @pytest.mark.parametrize(
-    ("lam", "bounds", "weight"), [(0.5, None, 1), (2, (0.1, 0.9), 5), (300, (0, 2), 1)]
+    ("lam", "bounds", "weight"),
+    [(0.5, None, 1), (2, (0.1, 0.9), 5), (300, (0, 2), 1), (1, (0, 2), UNEVEN)],
 )
 def test_the_gap_bounds_the_distance_to_the_minimum(lam, bounds, weight, tol):
     solution = ip.minimize(A, G, lam, penalty=TV, bounds=bounds, weights=weight, tol=tol)
