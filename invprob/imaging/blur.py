@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, Shape, finite_array
+from invprob.compute.device import to_host
 from invprob.compute.fft import fast_length
 from invprob.core.operator import LinearOperator
 from invprob.imaging.psfs import binned
@@ -14,17 +15,35 @@ from invprob.operators.pointwise import Selection
 
 # Pixels that no datum sees, over which the scene may pass from one edge's level to the other's.
 _SEAM = 8
+_TAILS = 0.01  # of a psf's energy
 
 
 def blur(psf: Array, shape: Shape, boundary: str, center: Any) -> LinearOperator:
     """The blur that gives an image of this shape. The image's frame starts its domain."""
     if boundary != "unknown":
         return Convolution(psf, shape, boundary, center=center)
-    grid = tuple(
-        fast_length(n + size - 1 + _SEAM) for n, size in zip(shape, psf.shape, strict=True)
-    )
+    grid = tuple(fast_length(n + _margin(psf, axis, n, center)) for axis, n in enumerate(shape))
     frame = Selection(grid, tuple(map(slice, shape)))
     return frame @ Convolution(psf, grid, "periodic", center=center)  # type: ignore[no-any-return]
+
+
+def _margin(psf: Array, axis: int, n: int, center: Any) -> int:
+    """Room for all that the frame sees beyond both of its ends.
+
+    Where that would add more than half, the psf's faint tails share their pixels. The frame's
+    own pixels never see each other round the back.
+    """
+    size = psf.shape[axis]
+    whole, affordable = size - 1 + _SEAM, max(n // 2, size // 2, 4 * _SEAM)
+    if whole <= affordable or center is not None:
+        return whole
+    within = np.cumsum(np.bincount(abs(np.arange(size) - size // 2), _energy(to_host(psf), axis)))
+    reach = int(np.searchsorted(within, (1 - _TAILS) * within[-1]))
+    return min(whole, max(affordable, 2 * reach + _SEAM))
+
+
+def _energy(psf: Array, axis: int) -> Array:
+    return np.asarray(np.einsum(psf, range(psf.ndim), psf, range(psf.ndim), [axis]))
 
 
 def prepared(psf: ArrayLike, center: Any, oversampling: ArrayLike) -> tuple[Array, Any]:
@@ -58,8 +77,7 @@ def _is_about_the_corner(psf: Array) -> bool:
     """Whether the energy lies far nearer to the first index, round the ends, than to the middle."""
     to_corner = to_middle = 0.0
     for axis, n in enumerate(psf.shape):
-        energy = np.einsum(psf, range(psf.ndim), psf, range(psf.ndim), [axis])
-        index = np.arange(n)
+        energy, index = _energy(psf, axis), np.arange(n)
         to_corner += energy @ np.minimum(index, n - index) ** 2
         to_middle += energy @ (index - n // 2) ** 2
     return max(psf.shape) > 3 and 4 * to_corner < to_middle

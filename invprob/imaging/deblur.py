@@ -23,6 +23,7 @@ from invprob.operators.differences import Laplacian
 from invprob.selection.rule import Rule
 from invprob.solvers.choose import choose, warn_if_in_doubt
 from invprob.solvers.convex.minimize import minimize
+from invprob.solvers.convex.trials import voters
 from invprob.solvers.problem import Problem
 from invprob.solvers.tikhonov import tikhonov
 
@@ -31,7 +32,6 @@ PENALTIES = (*_DIFFERENCES, "tv", "identity")
 BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
 # The gap bounds the objective, whose change is the square of what an eye could see.
 _TOL = 1e-3
-_VOTERS = 3
 
 
 def deblur(
@@ -50,7 +50,7 @@ def deblur(
     center: ArrayLike | None = None,
     oversampling: ArrayLike = 1,
     tol: float | None = None,
-    x0: ArrayLike | None = None,
+    x0: Any = None,
     **options: Any,
 ) -> Solution:
     """Minimise ½‖psf ∗ f − image‖² + (λ/2)‖∇f‖², with the psf normalised to sum 1.
@@ -78,7 +78,7 @@ def deblur(
         center: The index of the psf's origin, by default psf.shape // 2.
         oversampling: How many of the psf's samples span one pixel. See `psfs.binned`.
         tol: As in `tikhonov`. The default is as loose as the eye allows.
-        x0: An image to start from.
+        x0: An image or an earlier solution to start from.
         options: `method`, `max_iter` and `callback` of `tikhonov` or `minimize`.
 
     >>> scene = np.add.outer(np.arange(32.0), np.arange(32.0))
@@ -94,7 +94,7 @@ def deblur(
     grid, frame = A.domain.shape, tuple(map(slice, frames.shape))
     edges = "periodic" if boundary in ("unknown", "periodic") else "reflect"
     L = None if penalty in ("tv", "identity") else _DIFFERENCES[penalty](grid, edges)
-    images = {"f": frames.blank_image()}
+    images, x0 = {"f": frames.blank_image()}, getattr(x0, "f", x0)
     is_quadratic = penalty != "tv" and bounds is None and loss is None
     if is_quadratic:
         solve: Callable[..., Solution] = partial(tikhonov, L=L, tol=_TOL if tol is None else tol)
@@ -134,8 +134,7 @@ def deblur(
 
 def _median_choice(vote: Callable[[Batch], Choice], batches: list[Batch]) -> Choice:
     """Of a few batches spread over the series, leaving out those whose data do not decide."""
-    voters = np.unique(np.linspace(0, len(batches) - 1, _VOTERS).astype(int))
-    votes = sorted((vote(batches[k]) for k in voters), key=lambda choice: choice.lam)
+    votes = sorted(map(vote, voters(batches)), key=lambda choice: choice.lam)
     votes = [choice for choice in votes if not choice.doubt] or votes
     return votes[len(votes) // 2]
 
@@ -155,7 +154,13 @@ def _on_grid(bounds: Any, shape: Shape, grid: Shape) -> Any:
     """The bounds, with those given for each pixel continued beyond the frame."""
     if not isinstance(bounds, tuple | list):
         return bounds
-    return [_extended(as_array(x), grid) if np.shape(x) == shape else x for x in bounds]
+    for x in bounds:
+        if np.shape(x) not in ((), shape):
+            raise ValueError(
+                f"A bound has shape {np.shape(x)}. Give a number, or one for each pixel in shape "
+                f"{shape}; channels share their bounds."
+            )
+    return [_extended(as_array(x), grid) if np.shape(x) else x for x in bounds]
 
 
 def _extended(x: Array, grid: Shape) -> Array:

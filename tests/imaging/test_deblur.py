@@ -204,3 +204,33 @@ def test_a_warm_start_gives_the_same_answer():
     np.testing.assert_allclose(
         ip.deblur(BLURRED, SHAKE, 1e-3, tol=1e-12, x0=SHARP).f, cold.f, atol=1e-4
     )
+
+
+@pytest.mark.parametrize(("side", "dtype"), [(20, float), (64, np.float32)])
+def test_total_variation_leaves_a_blank_image_alone(side, dtype):
+    sol = ip.deblur(np.full((side, side), 7.1, dtype), SHAKE, 1.0, penalty="tv", max_iter=50)
+    assert sol.converged and not sol.iterations
+    np.testing.assert_allclose(sol.f, 7.1, rtol=1e-6)
+
+
+def test_an_earlier_solution_is_a_start():
+    sol = ip.deblur(BLURRED, SHAKE, 1e-2, boundary="zero")
+    assert ip.deblur(BLURRED, SHAKE, 1e-2, boundary="zero", x0=sol).iterations <= 1
+
+
+def test_a_bound_of_the_wrong_shape_is_told_the_frame():
+    with pytest.raises(ValueError, match=r"in shape \(9, 8\)"):
+        ip.deblur(np.ones((9, 8, 3)), SHAKE, 1.0, bounds=(0, np.ones(3)))
+
+
+def test_faint_tails_share_a_margin_at_no_cost():
+    psf, rng = ip.psfs.airy(3), np.random.default_rng(0)
+    scene = np.add.outer(np.arange(124.0), np.arange(124.0)) + 50 * rng.random((124, 124))
+    image = ip.Convolution(psf, scene.shape, "valid") @ scene
+    grids = set()
+    shared, whole = (
+        ip.deblur(image, psf, 1e-3, center=center, callback=lambda f: grids.add(f.shape)).f
+        for center in (None, (30, 30))
+    )
+    assert min(grids) == (96, 96) < max(grids)
+    assert np.std(shared - scene[30:-30, 30:-30]) < 1.02 * np.std(whole - scene[30:-30, 30:-30])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import in_precision
-from invprob.convex.penalties import Quadratic
+from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.core.space import ArraySpace
 from invprob.solvers.convex.method import Method, Point, Start, Step
 from invprob.solvers.convex.problem import ConvexProblem
@@ -26,7 +26,9 @@ def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
         return None
     split = problem.cached(Split)
     tol = 1e-4
-    if is_large(problem):
+    if not lam:
+        tol = 1e-10  # on a squared residual
+    elif is_large(problem):
         # These gaps are some 15 times the true excess: they answer to the worst pixel, or to
         # pixels far outside the data.
         lags = not isinstance(problem.penalty, Quadratic) or split.metric.is_mostly_unseen
@@ -36,7 +38,9 @@ def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
 
 def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
     """A certificate costs several steps, so between them its fall is extrapolated."""
-    state = Splitting(split, lam, start, working_precision(split, lam))
+    # A blank image is its own minimiser, and any step would only add rounding to the penalty.
+    is_blank = isinstance(split.problem.penalty, TotalVariation) and split.flat_fits
+    state = Splitting(split, lam, None if is_blank else start, working_precision(split, lam))
     latest: dict[int, Point] = {}
 
     def certificate() -> Point:
@@ -63,7 +67,8 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
             error, then, due = new, count, math.ceil(count * (1.8 if count < 50 else 1.5))
             if state.precision == np.float32 and is_spent:
                 state = Splitting(split, lam, state.start(), float, count)
-        yield Step(error * (then / max(count, 1)) ** power, iterate, certificate)
+        guess = error * (then / max(count, 1)) ** power
+        yield Step(certificate().error if is_blank and not count else guess, iterate, certificate)
         state.advance()
 
 

@@ -185,9 +185,13 @@ class Split:
         return min(candidates, key=lambda candidate: self.loss(candidate[2]))
 
     @cached_property
+    def flat_fits(self) -> bool:
+        return bool(np.allclose(self.flat[2], self.problem.y, rtol=1e-6, atol=0))
+
+    @cached_property
     def scales(self) -> Scales:
         problem, u = self.problem, self.flat[2]
-        if np.allclose(u, problem.y, rtol=1e-6, atol=0):
+        if self.flat_fits:
             u = 0 * u
         residual = (problem.y - u) * (problem.weights > 0)
         squared = dot(residual, residual)

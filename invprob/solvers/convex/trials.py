@@ -1,7 +1,7 @@
 """Rough solves along λ, each started from the nearest one, and what their residuals show."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from invprob.solvers.convex.primal_dual import is_large, working_precision
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.splitting import Splitting
+
+Member = TypeVar("Member")
 
 _VOTERS = 3
 # Few data are probed, or held out, several times over.
@@ -41,13 +43,16 @@ class Trial(NamedTuple):
     """The mean loss on data that the fit has not seen, for any other."""
 
 
+def voters(members: list[Member]) -> list[Member]:
+    """The few of a batch, spread over it, on which its λ is chosen."""
+    return [members[k] for k in np.unique(np.linspace(0, len(members) - 1, _VOTERS).astype(int))]
+
+
 class Trials:
     """The trials of one problem. A batch is represented by the mean over a few of its members."""
 
     def __init__(self, problem: ConvexProblem, with_risk: bool) -> None:
-        members = problem.members
-        voters = np.unique(np.linspace(0, len(members) - 1, _VOTERS).astype(int))
-        self.voters = [members[k] for k in voters]
+        self.voters = voters(problem.members)
         kind = _Probed if isinstance(problem.loss, Square) else _HeldOut
         self._paths = [(kind if with_risk else _Path)(voter) for voter in self.voters]
         self.size = self._paths[0].size
