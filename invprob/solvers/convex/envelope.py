@@ -33,8 +33,10 @@ class Envelope:
         return as_array(np.clip(s, *self.problem.slope_limits))
 
     def derivatives(self, u: Array) -> tuple[Array, Array]:
-        s = self.slopes(u)
-        change = 1e-4 * self.width * np.sqrt(np.mean(s**2)) + 1e4 * EPS * abs(u)
+        s, weights = self.slopes(u), self.problem.weights
+        # Heavy data can balance light ones with tiny slopes, and then lie that near to a kink.
+        typical = np.mean(weights * abs(s)) / weights.mean()
+        change = 1e-4 * self.width * typical + 1e4 * EPS * abs(u)
         change = change + (change == 0)
         share = self.width * (self.slopes(u + change) - self.slopes(u - change)) / (2 * change)
         return s, np.where(share > 1e-3, np.minimum(share, 1), _unless_rounding(share)) / self.width

@@ -158,3 +158,29 @@ def test_counts_at_a_detector_that_sees_nothing():
     assert ip.minimize(blind, counts, 0.01, loss=losses.Poisson()).converged
     with pytest.warns(ip.ConvergenceWarning, match="outside the loss's domain"):
         ip.minimize(blind, counts + 1, 0.01, loss=losses.Poisson())
+
+
+@pytest.mark.parametrize("method", ["active set", "primal-dual"])
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("scale", [1, 1e-12])
+def test_non_negative_least_squares(method, bias, scale):
+    from scipy.optimize import nnls
+
+    expected = nnls(A - bias * A.mean(axis=0), g - bias * g.mean())[0]
+    sol = ip.minimize(A, scale * g, 0, bounds=(0, None), bias=bias, method=method)
+    assert sol.converged and sol.gap is None and not expected.all()
+    np.testing.assert_allclose(sol.f / scale, expected, atol=1e-4)
+
+
+def test_non_negative_least_squares_cut_short_is_not_converged():
+    with pytest.warns(ip.ConvergenceWarning):
+        ip.minimize(A, g, 0, bounds=(0, None), method="primal-dual", max_iter=2)
+
+
+@pytest.mark.parametrize("lam", [1e-3, 1e-6, 1e-8])
+@pytest.mark.parametrize("loss", [losses.Hinge(), losses.Softmax()], ids=str)
+def test_classes_of_very_uneven_weight(loss, lam):
+    labels = np.digitize(g, [-0.5, 0.5]) if loss.couples_classes else np.sign(g)
+    weights = np.where(labels == 1, 3, 3e-7)
+    options = {"loss": loss, "bias": True, "weights": weights}
+    assert ip.minimize(ip.Sampling(H, X), labels, lam, **options).converged
