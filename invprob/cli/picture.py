@@ -81,7 +81,8 @@ class Picture:
         if len(depth) + len(plane) != ndim:
             raise CommandError(
                 f"The psf has {ndim} axes, but the image, of shape {self.values.shape} and axes "
-                f"{self.axes}, has no single depth axis for it. Give a 2-D psf, or a z-stack."
+                f"{self.axes}, has no single depth axis for it. Give a {len(plane)}-D psf, or a "
+                "z-stack."
             )
         return depth + plane
 

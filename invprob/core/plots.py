@@ -15,7 +15,7 @@ _DECADES_SHOWN = 5
 
 def diagnostics(choice: Choice | None, history: Sequence[float], message: str) -> Any:
     panels: list[Any] = []
-    if choice is not None:
+    if choice is not None and len(choice.lams) > 1:
         panels.append(partial(criterion, choice=choice))
         if choice.residual_norms is not None and choice.penalty_norms is not None:
             panels.append(partial(_l_curve, choice=choice))

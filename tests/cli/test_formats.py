@@ -245,6 +245,11 @@ def test_a_truncated_file_is_refused(refused, name):
         assert name in refused(name, *OPTIONS, "-o", "out.npy")
 
 
+def test_a_tiff_whose_directory_came_last_is_called_cut_short(refused):
+    Path("cut.tif").write_bytes(b"II*\0" + (5000).to_bytes(4, "little") + bytes(1000))
+    assert "cut short" in refused("cut.tif", *OPTIONS, "-o", "out.npy")
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_size_limit(refused, name):
     WRITERS[name](name)

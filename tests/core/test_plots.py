@@ -26,3 +26,10 @@ def test_the_panels_are_those_that_the_solve_has(A, lam, titles):
     assert [axes.get_title() for axes in figure.axes] == titles
     if sol.choice:
         assert np.all(np.equal(figure.axes[0].lines[1].get_xdata(), sol.lam))
+
+
+def test_a_lam_from_a_formula_has_no_curve_to_draw():
+    angles = np.arange(0, 180, 15)
+    figure = ip.reconstruct(ip.Radon((8, 8), angles) @ np.eye(8), angles, axis=None).plot()
+    pyplot.close(figure)
+    assert [axes.get_title() for axes in figure.axes] == ["convergence"]

@@ -82,6 +82,8 @@ def read(request: Request) -> Picture:
 def _chosen(file: Any, request: Request) -> list[Any]:
     """One series, or all if they are planes of a stack that were saved one by one."""
     series = [s for s in file.series if not s.keyframe.is_reduced] or file.series
+    if not series:
+        raise ValueError("no image is left in it")
     if request.part is None and len({(s.shape, s.dtype) for s in series}) == 1:
         is_plane = series[0].axes in ("YX", "YXS") and series[0].kind != "ome"
         if is_plane:
