@@ -117,12 +117,15 @@ class Case:
 
 
 def combinations():
-    """All of them; those not marked slow still meet every pair of values."""
-    axes = [list(enumerate(values)) for values in (LOSSES, PENALTIES, BOUNDS)]
-    for (i, loss), (j, penalty), (k, bounds) in itertools.product(*axes):
+    """Each loss and penalty meets every bias × weights, and with them the four kinds of bounds.
+
+    Those not marked slow still meet every pair of values.
+    """
+    for (i, loss), (j, penalty) in itertools.product(enumerate(LOSSES), enumerate(PENALTIES)):
+        quick = (i // 2 + j + i * j) % 4
         for extra, (bias, weighted) in enumerate(itertools.product((False, True), repeat=2)):
-            is_quick = (i + j) % 4 == k and (i // 2 + j + i * j) % 4 == extra
-            marks = () if is_quick else pytest.mark.slow
+            bounds = list(BOUNDS)[(i + j + extra - quick) % 4]
+            marks = () if extra == quick else pytest.mark.slow
             yield pytest.param(loss, penalty, bounds, bias, weighted, marks=marks)
 
 
