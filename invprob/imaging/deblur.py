@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, Shape
+from invprob.compute.arrays import Array, Shape, trailing
 from invprob.compute.device import as_array, beside, on_device
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.convex.regression import Square
@@ -113,7 +113,7 @@ def deblur(
         g = frames.gather(image, batch)
         part = solve(A, g, lam, weights=batch.weights, noise=noise, x0=start, **options)
         for name, whole in images.items():
-            frames.scatter(as_array(getattr(part, name))[..., *frame], batch, whole)
+            frames.scatter(as_array(getattr(part, name))[trailing(frame)], batch, whole)
         return for_the_user(replace(part, bias=0.0, **images))  # type: ignore[arg-type]
 
     def vote(batch: Batch) -> Choice:

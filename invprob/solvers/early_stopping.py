@@ -212,7 +212,7 @@ def _last(problem: Problem, iterates: Iterator[Vector], callback: Callback | Non
 def _solution(
     problem: Problem, f: Vector | None, method: str, steps: int, lam: float, choice: Choice | None
 ) -> Solution:
-    if is_array(f):
+    if f is not None and is_array(f):
         f = in_precision(f, problem.g.dtype)
     state = residuals(problem, 0.0, problem.rhs * 0.0 if f is None else f)
     solution = Solution(

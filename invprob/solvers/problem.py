@@ -146,7 +146,7 @@ class Problem:
             unit = beside(self.bias.orthonormal[0], gram)
             gram -= np.outer(unit, unit @ gram)
             gram -= np.outer(gram @ unit, unit)
-        return gram
+        return as_array(gram)
 
     @cached_property
     def observed_count(self) -> int:
