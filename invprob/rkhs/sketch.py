@@ -59,7 +59,7 @@ def covariance(span: Span, X: Array, weights: Array, buckets: int) -> tuple[Arra
         return span.coordinates(bucket_sums(span.kernel, centers, X, *task))
 
     def accumulate(band: slice) -> None:
-        gram.T[: band.stop, band] += held[:, : band.stop].T @ held[:, band]
+        gram.T[band, band.start :] += held[:, band].T @ held[:, band.start :]
 
     # Transposed, it is in LAPACK's order.
     gram, cross, constant = np.zeros((m, m), like=X).T, np.zeros(m, like=X), signed.sum(axis=1)
@@ -67,7 +67,7 @@ def covariance(span: Span, X: Array, weights: Array, buckets: int) -> tuple[Arra
         parts = spans(chunk.stop - chunk.start, _TASK_BUCKETS)
         tasks = [(rows[chunk][part], signed[chunk][part]) for part in parts]
         held = np.concatenate(blas_map(features, tasks, on=X))
-        blas_map(accumulate, spans(m, 128)[::-1], on=X)
+        blas_map(accumulate, spans(m, 128), on=X)
         cross += np.einsum("i,ij->j", constant[chunk], held)
     mean = ratio(cross, np.sum(constant**2))
     gram -= (mean[:, None] * cross).T
