@@ -42,7 +42,9 @@ def photographs():
 def blurred(scene, psf):
     """(what a frame inside the scene records, the part of the scene in that frame)."""
     image = signal.fftconvolve(scene, psf, "valid")
-    window = tuple(slice((k - 1) // 2, (k - 1) // 2 + n) for k, n in zip(psf.shape, image.shape, strict=True))
+    window = tuple(
+        slice((k - 1) // 2, (k - 1) // 2 + n) for k, n in zip(psf.shape, image.shape, strict=True)
+    )
     return image, scene[window]
 
 

@@ -174,7 +174,7 @@ def nist():
 def start_up():
     """Seconds in a new process that has loaded NumPy and SciPy"""
     for work in ("import invprob", "import invprob; invprob.tikhonov, invprob.deblur"):
-        code = f"import numpy, scipy, time; t = time.perf_counter(); {work}; print(time.perf_counter() - t)"
+        code = f"import numpy, scipy, time; t = time.time(); {work}; print(time.time() - t)"
         runs = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]
         yield {"work": f"`{work}`", "s": min(runs)}
 

@@ -6,7 +6,11 @@ from hypothesis import Phase, settings
 
 # Shrinking a failed solve takes minutes, and the examples are small already.
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, phases=[Phase.explicit, Phase.generate]
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.explicit, Phase.generate],
 )
 settings.load_profile("seeded")
 

@@ -23,9 +23,13 @@ def floating(dtype: DTypeLike) -> np.dtype[Any]:
     return dtype_of(np.float32 if single else np.float64, given.kind == "c")
 
 
-@cache
 def dtype_of(precision: Any, is_complex: bool) -> np.dtype[Any]:
     """The real or complex dtype with the precision of `precision`."""
+    return _dtype_of(precision, is_complex)
+
+
+@cache
+def _dtype_of(precision: Any, is_complex: bool) -> np.dtype[Any]:
     real: np.dtype[Any] = np.finfo(precision).dtype
     return np.result_type(real, np.complex64) if is_complex else real
 

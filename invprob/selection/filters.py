@@ -42,7 +42,8 @@ def conjugate_gradients(model: SpectralModel) -> tuple[Array, Array]:
     values, power = model.values, model.power
     residual, direction = np.ones_like(values), np.zeros_like(values)
     previous = slope = reach = 0.0
-    lams, kept = [], []
+    lams: list[float] = []
+    kept = []
     for steps in count(1):
         gradient = float(residual**2 @ (values * power))
         if gradient <= 1e-28 * float(values @ power) or steps > MAX_STEPS:

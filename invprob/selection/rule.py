@@ -83,6 +83,7 @@ def around(lams: Array, curve: Array, index: int) -> tuple[Array, Array]:
     near = np.arange(max(index - 2, 0), min(index + 3, len(lams)))
     near = near[np.isfinite(curve[near])]
     x = np.log(lams[near] / lams[index])
-    fine = np.linspace(*x[abs(near - index) <= 1][[0, -1]], 4001)
+    adjacent = x[abs(near - index) <= 1]
+    fine = np.linspace(adjacent[0], adjacent[-1], 4001)
     polynomial = np.polyfit(x, curve[near] - curve[index], len(x) - 1)
     return lams[index] * np.exp(fine), curve[index] + np.polyval(polynomial, fine)

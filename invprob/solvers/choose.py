@@ -37,6 +37,7 @@ def choose(
     """The λ that a rule picks, without a warning. `name` is the argument that gave the rule."""
     rule = as_rule(rule, name, problem.A.samples)
     noise = None if noise is None else require_number(noise, "noise")
+    problem.test_adjoint()
     mean_weight = problem.total_weight / problem.observed_count
     setting = Setting(family, noise, mean_weight, partial(_k_fold, problem, {}))
     return search(_refinement(problem, rule, family), rule, setting)

@@ -74,8 +74,8 @@ def _shared(
         return "shared decomposition", 0, solutions
     if not is_plain(problem) or is_worth_factoring(problem):
         return None
-    steps, solutions = _shifted_lsqr(problem, _per_member(problem, lams), tol, max_iter)
-    return "shared lsqr", steps, iter(solutions)
+    steps, batch = _shifted_lsqr(problem, _per_member(problem, lams), tol, max_iter)
+    return "shared lsqr", steps, iter(batch)
 
 
 def _per_member(problem: Problem, lams: Array) -> Array:

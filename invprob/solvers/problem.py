@@ -181,6 +181,11 @@ class Problem:
             self._witness.verify(residual, transposed)
         return transposed
 
+    def test_adjoint(self) -> None:
+        """Refuse a wrong adjoint before any work rests on it. The solve reuses the call."""
+        if self._witness:
+            _ = self.rhs
+
     @cached_property
     def rhs(self) -> Vector:
         """The right side of the normal equations."""

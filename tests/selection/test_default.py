@@ -86,6 +86,14 @@ def test_a_photograph_without_noise_gains_much(psf):
     assert scenes.psnr(ip.deblur(image, psf).f, truth) > scenes.psnr(image, truth) + 12
 
 
+@pytest.mark.parametrize("penalty", [None, ip.Gradient])
+def test_a_step_at_the_frame_is_not_taken_for_noise(penalty):
+    A = ip.Convolution(scenes.gaussian(1.5), SCENE.shape, "zero")
+    g = scenes.white(0.0006)(A @ SCENE, np.random.default_rng(0))
+    choice = ip.tikhonov(A, g, L=penalty and penalty(SCENE.shape), tol=1e-2).choice
+    assert choice.noise == pytest.approx(0.0006, rel=0.3)
+
+
 def test_the_noise_is_reported():
     image, _ = scenes.blurred(SCENE, scenes.disc(3))
     choice = ip.deblur(scenes.white(0.02)(image, np.random.default_rng(0)), scenes.disc(3)).choice

@@ -14,6 +14,7 @@ from invprob.compute.arrays import (
     trailing,
 )
 from invprob.compute.device import beside, to_host
+from invprob.core.space import Vector
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement, SpectralModel, full_span, patch
 from invprob.solvers.completion import Completion, Incomplete, on_complete_grid
@@ -100,7 +101,7 @@ def _diagonalised(problem: Problem, data: Spectrum, penalty: Spectrum) -> Refine
     seen = data.values > (0 if data.symbol is not None else 1e-14 * data.values.max())
     inverse = ratio(1, data.values * seen)
 
-    def fit(shares: Array | float) -> Array:
+    def fit(shares: Array | float) -> Vector:
         f = basis.filter(shares * inverse, problem.rhs)
         return problem.whitened.apply(f if problem.is_complex else f.real)
 
@@ -157,11 +158,12 @@ def _completed(problem: Problem, grid: Incomplete, penalty: Spectrum) -> Refinem
         coefficients = system.coefficients(fill)
         del system
         wanted = yield replace(bins.model(coefficients, share), skewness=skewness)
-        # A fill at a large λ can leave an edge that looks like signal: then the choice swings back.
-        if 1 / 3 < wanted / lam < 3 or (has_fallen and wanted > lam):
+        # A fill at too large a λ leaves an edge that passes for noise or for signal, so the choice
+        # is believed only from a fill at a smaller λ than its own.
+        if wanted >= lam and (has_fallen or wanted < 10 * lam):
             return
         has_fallen = wanted < lam
-        lam = float(np.clip(wanted, lam / 100, lam * 100))
+        lam = float(np.clip(wanted / 3, lam / 100, lam * 100))
 
 
 def _skewness(g: Array, ndim: int) -> float:

@@ -59,7 +59,7 @@ class Decomposition:
         )
 
     def solution(self, gains: Array, outside: float = 0.0) -> Vector:
-        """Aᴴ·h(G)·data as an f, where h is `gains` on the values and `outside` on the null space."""
+        """Aᴴ·h(G)·data as an f. h is `gains` on the values and `outside` on the null space."""
         scaled, data = self._coefficients * gains, self._form.data
         if self._right is None:
             c = scaled @ self.left.T + outside * self._outside

@@ -45,6 +45,7 @@ class _Run:
         self._alphas: list[Array] = []
         self._betas: list[Array] = []
         self._patches: list[Array] = []
+        self._vectors: list[Array] = []
 
     def advance(self, steps: int) -> None:
         while len(self._alphas) <= steps:
@@ -93,7 +94,6 @@ def is_plain(problem: Problem) -> bool:
 
 def bidiagonalised(problem: Problem) -> Refinement:
     form = StandardForm(problem)
-    problem.rhs  # noqa: B018  (tests a user's adjoint before the long run)
     data = _Run(form, form.data.reshape(form.members, *problem.codomain.shape), True)
     count = 2 if problem.observed_count < 10_000 else 1
     runs = [_Run(form, form.project(probes(problem, count)), False)]
@@ -136,7 +136,7 @@ def _model(form: StandardForm, data: _Run, runs: list[_Run]) -> tuple[SpectralMo
         filtered=data.filtered,
     )
     lams = grid(model.span)
-    # Criteria vary by about the share of the data that is fitted, so errors must be small beside it.
+    # Criteria vary by about the share of the data that is fitted, so errors must be far below it.
     unfitted = ratio(trace.residual(lams), trace.masses.sum())
     allowed = 0.03 * np.maximum(1 - unfitted, 1e-5)
     holds = np.ones(len(lams), bool)

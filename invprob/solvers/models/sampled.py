@@ -92,7 +92,7 @@ def _model(batch: Problem, members: int, lams: Array, samples: list[_Sample]) ->
 
     def masses(observed: Array) -> Array:
         if not observed.all():
-            return np.zeros_like(values)
+            return np.zeros(len(values))
         rows = np.vstack([np.ones_like(values), shares, shares**2])
         rows *= (trust * observed.max() / observed)[:, None]
         norms = np.linalg.norm(rows, axis=0)
