@@ -33,7 +33,7 @@ def _margin(psf: Array, axis: int, n: int, center: Any) -> int:
     Where that would add more than half, the psf's faint tails share their pixels. The frame's
     own pixels never see each other round the back.
     """
-    size = psf.shape[axis]
+    size: int = psf.shape[axis]
     whole, affordable = size - 1 + _SEAM, max(n // 2, size // 2, 4 * _SEAM)
     if whole <= affordable or center is not None:
         return whole
