@@ -44,6 +44,7 @@ class Problem:
     projects out the bias. `restore` turns a minimiser into that of the user's problem.
     """
 
+    _witness: AdjointWitness | None = None
     is_partitioned = False
     """Whether the data are elsewhere, so that only `evaluate` and sums over them are at hand."""
 
@@ -89,7 +90,6 @@ class Problem:
         self.data: Array = self.bias.apply(self.g) if self.bias else self.g
 
         rng = own_generator()
-        self._witness = None
         if not is_trusted(A):
             check_exact_offers(A, rng)
             self._witness = AdjointWitness(self.whitened, rng, g)
