@@ -18,6 +18,7 @@ STRIP = 512  # columns evaluated at a time
 
 _PLAIN_ENTRIES = 2**17  # up to here, loading the compiler costs more than hundreds of plain calls
 _TASK_WORK = 2**29  # multiply-adds in a task: tens of milliseconds, so that Ctrl-C is heard
+_SINGLE_TERMS = 256  # the rounding of a longer float32 sum would exceed that of its terms
 REACH = 64.0  # rounding scaled coordinates beyond this would cost kernel values two digits
 FAR = 1e15  # far enough for every kernel to vanish, near enough for float32 to hold its square
 
@@ -106,27 +107,32 @@ def product(profile: Profile, scale: Array, X: Array, Z: Array, v: Array) -> Arr
 
 
 def normal_product(
-    profile: Profile, scale: Array, X: Array, Z: Array, v: Array, weights: Array
+    profile: Profile, scale: Array, X: Array, Z: Array, v: Array, weights: Array, mean: Array
 ) -> Array:
-    """v·Kᵀ·diag(weights)·K with K = K(X, Z), for float64 v of shape (b, len(Z))."""
+    """(v·Kᵀ − mean)·diag(weights)·K with K = K(X, Z) in the precision of v, (b, len(Z))."""
     if len(X) * len(Z) <= _PLAIN_ENTRIES:
         K = plain_matrix(profile, scale, X, Z, v.dtype)
-        return np.asarray((v @ K.T * weights) @ K)
+        return np.asarray(((v @ K.T - mean[:, None]) * weights) @ K)
     from invprob.compute.radial_loops import normal_rows
 
     x, z, shape = _prepare(profile, scale, X, Z, v.dtype)
     padded = _aligned((len(v), z.shape[0] * z.shape[2]), z.dtype)
     padded[:, : len(Z)] = v
-    weights = np.pad(weights, (0, -len(weights) % 4))
+    mean = mean.astype(z.dtype)
+    heaviest = weights.max() or 1.0  # in these units float32 neither overflows nor underflows
+    weights = np.pad(weights / heaviest, (0, -len(weights) % 4)).astype(z.dtype)
 
     def multiply(band: slice) -> Array:
-        out = _aligned(padded.shape, z.dtype)
+        out, part, w = np.zeros(padded.shape), _aligned(padded.shape, z.dtype), weights[band]
         strips = _aligned((-(-len(Z) // STRIP), 4, STRIP), z.dtype)
-        normal_rows(out, strips, x, band.start, z, padded, weights[band], shape)
+        for rows in spans(len(w), _SINGLE_TERMS if z.dtype == np.float32 else len(w)):
+            normal_rows(part, strips, x, band.start + rows.start, z, padded, mean, w[rows], shape)
+            out += part
+            part[...] = 0
         return out[:, : len(Z)]
 
     bands = _bands(len(weights), len(Z), X.shape[1] + 2 * len(v))
-    return np.asarray(sum(parallel_stream(multiply, bands)))
+    return np.asarray(heaviest * sum(parallel_stream(multiply, bands)))
 
 
 def group_sums(profile: Profile, scale: Array, X: Array, Z: Array, factors: Array) -> Array:

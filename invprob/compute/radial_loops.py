@@ -108,9 +108,9 @@ def multiply_rows(
 
 @compiled
 def normal_rows(
-    out: Any, strips: Any, x: Any, start: int, z: Any, v: Any, weights: Any, shape: Any
+    out: Any, strips: Any, x: Any, start: int, z: Any, v: Any, mean: Any, weights: Any, shape: Any
 ) -> None:
-    """out[b] += Σᵢ weights[i]·⟨kᵢ, v[b]⟩·kᵢ, where kᵢ = k(x[start + i], z) is evaluated once."""
+    """out[b] += Σᵢ weights[i]·(⟨kᵢ, v[b]⟩ − mean[b])·kᵢ, with each kᵢ = k(x[start + i], z) once."""
     lanes, columns = z.shape[2], v.shape[1]
     for i in range(0, len(weights), 4):
         for column in range(0, columns, STRIP):
@@ -123,8 +123,8 @@ def normal_rows(
                 s0, s1 = s0 + load(strips, at, LINE) * w, s1 + load(strips, at + STRIP, LINE) * w
                 s2 = s2 + load(strips, at + 2 * STRIP, LINE) * w
                 s3 = s3 + load(strips, at + 3 * STRIP, LINE) * w
-            u0, u1 = weights[i] * total(s0), weights[i + 1] * total(s1)
-            u2, u3 = weights[i + 2] * total(s2), weights[i + 3] * total(s3)
+            u0, u1 = weights[i] * (total(s0) - mean[b]), weights[i + 1] * (total(s1) - mean[b])
+            u2, u3 = weights[i + 2] * (total(s2) - mean[b]), weights[i + 3] * (total(s3) - mean[b])
             for j in range(0, columns, lanes):
                 at, sum_ = j + j // STRIP * 3 * STRIP, load(out, b * columns + j, LINE)
                 sum_ = sum_ + load(strips, at, LINE) * u0 + load(strips, at + STRIP, LINE) * u1

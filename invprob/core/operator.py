@@ -190,6 +190,15 @@ class LinearOperator:
             image *= beside(in_precision(weights, image.dtype), image)
         return self.apply_transpose(image)
 
+    def centred_product(self, f: Vector, weights: Array, column: Vector) -> Vector:
+        """`primal_product` less aaᴴf, where a = `column` = Aᴴw/√Σw: Af less its weighted mean.
+
+        It serves Newton's steps, which correct one another, so it may be a few per cent off.
+        """
+        domain, product = self.domain.unweighted(), self.primal_product(f, weights)
+        product -= domain.scale(domain.inner(column, f), column)
+        return product
+
     def primal_preconditioner(self, weights: Array, lam: float) -> Map | None:
         """A positive definite approximation of (AᴴWA + λI)⁻¹, acting on batches.
 

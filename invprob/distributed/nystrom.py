@@ -97,7 +97,8 @@ class _Rows(LinearOperator):
             return np.asarray(super().primal_product(c, weights))
         X, Z, w = self.points, self.centers, np.broadcast_to(weights, len(self.points))
         flat = c.reshape(-1, len(Z))
-        parts = (self.kernel._normal(np.asarray(X[b], float), Z, flat, w[b]) for b in row_blocks(X))
+        normal, zero = self.kernel._normal, np.zeros(len(flat))
+        parts = (normal(np.asarray(X[b], float), Z, flat, w[b], zero) for b in row_blocks(X))
         return np.reshape(sum(parts), c.shape)
 
 

@@ -161,7 +161,8 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
             targets[..., index], weights[index] = rows.targets, rows.weights
         centers = self.centers if np.ndim(self.centers) else count
         X, targets = beside(X, on), beside(targets, on)
-        A = Nystrom(RKHS(kernel), X, centers, weights, selection=self.selection, rng=rng)
+        options = {"selection": self.selection, "rough": self.tol is None, "rng": rng}
+        A = Nystrom(RKHS(kernel), X, centers, weights, **options)
         return A, targets
 
     def _keep(self, A: Sampling | Nystrom, solution: Solution, every_center: bool) -> None:

@@ -1,8 +1,11 @@
 """Functions in a reproducing kernel Hilbert space, as vectors."""
 
+import math
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import chain
 from numbers import Number
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,13 +71,24 @@ class KernelFunction:
 
     def evaluate(self, X: ArrayLike) -> Array:
         """The values at X, left in the precision of the coefficients."""
-        terms = (self.kernel.matvec(X, z, c, dtype=self.dtype) for z, c in self.blocks)
+        terms = (self.kernel.matvec(X, z, c, dtype=self.dtype) for z, c in self._supports)
         return reduce(np.add, terms)
+
+    @cached_property
+    def _supports(self) -> list[Block]:
+        """The blocks without the centres that no function of the batch uses."""
+        supports = []
+        for z, c in self.blocks:
+            used = np.flatnonzero(c.reshape(math.prod(c.shape[:-1]), len(z)).any(axis=0))
+            is_sparse = 0 < 4 * len(used) < 3 * len(z)
+            supports.append(Block(z[beside(used, z)], c[..., used]) if is_sparse else Block(z, c))
+        return supports
 
     def beside(self, x: Any) -> "KernelFunction":
         """The same function on the device of the array x, or on the host if x is None."""
-        blocks = (Block(beside(z, x), beside(c, x)) for z, c in self.blocks)
-        return KernelFunction(self.kernel, blocks)
+        blocks = [Block(beside(z, x), beside(c, x)) for z, c in self.blocks]
+        is_there = all(map(is_, chain(*blocks), chain(*self.blocks)))
+        return self if is_there else KernelFunction(self.kernel, blocks)
 
     def astype(self, dtype: Any) -> "KernelFunction":
         return self._map(lambda c: c.astype(dtype))

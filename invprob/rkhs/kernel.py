@@ -84,17 +84,18 @@ class Kernel(ABC):
                     out[:, columns] += v[:, rows] @ tile
         return out
 
-    def _normal(self, X: Array, Z: Array, v: Array, weights: Array) -> Array:
-        """v·Kᵀ·diag(weights)·K with K = K(X, Z), for v of shape (b, len(Z)).
+    def _normal(self, X: Array, Z: Array, v: Array, weights: Array, mean: Array) -> Array:
+        """(v·Kᵀ − mean)·diag(weights)·K with K = K(X, Z), for v of shape (b, len(Z)).
 
-        v is float64, except on a device, where two fused products in its precision are faster.
+        Kernel values have v's precision. On a device two fused products are faster than tiles.
         """
         if on_device(X):
-            return self._matvec(Z, X, self._matvec(X, Z, v) * weights.astype(v.dtype))
-        out = np.zeros_like(v)
+            values = self._matvec(X, Z, v) - beside(mean[:, None].astype(v.dtype), v)
+            return self._matvec(Z, X, values * weights.astype(v.dtype))
+        out = np.zeros(v.shape)
         for rows in spans(len(X), max(64, _TILE**2 // len(Z))):
             tile = self._matrix(X[rows], Z, v.dtype)
-            out += (v @ tile.T * weights[rows]) @ tile
+            out += ((v @ tile.T - mean[:, None]) * weights[rows]) @ tile
         return out
 
     def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:

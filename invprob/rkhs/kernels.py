@@ -75,11 +75,11 @@ class _Radial(_WithBandwidth):
         profile, rate = self._profile()
         return radial.group_sums(profile, rate / self._lengths(X), X, Z, factors)
 
-    def _normal(self, X: Array, Z: Array, v: Array, weights: Array) -> Array:
+    def _normal(self, X: Array, Z: Array, v: Array, weights: Array, mean: Array) -> Array:
         if on_device(X):
-            return super()._normal(X, Z, v, weights)
+            return super()._normal(X, Z, v, weights, mean)
         profile, rate = self._profile()
-        return radial.normal_product(profile, rate / self._lengths(X), X, Z, v, weights)
+        return radial.normal_product(profile, rate / self._lengths(X), X, Z, v, weights, mean)
 
     def _diagonal(self, X: Array) -> Array:
         return np.ones(len(X))

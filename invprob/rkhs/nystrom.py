@@ -34,8 +34,8 @@ class Nystrom(LinearOperator):
     function. `centers` is an array of points, or how many rows of X to pick by `selection`:
     "uniform", "leverage" (ridge leverage scores) or "pivoted" (randomly pivoted Cholesky).
 
-    With `rough`, iterations take float32 kernel values where λ hides their rounding. That halves
-    their cost and leaves the certificate exact, but a `tol` below about 1e-3 takes more of them.
+    With `rough`, Newton's method beside a bias takes float32 kernel values for its Hessian, if λ
+    hides their rounding. That halves the cost of a product. Gradients and gaps stay exact.
 
     X is read in blocks and never copied, so it may be a memory map, and must not change while the
     operator is in use. Memory is a few m × m matrices and a few vectors of length n. If X is on a
@@ -125,20 +125,28 @@ class Nystrom(LinearOperator):
         return beside(self.span.coordinates(values), g)
 
     def primal_product(self, f: Array, weights: Array) -> Array:
-        """Only this may use float32 kernel values, so a certificate never rests on them."""
         if self.matrix() is not None or np.iscomplexobj(f):
             return as_array(super().primal_product(f, weights))
+        precision = self.codomain.dtype if self.span.tolerates_single else float
+        return self._normal(f, weights, np.zeros(f.shape[:-1]), precision)
+
+    def centred_product(self, f: Array, weights: Array, column: Array) -> Array:
+        """The mean of Af can dwarf the rest, so float32 needs it taken out between the products."""
+        if not self._is_single or self.matrix() is not None or np.iscomplexobj(f):
+            return as_array(super().centred_product(f, weights, column))
+        mean = f @ column / np.sqrt(self._per_row(weights).sum())
+        return self._normal(f, weights, mean, np.float32)
+
+    def _normal(self, f: Array, weights: Array, mean: Array, precision: Any) -> Array:
+        """AᴴW(Af − mean). Only this may take float32 values, so no certificate rests on them."""
         c = self.span.coefficients(beside(f, self.points)).reshape(-1, len(self.span))
         Z, w = self.span.centers.astype(float, copy=False), self._per_row(weights)
-        values = np.zeros_like(c)
-        c = in_precision(c, self.codomain.dtype) if self.span.tolerates_single else c
-        unit = 1.0
-        if self._is_single:
-            unit = abs(c).max() or 1.0
-            c = (c / unit).astype(np.float32)
+        values, unit = np.zeros_like(c), 2.0 ** math.frexp(float(abs(c).max()))[1]
+        c = in_precision(c / unit, precision)
         for rows, X in self._blocks(w):
-            values += unit * self.kernel._normal(X, Z, c, w[rows])
-        return beside(in_precision(self.span.coordinates(values.reshape(f.shape)), f.dtype), f)
+            values += self.kernel._normal(X, Z, c, w[rows], np.ravel(mean) / unit)
+        product = self.span.coordinates(unit * values.reshape(f.shape))
+        return beside(in_precision(product, f.dtype), f)
 
     def primal_preconditioner(self, weights: Array, lam: float) -> Map:
         """The inverse of covariance + λ, which is what remains of AᴴWA + λ beside an intercept.

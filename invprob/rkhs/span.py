@@ -1,6 +1,7 @@
 """The functions spanned by some centres, in an orthonormal basis."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -31,11 +32,21 @@ class Span:
         kept, self._inverse = _jittered(K, kernel) if on_device(K) else _pivoted(K)
         self.kernel, self.centers = kernel, frozen_points(candidates[kept])
         self.tolerates_single = on_device(K) and _is_above_single_rounding(self._inverse)
-        """Whether to iterate with float32 kernel values. On the host they would gain little."""
+        """Whether a device may iterate with float32 kernel values, whatever λ is."""
         self._inverse *= ratio(1, lengths[kept])
 
     def __len__(self) -> int:
         return len(self.centers)
+
+    @cached_property
+    def single_noise(self) -> float:
+        """About the largest mean square that float32 adds to the values of a function of norm 1."""
+        Z = self.centers.astype(float, copy=False)
+        if not 1e-6 < self.kernel.diagonal(Z).max() < 1e6:  # products might leave its range
+            return math.inf
+        c = self.coefficients(_weakest(self._inverse))
+        single = self.kernel.matvec(Z, Z, c, dtype=np.float32)
+        return float(np.mean((single - self.kernel.matvec(Z, Z, c)) ** 2))
 
     def coordinates(self, values: Array) -> Array:
         """The coordinates of the function that takes these values at the centres."""
@@ -75,13 +86,20 @@ def _jittered(K: Array, kernel: Kernel) -> tuple[Array, Array]:
         raise not_positive_definite(kernel) from None
 
 
+def _weakest(inverse: Array) -> Array:
+    """The coordinates, of length 1, that need about the largest coefficients."""
+    x = np.random.default_rng(0).standard_normal(len(inverse))
+    for _ in range(6):
+        x = inverse @ (x @ inverse)
+        x = x / math.sqrt(np.vdot(x, x))
+    return as_array(x)
+
+
 def _is_above_single_rounding(inverse: Array) -> bool:
     """Whether float32 leaves even the weakest function of the span nearly intact, whatever λ is.
 
     With unit coefficients that function has values of about σ/√m, where σ is the least eigenvalue
     of the centres' matrix, and rounding adds the error of one kernel value to each.
     """
-    x = np.random.default_rng(0).standard_normal(len(inverse))
-    for _ in range(6):
-        x = inverse @ (x / math.sqrt(np.vdot(x, x))) @ inverse
-    return bool(10 * _SINGLE_ERROR * math.sqrt(len(x) * np.vdot(x, x)) < 1)
+    c = _weakest(inverse) @ inverse
+    return bool(10 * _SINGLE_ERROR * math.sqrt(len(c)) * np.vdot(c, c) < 1)

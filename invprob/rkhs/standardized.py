@@ -37,8 +37,8 @@ class Standardized(Kernel):
     def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
         return self.kernel._group_sums(*self._both(X, Z), factors)
 
-    def _normal(self, X: Array, Z: Array, v: Array, weights: Array) -> Array:
-        return self.kernel._normal(*self._both(X, Z), v, weights)
+    def _normal(self, X: Array, Z: Array, v: Array, weights: Array, mean: Array) -> Array:
+        return self.kernel._normal(*self._both(X, Z), v, weights, mean)
 
     def _diagonal(self, X: Array) -> Array:
         return self.kernel._diagonal(self.transform(X))

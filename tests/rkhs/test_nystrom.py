@@ -79,7 +79,7 @@ def test_the_fused_normal_product_matches_the_matrix(profile):
     rng = np.random.default_rng(2)
     Z, v, w = rng.normal(size=(531, 3)), rng.normal(size=(2, 531)), rng.random(899)
     K = radial.plain_matrix(profile, np.ones(3), X[:899], Z, v.dtype)
-    product = radial.normal_product(profile, np.ones(3), X[:899], Z, v, w)
+    product = radial.normal_product(profile, np.ones(3), X[:899], Z, v, w, np.zeros(len(v)))
     assert_allclose(product, (v @ K.T * w) @ K, atol=1e-10)
 
 
@@ -161,3 +161,46 @@ def test_a_memory_map_is_not_copied(tmp_path):
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         ip.Nystrom(H, *arguments)
+
+
+@pytest.mark.parametrize("plain_entries", [0, 2**30])
+@pytest.mark.parametrize("unit", [1.0, 1e60])
+def test_rough_products_are_exact_to_a_share_of_the_spread(monkeypatch, plain_entries, unit):
+    monkeypatch.setattr(nystrom, "_STORED_ENTRIES", 0)
+    monkeypatch.setattr(radial, "_PLAIN_ENTRIES", plain_entries)
+    A, w = ip.Nystrom(H, X, X[:60], rough=True), unit * (np.arange(len(X)) % 3)
+    features = (A @ np.eye(60)).T
+    f = np.linalg.lstsq(features, unit * np.stack([y, -y]).T)[0].T
+    values = f @ features.T
+    expected = ((values - np.average(values, 1, w)[:, None]) * w) @ features
+    errors = []
+    for lam in 1e-4, 1e-20:
+        A.primal_preconditioner(w, lam * w.sum())
+        product = A.centred_product(f, w, w @ features / np.sqrt(w.sum()))
+        errors.append(abs(product - expected).max() / abs(expected).max())
+    assert errors[1] < 1e-11 < errors[0] < 1e-4
+
+
+def test_a_rough_fit_has_a_true_certificate(monkeypatch):
+    monkeypatch.setattr(nystrom, "_STORED_ENTRIES", 0)
+    options = {"loss": ip.losses.Logistic(), "bias": True}
+    rough = ip.Nystrom(H, X, X[:300], rough=True)
+    sol = ip.minimize(rough, np.sign(y - 5), 1e-4, tol=1e-3, **options)
+    best = ip.minimize(ip.Nystrom(H, X, X[:300]), np.sign(y - 5), 1e-4, tol=1e-9, **options)
+    assert sol.converged
+    assert sol.objective - sol.gap <= best.objective <= sol.objective + best.gap
+
+
+def test_a_function_is_evaluated_on_its_support_alone():
+    seen = []
+
+    def kernel(a, b):
+        seen.append(len(b))
+        return H.kernel(a, b)
+
+    c = np.zeros((2, 100))
+    c[0, 3], c[1, 50] = 1, 2
+    f = ip.RKHS(ip.kernels.Custom(kernel)).function(X[:100], c)
+    seen.clear()
+    assert_allclose(f(X[:7]), c @ H.kernel(X[:100], X[:7]))
+    assert seen == [2]

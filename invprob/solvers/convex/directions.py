@@ -32,9 +32,17 @@ _CLASS_ENTRIES = 2**27  # in the dense factors of all classes together
 class PrimalSide(Primal):
     """(AᴴHA + λLᴴL)δ = −gradient."""
 
-    def gradient(self, x: Any, image: Array, force: Array) -> Any:
+    _column: Any = None
+    """a, such that letting the bias follow takes aaᴴ from AᴴHA. It shares the gradient's pass."""
+
+    def gradient(self, x: Any, image: Array, force: Array, H: Curvature) -> Any:
         """Of the objective, given `force`, the loss's gradient in the values."""
-        return self.form.transpose(force) + self.lam * self.pull(x, image)
+        if self.problem.bias and not H.couples and H.diagonal.any():
+            both = self.form.transpose(np.stack([force, H.diagonal / np.sqrt(H.diagonal.sum())]))
+            transposed, self._column = both[0], both[1]
+        else:
+            transposed, self._column = self.form.transpose(force), None
+        return transposed + self.lam * self.pull(x, image)
 
     def candidate(self, x: Any, force: Array, gradient: Any) -> tuple[Array, float]:
         """A dual point, and about what the penalty adds to its gap."""
@@ -42,17 +50,13 @@ class PrimalSide(Primal):
         return -force, self.dot(gradient, gradient) / (2 * self.lam) if gap is None else gap
 
     def direction(self, gradient: Any, H: Curvature) -> Any:
-        column = None
-        if self.problem.bias and not H.couples and H.diagonal.any():
-            column = self.A.apply_transpose(H.diagonal / np.sqrt(H.diagonal.sum()))
-
         def product(x: Any) -> Any:
             if H.couples:
                 out = self.A.apply_transpose(H.reduced(self.A.apply(x)))
-            else:
+            elif self._column is None:
                 out = self.A.primal_product(x, H.diagonal)
-            if column is not None:
-                out -= self.dot(column, x) * column
+            else:
+                out = self.A.centred_product(x, H.diagonal, self._column)
             return out + self.lam * self.pull(x, H.diagonal)
 
         space, gain = _Joint(self.form.domain), 0.0
@@ -131,7 +135,9 @@ class PrimalSide(Primal):
 class DualSide(Dual):
     """(HK + λ)δ = −gradient for the coefficients, made symmetric by δ = δ₀ + Rx."""
 
-    def gradient(self, x: Array, image: Array, force: Array) -> Array:
+    _needs_factors = False
+
+    def gradient(self, x: Array, image: Array, force: Array, H: Curvature) -> Array:
         """The coefficients of the objective's gradient."""
         return force + self.lam * x
 
@@ -152,18 +158,35 @@ class DualSide(Dual):
         def product(x: Array) -> Array:
             return H.root_transpose(self.image(H.root(x))) + lam * x
 
+        def solve(precondition: Map | None, limit: int) -> tuple[Array, bool]:
+            steps = conjugate_gradient(product, b, _Joint(self.problem.codomain), precondition)
+            for count, state in enumerate(steps):
+                # By duality, this much is the most that the step can gain.
+                gain = max(most - lam * float(state.decrease), 1e-15 * most)
+                if (is_solved := state.squared_residual / 2 <= _FORCING * gain) or count == limit:
+                    break
+            return as_array(flat + H.root(state.x)), bool(is_solved)
+
         b = -rho - H.root_transpose(flat_image)
+        if H.couples and not self._needs_factors:
+            # Classes share each product with K but not its factors, so plain CG goes first.
+            step, is_solved = solve(None, self._factoring_cost)
+            if is_solved:
+                return step
+            self._needs_factors = True
         inverse = (
             _for_each_class(self._inverse, H.diagonal) if H.couples else self._inverse(H.diagonal)
         )
-        precondition = inverse and (lambda r: H.project(inverse(H.project(r))))
-        steps = conjugate_gradient(product, b, _Joint(self.problem.codomain), precondition)
-        for count, state in enumerate(steps):
-            # By duality, this much is the most that the step can gain.
-            gain = max(most - lam * float(state.decrease), 1e-15 * most)
-            if state.squared_residual / 2 <= _FORCING * gain or count == _MAX_CG_STEPS:
-                break
-        return as_array(flat + H.root(state.x))
+        return solve(inverse and (lambda r: H.project(inverse(H.project(r)))), _MAX_CG_STEPS)[0]
+
+    @cached_property
+    def _factoring_cost(self) -> int:
+        """In products for all classes. Reading a stored K costs as much as 8 classes do."""
+        classes, rows = len(self.problem.y), self.problem.codomain.size
+        if self.A.dual_matrix() is not None:
+            return min(rows, _DIRECT_ROWS) * classes // (4 * (classes + 8))
+        self.A.dual_block(np.arange(1))  # an operator that is asked for entries may store them
+        return 8 * classes
 
     def _inverse(self, weights: Array) -> Map | None:
         rows = np.flatnonzero(weights)

@@ -84,7 +84,7 @@ class _Newton:
             H, force = Curvature(problem, h), problem.weights * s
             shift = H.bias_for(force)
             balanced = force - H.full(shift)
-            gradient = side.gradient(self.x, self.image, balanced)
+            gradient = side.gradient(self.x, self.image, balanced, H)
             z, penalty_gap = side.candidate(self.x, balanced, gradient)
             z = problem.feasible(z) if H.couples else z
             penalty = side.lam * side.dot(self.x, side.pull(self.x, self.image)) / 2

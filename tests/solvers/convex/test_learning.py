@@ -133,3 +133,13 @@ def test_validation_says_when_the_data_do_not_decide():
     X, _ = sample(30)
     with pytest.warns(ip.ChoiceWarning, match="still falls"):
         ip.minimize(X, X[:, 0], "validation", loss=losses.Huber(1.0))
+
+
+@pytest.mark.parametrize(("lam", "is_factored"), [(1e-3, False), (1e-6, True)])
+def test_many_classes_are_factored_only_if_plain_steps_crawl(lam, is_factored, monkeypatch):
+    X, t = sample(160)
+    labels, factors, solver = np.argsort(np.argsort(t)) % 8, [], directions._solver
+    monkeypatch.setattr(directions, "_solver", lambda *a: factors.append(1) or solver(*a))
+    sol = ip.minimize(ip.Sampling(H, X), labels, lam, loss=losses.Softmax(), bias=True, tol=1e-4)
+    assert sol.converged
+    assert bool(factors) == is_factored
