@@ -31,7 +31,7 @@ class Auto(Rule):
         others = {rule.name: rule.decide(sweep).lam for rule in _consulted(sweep)}
         robust = _first_valley(sweep, RobustGCV())
         others[RobustGCV.name] = robust.lam
-        if _exceeds_measured_noise(sweep, robust.lam):
+        if _is_well_conditioned(sweep) or _exceeds_measured_noise(sweep, robust.lam):
             robust = GCV().decide(sweep)
         if sweep.variance is None and _is_flat(sweep):
             doubt = "the operator treats all components alike, so signal and noise look the same"
@@ -73,7 +73,9 @@ def _fit_and_limits(
     guesses = [at, *([int(np.argmin(UPRE().criterion(sweep)))] if sweep.variance else [])]
     # Robust GCV is hard to beat with few components kept, and oversmooths with many.
     slack = float(np.clip(sweep.dof[at] / 2, 3, 30))
-    limits = (0.0, np.inf) if robust.doubt else (robust.lam / slack, 3 * robust.lam)
+    limits = robust.lam / slack, 3 * robust.lam
+    if robust.doubt:
+        limits = 0.0, robust.lam if _is_well_conditioned(sweep) else np.inf
     if sweep.model.frequency is not None and sweep.dof[at] >= _MANY:
         wide = [int(np.argmax(sweep.dof < share * sweep.size)) for share in (0.02, 0.2)]
         white, correlated = separate(sweep, guesses + wide[1:], False), separate(sweep, wide, True)
@@ -127,6 +129,13 @@ def _below_tones(sweep: Sweep, lam: float) -> float:
     whiteness = sweep.whiteness[: at + 1]
     whitest = np.flatnonzero(whiteness <= min(1.2 * whiteness.min(), tonal))
     return float(sweep.lams[whitest.max(initial=0)])
+
+
+def _is_well_conditioned(sweep: Sweep) -> bool:
+    """Whether too small a λ can amplify noise no more than tenfold. Then no guard is needed, and
+    robust GCV would smooth away spikes that the operator hardly blurs."""
+    gains = sweep.model.gain[sweep.model.count > 0]
+    return sweep.model.is_exact and bool(100 * gains.min() > gains.max())
 
 
 def _is_flat(sweep: Sweep) -> bool:

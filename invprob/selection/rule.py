@@ -83,6 +83,9 @@ def around(lams: Array, curve: Array, index: int) -> tuple[Array, Array]:
     near = np.arange(max(index - 2, 0), min(index + 3, len(lams)))
     near = near[np.isfinite(curve[near])]
     x = np.log(lams[near] / lams[index])
+    if len(x) > 2 and np.ptp(np.diff(x)) > 1e-6:
+        # Counts of steps or components have nothing between them.
+        return lams[index : index + 1], curve[index : index + 1]
     adjacent = x[abs(near - index) <= 1]
     fine = np.linspace(adjacent[0], adjacent[-1], 4001)
     polynomial = np.polyfit(x, curve[near] - curve[index], len(x) - 1)

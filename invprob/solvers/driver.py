@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -93,7 +94,9 @@ class _Run:
         """Step until the certificate meets `tol`, or no longer follows the method's estimate."""
         target, point = self.tol, None
         best_error = estimate_then = np.inf
-        for count, step in enumerate(method.steps(start)):
+        # Single precision that has not converged by then is held back by its rounding.
+        patience = 1000 if np.finfo(problem.g.dtype).bits == 32 else None
+        for count, step in enumerate(islice(method.steps(start), patience)):
             estimate, point = float(np.max(step.estimate)), None
             self.iterations += count > 0
             self.history.append(estimate)

@@ -94,6 +94,15 @@ def test_a_step_at_the_frame_is_not_taken_for_noise(penalty):
     assert choice.noise == pytest.approx(0.0006, rel=0.3)
 
 
+@pytest.mark.filterwarnings("ignore::invprob.ChoiceWarning")
+def test_spikes_that_are_hardly_blurred_are_kept():
+    rng = np.random.default_rng(0)
+    f = rng.normal(size=500) * (rng.random(500) < 0.03)
+    A = ip.Convolution(ip.psfs.gaussian([0.6]), 500)
+    g = A @ f + 0.001 * rng.normal(size=500)
+    assert np.linalg.norm(ip.tikhonov(A, g).f - f) < 0.03 * np.linalg.norm(f)
+
+
 def test_the_noise_is_reported():
     image, _ = scenes.blurred(SCENE, scenes.disc(3))
     choice = ip.deblur(scenes.white(0.02)(image, np.random.default_rng(0)), scenes.disc(3)).choice

@@ -61,7 +61,6 @@ def dense(A):
 
 
 KNOWN_FAULTS = {
-    100: pytest.mark.xfail(reason="LSQR stays in float32 for thousands of steps", run=False),
     130: pytest.mark.xfail(reason="the bias explains all of A, and λ is fitted to rounding"),
 }
 MORE = [pytest.param(k, marks=KNOWN_FAULTS.get(k, pytest.mark.slow)) for k in range(100, 500)]
