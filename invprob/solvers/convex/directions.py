@@ -17,6 +17,7 @@ from invprob.core.krylov import conjugate_gradient
 from invprob.core.operator import Map
 from invprob.core.space import Space, Vector
 from invprob.solvers.convex.curvature import Curvature
+from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import Dual, Primal
 from invprob.solvers.factored import is_worth_factoring
 from invprob.solvers.preconditioners import primal_preconditioner
@@ -24,14 +25,20 @@ from invprob.solvers.problem import Problem
 
 _FORCING = 1e-2  # the share of a step's gain that CG may leave
 _MAX_CG_STEPS = 300
+_EARLY_CG_STEPS = 6  # with an offered preconditioner, in the first Newton steps on a smooth loss
 _DIRECT_ROWS = 2000  # up to here factoring a block of AAᴴ beats an approximate inverse
 _PROBED_UNKNOWNS = 256  # up to here any operator is made a matrix, by one call per unknown
 _CLASS_ENTRIES = 2**27  # in the dense factors of all classes together
 
 
+def is_smooth(problem: ConvexProblem) -> bool:
+    return problem.loss.derivatives(problem.y, problem.y) is not None
+
+
 class PrimalSide(Primal):
     """(AᴴHA + λLᴴL)δ = −gradient."""
 
+    _steps_taken, _is_offered = 0, False
     _column: Any = None
     """a, such that letting the bias follow takes aaᴴ from AᴴHA. It shares the gradient's pass."""
 
@@ -61,12 +68,16 @@ class PrimalSide(Primal):
 
         space, gain = _Joint(self.form.domain), 0.0
         steps = conjugate_gradient(product, -gradient, space, self._preconditioner(H))
+        self._steps_taken, limit = self._steps_taken + 1, _MAX_CG_STEPS
+        if self._is_offered and not H.couples and self.problem.cached(is_smooth):
+            # The curvature is about to change, so a fresh gradient gains more than further steps.
+            limit = min(max(_EARLY_CG_STEPS, self._steps_taken**2 // 4), limit)
         for count, state in enumerate(steps):
             if count == 0:
                 first = state.squared_residual
             is_settled = count * (state.decrease - gain) <= 10 * _FORCING * state.decrease
             needed = _FORCING if is_settled else _FORCING**3
-            if state.squared_residual <= needed * first or count == _MAX_CG_STEPS:
+            if state.squared_residual <= needed * first or count == limit:
                 break
             gain = float(state.decrease)
         return state.x
@@ -109,6 +120,7 @@ class PrimalSide(Primal):
             if not weights.any():
                 return None
             if self.L is None and (offered := self.A.primal_preconditioner(weights, self.lam)):
+                self._is_offered = True
                 return offered
             probe = self.problem.codomain.random(np.random.default_rng(0)).astype(float)
             own = self.A.codomain.weights

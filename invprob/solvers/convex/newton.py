@@ -14,7 +14,7 @@ from invprob.compute.device import as_array, is_array
 from invprob.convex.line_search import line_minimum
 from invprob.core.space import ArraySpace
 from invprob.solvers.convex.curvature import Curvature
-from invprob.solvers.convex.directions import DualSide, PrimalSide
+from invprob.solvers.convex.directions import DualSide, PrimalSide, is_smooth
 from invprob.solvers.convex.envelope import Envelope
 from invprob.solvers.convex.method import Method, Start, Step
 from invprob.solvers.convex.problem import ConvexProblem
@@ -35,9 +35,8 @@ def newton(problem: ConvexProblem, lam: float) -> Method | None:
         return None
     is_dual = problem.least_squares.L is None and not isinstance(problem.domain, ArraySpace)
     side = (DualSide if is_dual else PrimalSide)(problem, lam)
-    is_smooth = problem.loss.derivatives(problem.y, problem.y) is not None
-    name = "newton" if is_smooth else "newton with multipliers"
-    return Method(name, lambda start: _Newton(side, start, is_smooth).steps(), default_tol(problem))
+    name = "newton" if problem.cached(is_smooth) else "newton with multipliers"
+    return Method(name, lambda start: _Newton(side, start).steps(), default_tol(problem))
 
 
 def default_tol(problem: ConvexProblem) -> float:
@@ -47,7 +46,7 @@ def default_tol(problem: ConvexProblem) -> float:
 
 
 class _Newton:
-    def __init__(self, side: PrimalSide | DualSide, start: Start | None, is_smooth: bool) -> None:
+    def __init__(self, side: PrimalSide | DualSide, start: Start | None) -> None:
         self.side, self.problem = side, side.problem
         y, space = self.problem.y, self.problem.codomain
         self.x: Any = side.start(start)
@@ -61,7 +60,7 @@ class _Newton:
             if start.dual is not None:
                 multipliers -= in_precision(start.dual, float) * ratio(1, self.problem.weights)
         self.envelope, self.caution = None, np.zeros(())
-        if not is_smooth:
+        if not self.problem.cached(is_smooth):
             # The data's spread about their centre sets the width, not their distance from 0.
             self.envelope = Envelope(self.problem, self.values, multipliers)
             self._fit_bias()
