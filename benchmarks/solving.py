@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 from scipy import linalg, ndimage, sparse
@@ -36,9 +37,13 @@ def distance(f, reference):
 
 
 def our_deblurring(n, kind):
+    """At the loosest `tol` that comes within 1e-3, as the peer is stopped; and at the default."""
     image, psf = observed(n, kind)
-    seconds, sol = timed(lambda: ip.deblur(image, psf, LAM))
-    return seconds, sol.iterations, distance(sol.f, ip.deblur(image, psf, LAM, tol=1e-10).f)
+    solve = partial(ip.deblur, image, psf, LAM)
+    limit = solve(tol=1e-8).f
+    tol = next(t for t in (0.1, 0.03, 0.01, 3e-3, 1e-3) if distance(solve(tol=t).f, limit) <= 1e-3)
+    seconds, sol = timed(partial(solve, tol=tol))
+    return seconds, sol.iterations, distance(sol.f, limit), timed(solve)[0]
 
 
 def pylops_deblurring(n, kind, put=np.asarray):
@@ -77,6 +82,7 @@ def unknown_boundary():
             "ours, s (steps)": f"{ours[0]:.3g} ({ours[1]})",
             "PyLops CGLS, s (steps)": f"{peer[0]:.3g} ({peer[1]})",
             "ratio": peer[0] / ours[0],
+            "ours by default, s": ours[3],
             "errors": f"{ours[2]:.0e}, {peer[2]:.0e}",
             "peak GB": f"{our_peak:.2f}, {peer_peak:.2f}",
         }

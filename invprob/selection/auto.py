@@ -76,7 +76,7 @@ def _fit_and_limits(
     limits = robust.lam / slack, 3 * robust.lam
     if robust.doubt:
         limits = 0.0, robust.lam if _is_well_conditioned(sweep) else np.inf
-    if sweep.model.frequency is not None and sweep.dof[at] >= _MANY:
+    if _is_blur(sweep) and sweep.dof[at] >= _MANY:
         wide = [int(np.argmax(sweep.dof < share * sweep.size)) for share in (0.02, 0.2)]
         white, correlated = separate(sweep, guesses + wide[1:], False), separate(sweep, wide, True)
         others[Whiteness.name] = whitest = deepest_valley(sweep.lams, sweep.whiteness).lam
@@ -129,6 +129,15 @@ def _below_tones(sweep: Sweep, lam: float) -> float:
     whiteness = sweep.whiteness[: at + 1]
     whitest = np.flatnonzero(whiteness <= min(1.2 * whiteness.min(), tonal))
     return float(sweep.lams[whitest.max(initial=0)])
+
+
+def _is_blur(sweep: Sweep) -> bool:
+    """Whether the nodes are waves, of which the operator does not favour the short ones."""
+    model = sweep.model
+    if model.frequency is None:
+        return False
+    at_short_waves = np.average(model.gain, weights=model.count * model.frequency)
+    return bool(at_short_waves <= 1.01 * np.average(model.gain, weights=model.count))
 
 
 def _is_well_conditioned(sweep: Sweep) -> bool:

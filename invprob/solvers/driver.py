@@ -48,6 +48,9 @@ def solve(
                 # Leave room for rounding the result back.
                 chosen, run.tol = plan(working, lam, method), tol / 4
             previous, f = best, best.f
+            if best.error.max() >= 1:
+                # No better than 0, and perhaps swollen along a null vector.
+                f = None
             best = run.follow(working, chosen, in_precision(f, float) if is_array(f) else f)
             if best.error.max() > max(tol, previous.error.max() / 2):
                 best = min(best, previous, key=lambda point: point.error.max())

@@ -160,7 +160,9 @@ def test_structure_is_used(name, penalty, method):
 def test_a_frame_with_a_reflecting_penalty_takes_few_steps():
     A = ip.Convolution(np.eye(9) + 0.1, (60, 70), "valid")
     g = A.codomain.random(np.random.default_rng(7))
-    assert ip.tikhonov(A, g, 1e-3, L=ip.Gradient((60, 70))).iterations < 60
+    L = ip.Gradient((60, 70))
+    plain = ip.tikhonov(A, g, 1e-3, L=L, method="lsqr").iterations
+    assert ip.tikhonov(A, g, 1e-3, L=L).iterations < plain / 20
 
 
 def test_a_large_unstructured_penalty_has_no_certificate():
