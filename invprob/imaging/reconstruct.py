@@ -96,10 +96,10 @@ def reconstruct(
     g = filled(g)
     asked = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan).geometry
     bounds = as_bounds(bounds, ArraySpace(asked.shape), g, False)
-    if bounds and np.all(bounds.lowest >= 0) and g.sum() < -0.9 * abs(g).sum():
+    if bounds and np.all(bounds.lowest >= 0) and (fault := _unlike_attenuation(g)):
         raise ValueError(
-            "sinogram is negative, which no attenuation within the bounds explains. Give "
-            "−log(transmission), as sinogram_from_counts does, or bounds=None."
+            f"sinogram is {fault}. Give −log(transmission), as sinogram_from_counts does, or "
+            "bounds=None if it is meant so."
         )
     margin = overhang(g, asked)
     grid = tuple(n + 2 * margin for n in asked.shape)
@@ -127,6 +127,17 @@ def reconstruct(
     )
     f, choice = native(contiguous(as_array(solution.f)[window])), choice or solution.choice
     return Reconstruction(**vars(replace(solution, f=f, choice=choice)), axis=asked.axis)
+
+
+def _unlike_attenuation(g: Array) -> str:
+    if g.sum() < -0.9 * abs(g).sum():
+        return "negative, which no attenuation within the bounds explains"
+    profile = g.reshape(-1, g.shape[-1]).mean(axis=0, dtype=float)
+    if len(profile) >= 20 and g.min() >= 0:
+        left, *middle, right = (part.mean() for part in np.array_split(profile, 20))
+        if min(left, right) > 1.2 * np.mean(middle[4:-4]):
+            return "brighter at both ends of the detector than in the middle, as raw counts are"
+    return ""
 
 
 def _typical_weight(weights: ArrayLike | None, g: Array) -> float:

@@ -225,3 +225,10 @@ def test_the_fan_beam_disc(data):
     f = ip.reconstruct(g, angles, shape=reference.shape, detector_size=0.2, fan=fan).f
     assert np.corrcoef(f.ravel(), reference.ravel())[0, 1] > 0.985
     assert f.sum() * raw["recon_pixel_mm"] == pytest.approx(reference.sum(), rel=0.05)
+
+
+def test_raw_counts_are_named():
+    disc, angles = np.hypot(*np.ogrid[-16:16, -16:16]) < 10, np.arange(0, 180, 15)
+    counts = 1000 * np.exp(-0.05 * (ip.Radon(disc.shape, angles, 32) @ disc))
+    with pytest.raises(ValueError, match="raw counts"):
+        ip.reconstruct(counts, angles)
