@@ -1,6 +1,5 @@
 """The estimators against scikit-learn: grid searches, gradient boosting and Nyström features."""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -32,16 +31,6 @@ def table(name):
     return getattr(tables, name)()
 
 
-def remembered(job, *arguments):
-    """The result of a peer that takes minutes. Delete the file to run it again."""
-    name = "-".join(map(str, [job.__name__, *arguments]))
-    path = Path(tempfile.gettempdir(), "invprob-peers", f"{name}.json")
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(json.dumps(job(*arguments)))
-    return json.loads(path.read_text())
-
-
 def raw_split(name, n=None, seed=0):
     """n raw rows to fit (by default four fifths), and up to 20,000 others to test."""
     X, y = table(name)
@@ -56,6 +45,7 @@ def error(name, predicted, y):
     )
 
 
+@cache
 def grid_search(name, seed):
     """The whole grid on the first split, and its best seven cells on the others."""
     X, y, X_test, y_test = raw_split(name, 5000, seed)
@@ -67,7 +57,7 @@ def grid_search(name, seed):
         prefix = "transformedtargetregressor__regressor__"
         grid = {prefix + "alpha": 1 / strengths, prefix + "gamma": gammas}
     if seed:
-        best = remembered(grid_search, name, 0)["cells"][:7]
+        best = grid_search(name, 0)["cells"][:7]
         grid = [{key: [value] for key, value in cell.items()} for cell in best]
     search = GridSearchCV(make_pipeline(StandardScaler(), model), grid, cv=5)
     seconds, _ = timed(lambda: search.fit(X, y), repeats=1)
@@ -101,7 +91,7 @@ def against_grid():
             fit_and_test(default_model(name), name, *raw_split(name, 5000, s)) for s in range(5)
         ]
         seconds, ours = np.mean(fits, axis=0)
-        peers = [remembered(grid_search, name, seed) for seed in range(5)]
+        peers = [grid_search(name, seed) for seed in range(5)]
         yield {
             "table": name,
             "invprob (s)": seconds,
@@ -146,12 +136,8 @@ def fit_flights(loss, side):
     return fit_and_test(model, "flights" if is_square else "magic", X, y, X_test, y_test)
 
 
-def nystroem_peer(loss):
-    return isolated(fit_flights, loss, "peer")
-
-
 def compare_nystrom(loss):
-    (peer, theirs), peer_memory = remembered(nystroem_peer, loss)
+    (peer, theirs), peer_memory = isolated(fit_flights, loss, "peer")
     for selection in "pivoted", "uniform":
         (seconds, ours), memory = isolated(fit_flights, loss, selection)
         yield {
@@ -167,12 +153,12 @@ def compare_nystrom(loss):
 
 
 def nystrom():
-    """Flights, 300,000 rows, 2,000 centres, against Nystroem + Ridge, which is timed once"""
+    """Flights, 300,000 rows, 2,000 centres, against Nystroem + Ridge"""
     yield from compare_nystrom("square")
 
 
 def nystrom_logistic():
-    """The same for whether a flight is late, against Nystroem + LogisticRegression, timed once"""
+    """The same for whether a flight is late, against Nystroem + LogisticRegression"""
     yield from compare_nystrom("logistic")
 
 

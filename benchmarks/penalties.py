@@ -165,16 +165,9 @@ def automatic():
     yield losses_on("really shaken photographs", (case for _, *case in captured))
 
 
-def decay(folder):
-    """(A, g, T2) of an NMR decay, with its phase turned so that it is real."""
-    time, _, real, imaginary = np.loadtxt(folder / "CPMG_bunter.txt", skiprows=168).T
-    signal, T2 = real + 1j * imaginary, np.geomspace(0.01, 1e4, 100)
-    return np.exp(-time[:, None] / T2), (signal / np.sign(signal[:20].sum())).real, T2
-
-
 def nmr():
     """A rock's NMR decay, non-negative, automatic λ. The instrument's log-mean T2 is 12.777 ms"""
-    A, g, T2 = decay(data_folder("nmr"))
+    A, g, T2 = scenes.decay()
     seconds, solution = timed(lambda: ip.minimize(A, g, bounds=(0, None)))
     log_mean = np.exp(np.average(np.log(T2), weights=solution.f))
     yield {"λ": solution.lam, "log-mean T2, ms": f"{log_mean:.3f}", "seconds": seconds}

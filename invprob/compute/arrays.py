@@ -73,6 +73,13 @@ def finite_array(x: Any, name: str) -> Array:
     return require_finite(as_floating(to_host(x), name), name)
 
 
+@cache
+def reuse_freed_memory() -> None:
+    """Freeing one large block makes glibc keep smaller ones for reuse, rather than hand each
+    temporary back to the system. Otherwise a third of the time can go into page faults."""
+    np.empty(30_000_000, np.uint8)
+
+
 def flatten(x: Array, ndim: int) -> Array:
     """Merge the last `ndim` axes into one."""
     split = x.ndim - ndim

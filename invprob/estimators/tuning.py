@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, reuse_freed_memory
 from invprob.compute.blas import blas_map
 from invprob.estimators.leave_one_out import LeaveOneOut
 from invprob.estimators.precomputed import Precomputed
@@ -59,10 +59,7 @@ def tune(
     if len(X) < 3 or whole.scale == 0:
         bandwidth = np.full(X.shape[1], math.sqrt(X.shape[1])) if search else None
         return Tuned(bandwidth, whole.lam(whole.start), 1.0)
-    if len(X) > _GROUP:
-        # Freeing one large block makes glibc keep the groups' matrices for reuse. Otherwise a
-        # third of the time goes into page faults.
-        np.empty(30_000_000, np.uint8)
+    reuse_freed_memory()
     rough = whole.first(_ROUGH_ROWS)
     if not search:
         starts = [whole.start + step for step in np.log([1e-4, 1e-2, 1, 1e2])]

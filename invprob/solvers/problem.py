@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import EPS, Array, in_precision, ratio, require_finite
+from invprob.compute.arrays import (
+    EPS,
+    Array,
+    in_precision,
+    ratio,
+    require_finite,
+    reuse_freed_memory,
+)
 from invprob.compute.device import as_array, beside, is_array
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Identity, Scaled, is_trusted
@@ -64,6 +71,7 @@ class Problem:
         g = A.codomain.element(g, "g")
         if not g.size:
             raise ValueError(f"g has shape {g.shape}, an empty batch. Give at least one problem.")
+        reuse_freed_memory()
         self._arguments = A, g, {"L": L, "prior": prior, "weights": weights, "bias": bias}
         self.weights = beside(_total_weights(A.codomain, weights), g)
         self.root = np.sqrt(self.weights)

@@ -6,8 +6,8 @@ from scipy import ndimage
 from skimage import data as pictures
 
 import invprob as ip
-from benchmarks.penalties import decay, loss_in_db
-from benchmarks.scenes import psnr
+from benchmarks.penalties import loss_in_db
+from benchmarks.scenes import decay, psnr
 
 TV = ip.penalties.TotalVariation()
 TRUTH = (pictures.coins()[20:116, 20:116] / 255).astype(np.float32)
@@ -109,8 +109,9 @@ def test_rules_that_do_not_apply(options, message):
         ip.minimize(np.eye(9), np.arange(9.0), penalty=TV, **options)
 
 
-def test_nmr_decay(data):
-    A, g, T2 = decay(data / "nmr")
+@pytest.mark.usefixtures("data")
+def test_nmr_decay():
+    A, g, T2 = decay()
     f = ip.minimize(A, g, bounds=(0, None)).f
     assert np.exp(np.average(np.log(T2), weights=f)) == pytest.approx(12.777, rel=0.03)
 
