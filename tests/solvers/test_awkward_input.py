@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -136,8 +135,11 @@ def test_a_callback_sees_each_iterate_and_may_stop():
 
 
 def test_an_interrupt_ends_the_solve():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
     with pytest.raises(KeyboardInterrupt):
-        ip.tikhonov(SLOW, np.ones(200), 1e-8, callback=lambda _: signal.raise_signal(signal.SIGINT))
+        ip.tikhonov(SLOW, np.ones(200), 1e-8, callback=interrupt)
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])
