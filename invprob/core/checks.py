@@ -20,6 +20,8 @@ def check_operator(A: Any, *, rng: Seed = 0) -> None:
     >>> check_operator(np.ones((2, 3)))
     """
     A, rng = asoperator(A), np.random.default_rng(rng)
+    if hasattr(A.codomain, "split"):
+        raise ValueError(f"{A} is partitioned. Check each block before you join them.")
     for B in (A, A.H):
         x, y = random_input(B, rng), random_input(B, rng)
         name = "forward map" if B is A else "adjoint"

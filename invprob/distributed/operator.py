@@ -31,6 +31,11 @@ class Partitioned(LinearOperator):
     def __init__(self, blocks: Iterable[Any]) -> None:
         if isinstance(blocks, da.Array) and blocks.ndim == 2:
             blocks = partitions(blocks)
+        elif isinstance(blocks, LinearOperator) or getattr(blocks, "ndim", None) == 2:
+            raise ValueError(
+                "blocks is one operator or table. Give a list of blocks, such as "
+                "numpy.array_split(matrix, 4), or a 2-D Dask array."
+            )
         self.blocks = keep(_as_block, list(blocks))
         if not self.blocks:
             raise ValueError("blocks is empty, so there are no data. Give at least one operator.")
@@ -91,6 +96,11 @@ class Pieces(Space):
                     "Give one piece for each block, or one array."
                 )
             return list(x)
+        if hasattr(x, "to_dask_array"):
+            raise ValueError(
+                f"{name} is a Dask Series or DataFrame, whose length is not known. Give a Dask "
+                "array with known chunk sizes, or a piece for each block."
+            )
         shape, rows = np.shape(x), [shape[0] for shape in self.shapes]
         if may_broadcast and (len(shape) < -axis or shape[axis] == 1):
             return [x] * count

@@ -14,7 +14,7 @@ from invprob.convex import losses
 from invprob.convex.loss import as_loss
 from invprob.core.options import require_option
 from invprob.estimators.base import KernelModel
-from invprob.estimators.lazy import takes_dask
+from invprob.estimators.lazy import ScoresDask, takes_dask
 from invprob.estimators.rows import Rows, distinct
 from invprob.estimators.settings import sample_weights
 
@@ -30,7 +30,7 @@ def _has_probabilities(model: "KernelClassifier") -> bool:
     return model.loss == "logistic" or isinstance(model.loss, losses.Logistic | losses.Softmax)
 
 
-class KernelClassifier(ClassifierMixin, KernelModel):  # type: ignore[misc]
+class KernelClassifier(ScoresDask, ClassifierMixin, KernelModel):  # type: ignore[misc]
     """Minimises Σ wᵢ·loss(f(xᵢ) + b, yᵢ) + (λ/2)‖f‖², with weights that add up to 1.
 
     loss: "logistic", which has `predict_proba` and is the softmax loss for more than two classes;

@@ -21,3 +21,19 @@ def takes_dask(method: Method) -> Method:
         return cluster_predict.predict(self, method.__name__, X, args, kwargs)
 
     return cast(Method, dispatch)
+
+
+class ScoresDask:
+    """Goes before scikit-learn's mixin, whose `score` cannot measure a lazy table."""
+
+    def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier, or the R² of a regressor."""
+        from sklearn.base import is_classifier
+        from sklearn.metrics import accuracy_score, r2_score
+
+        y, predicted, sample_weight = (
+            x.compute() if hasattr(x, "__dask_graph__") else x
+            for x in (y, self.predict(X), sample_weight)
+        )
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return float(metric(y, predicted, sample_weight=sample_weight))

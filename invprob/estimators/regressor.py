@@ -14,7 +14,7 @@ from invprob.convex.loss import as_loss
 from invprob.core.options import require_option
 from invprob.estimators import settings, uncertainty
 from invprob.estimators.base import KernelModel
-from invprob.estimators.lazy import takes_dask
+from invprob.estimators.lazy import ScoresDask, takes_dask
 from invprob.estimators.precomputed import Precomputed
 from invprob.estimators.rows import Rows, distinct
 from invprob.rkhs.posterior import Posterior
@@ -22,7 +22,7 @@ from invprob.rkhs.posterior import Posterior
 _LOSSES = "square", "absolute", "huber", "epsilon_insensitive", "pinball", "poisson"
 
 
-class KernelRegressor(RegressorMixin, KernelModel):  # type: ignore[misc]
+class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[misc]
     """Minimises Σ wᵢ·loss(f(xᵢ) + b, yᵢ) + (λ/2)‖f‖², with weights that add up to 1.
 
     kernel: "gaussian", "laplacian" (L1 distance), "matern12", "matern32", "matern52", "linear",

@@ -44,6 +44,13 @@ def pose(A: Any, g: Any, **options: Any) -> "Problem":
     return A.normal_form(g, **options) or Problem(A, g, **options)
 
 
+def data_elsewhere(A: LinearOperator) -> ValueError:
+    return ValueError(
+        f"The data must be an array in this process, but {A} maps into another space. A "
+        "partitioned operator suits only tikhonov and its path, and is composed inside its blocks."
+    )
+
+
 class Problem:
     """min ½‖Q(D·Af − data)‖² + (λ/2)‖Lf‖², in unweighted inner products.
 
@@ -67,7 +74,7 @@ class Problem:
     ) -> None:
         A = asoperator(A)
         if not isinstance(A.codomain, ArraySpace):
-            raise ValueError(f"The data must be an array, but {A} maps into another space.")
+            raise data_elsewhere(A)
         g = A.codomain.element(g, "g")
         if not g.size:
             raise ValueError(f"g has shape {g.shape}, an empty batch. Give at least one problem.")

@@ -121,6 +121,9 @@ def test_bad_input_is_named():
         "partitioned": lambda: ip.tikhonov(A, G, 1.0, method="qr"),
         "one process": lambda: ip.tikhonov(A, G, "kfold"),
         "adjoint": lambda: ip.tikhonov(Partitioned([M, wrong]), [G, G], 1.0),
+        "one operator or table": lambda: Partitioned(M),
+        "Check each block": lambda: ip.check_operator(A),
+        "length is not known": lambda: ip.tikhonov(A, da.from_array(G).to_dask_dataframe(), 1.0),
         "must be an array": lambda: ip.minimize(A, G, 1.0, loss=ip.losses.Absolute()),
     }.items():
         with pytest.raises(ValueError, match=message):

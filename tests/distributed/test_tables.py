@@ -46,6 +46,7 @@ def test_parquet_with_automatic_settings(client, tmp_path, monkeypatch):
     here = KernelRegressor(centers=100).fit(X, Y)
     errors = np.std([there.predict(table[list("abc")]).compute(), here.predict(X)] - TRUTH, axis=1)
     assert errors[0] < 1.5 * errors[1] < 0.03 and max(received) == 20_000
+    assert there.score(table[list("abc")], table["y"]) == pytest.approx(here.score(X, Y), abs=0.01)
     assert there.converged_ and list(there.feature_names_in_) == list("abc")
     with pytest.raises(ValueError, match="feature names"):
         there.predict(table[list("bac")])

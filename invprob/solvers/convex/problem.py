@@ -33,7 +33,7 @@ from invprob.convex.regression import Square
 from invprob.core.adapters import asoperator
 from invprob.core.space import ArraySpace, Vector, as_weights
 from invprob.solvers.convex.method import Point
-from invprob.solvers.problem import Problem
+from invprob.solvers.problem import Problem, data_elsewhere
 
 Part = TypeVar("Part")
 
@@ -58,7 +58,7 @@ class ConvexProblem:
     ) -> None:
         self.A, self.loss, self.bias = asoperator(A), as_loss(loss), bool(bias)
         if not isinstance(self.A.codomain, ArraySpace):
-            raise ValueError(f"The data must be an array, but {self.A} maps into another space.")
+            raise data_elsewhere(self.A)
         if not isinstance(penalty, Penalty):
             raise TypeError(
                 f"penalty is {penalty!r}. Pass Quadratic(), L1() or TotalVariation(), "
