@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Tests run two at a time, on one thread each.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
-BENCHMARKS ?= solving kernels choice approximation losses penalties imaging tomography estimators cluster
+BENCHMARKS ?= survey solving kernels choice approximation losses penalties imaging tomography estimators cluster
 
 PICTURES := $(patsubst examples/%.py,output/%.png,$(wildcard examples/[!_]*.py))
 
