@@ -1,0 +1,35 @@
+"""Refuse work that cannot fit in memory before any of it is done."""
+
+from contextlib import suppress
+from pathlib import Path
+
+# Less than this is not worth asking the system about.
+_ALWAYS_FITS = 100e6
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def spare_memory() -> float:
+    """The bytes that this process could still get: from the machine, its container and ulimit."""
+    import psutil
+
+    process = psutil.Process()
+    used = process.memory_info()
+    spare = [psutil.virtual_memory().total - used.rss]
+    with suppress(OSError, ValueError):  # no such file, or it says "max"
+        spare.append(int(_CONTAINER_LIMIT.read_text()) - used.rss)
+    if psutil.LINUX and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        spare.append(cap - used.vms)
+    return float(max(min(spare), 0))
+
+
+def fits_in_memory(n_bytes: float) -> bool:
+    return n_bytes <= _ALWAYS_FITS or n_bytes <= spare_memory()
+
+
+def require_memory(n_bytes: float, what: str, remedy: str) -> None:
+    """Raise MemoryError, with the size and the remedy, unless `what` can have n_bytes."""
+    if not fits_in_memory(n_bytes):
+        raise MemoryError(
+            f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, but only "
+            f"{spare_memory() / 1e9:,.1f} GB can be had. {remedy}"
+        )
