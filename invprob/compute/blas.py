@@ -13,7 +13,7 @@ from typing import Any
 
 from invprob.compute.arrays import Array
 from invprob.compute.device import on_device
-from invprob.compute.threads import Item, Result, parallel_map
+from invprob.compute.threads import Item, Result, parallel_stream
 
 
 class _Limit:
@@ -54,12 +54,19 @@ def serial_blas() -> Iterator[None]:
                 _limit.limiter.restore_original_limits()
 
 
-def blas_map(task: Callable[[Item], Result], items: Iterable[Item], on: Any = None) -> list[Result]:
-    """`parallel_map` for tasks that call BLAS. If `on` is on a device, they take turns there."""
+def blas_stream(
+    task: Callable[[Item], Result], items: Iterable[Item], on: Any = None
+) -> Iterator[Result]:
+    """`parallel_stream` for tasks that call BLAS. If `on` is on a device, they take turns there."""
     if on_device(on):
-        return list(map(task, items))
-    with serial_blas():
-        return parallel_map(task, items)
+        yield from map(task, items)
+    else:
+        with serial_blas():
+            yield from parallel_stream(task, items)
+
+
+def blas_map(task: Callable[[Item], Result], items: Iterable[Item], on: Any = None) -> list[Result]:
+    return list(blas_stream(task, items, on))
 
 
 def invert_lower(L: Array) -> Array:

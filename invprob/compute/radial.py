@@ -1,4 +1,4 @@
-"""Matrices and products of radial kernels: plain NumPy on small inputs, compiled loops on large.
+"""Matrices and products of radial kernels: compiled loops, or NumPy where that is no slower.
 
 Points are float64 arrays of shape (n, d), and `scale` multiplies each of their d features.
 Those on a device go to `radial_device`.
@@ -19,6 +19,9 @@ STRIP = 512  # columns evaluated at a time
 _PLAIN_ENTRIES = 2**17  # up to here, loading the compiler costs more than hundreds of plain calls
 _TASK_WORK = 2**29  # multiply-adds in a task: tens of milliseconds, so that Ctrl-C is heard
 _SINGLE_TERMS = 256  # the rounding of a longer float32 sum would exceed that of its terms
+_FUSED_VECTORS = 16  # for more, a matrix product with each tile is faster
+_MANY_FEATURES, _MANY_PLAIN_FEATURES = 160, 40  # from here a matrix product beats differences
+_LOST_BITS = {4: 4, 8: 8}  # what cancellation may cost a squared distance, by bytes of a number
 REACH = 64.0  # rounding scaled coordinates beyond this would cost kernel values two digits
 FAR = 1e15  # far enough for every kernel to vanish, near enough for float32 to hold its square
 
@@ -35,21 +38,31 @@ class Profile(NamedTuple):
     quadratic: float = 0.0
 
 
+def is_fused(X: Array, Z: Array, vectors: int = 1) -> bool:
+    """Whether the products here beat those with tiles of `matrix`."""
+    is_narrow = X.shape[1] < _MANY_FEATURES and vectors <= _FUSED_VECTORS
+    return on_device(X) or (len(X) * len(Z) > _PLAIN_ENTRIES and is_narrow)
+
+
 def plain_matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
     """The kernel matrix without the compiler."""
     from scipy.spatial.distance import cdist
 
     metric, power = ("cityblock", 1) if profile.manhattan else ("sqeuclidean", 2)
-    r = cdist(X, Z, metric, w=scale**power)
-    if profile.root:
-        np.sqrt(r, out=r)
+    return _values(profile, cdist(X, Z, metric, w=scale**power), dtype)
+
+
+def _values(profile: Profile, s: Array, dtype: np.dtype[Any]) -> Array:
+    """k from s, which is overwritten."""
+    r = np.sqrt(s, out=s) if profile.root else s
     limit = -math.log(np.finfo(dtype).tiny) / 2
     in_range = r < limit
     np.minimum(r, limit, out=r)
-    values: Array = np.exp(-r)
-    values *= in_range
+    factor = in_range
     if profile.linear:
-        values *= 1 + r * (profile.linear + r * profile.quadratic)
+        factor = in_range * (1 + r * (profile.linear + r * profile.quadratic))
+    values: Array = np.exp(np.negative(r, out=r), out=r)
+    values *= factor
     return values.astype(dtype, copy=False)
 
 
@@ -59,7 +72,44 @@ def matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[A
         from invprob.compute import radial_device
 
         return radial_device.matrix(profile, scale, X, Z).astype(dtype, copy=False)
-    if len(X) * len(Z) <= _PLAIN_ENTRIES:
+    many = _MANY_PLAIN_FEATURES if len(X) * len(Z) <= _PLAIN_ENTRIES else _MANY_FEATURES
+    if X.shape[1] >= many and min(len(X), len(Z)) >= 16 and not profile.manhattan:
+        return _from_inner_products(profile, scale, X, Z, dtype)
+    return _from_differences(profile, scale, X, Z, dtype)
+
+
+def _from_inner_products(
+    profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]
+) -> Array:
+    """s = ‖x‖² + ‖z‖² − 2x·z about a centre. Where that cancels or overflows, differences do it."""
+    centre = _centre(Z)
+
+    def normalised(points: Array) -> Array:
+        shifted: Array = np.subtract(points, centre, out=np.empty(points.shape, dtype))
+        shifted *= scale.astype(dtype)
+        return shifted
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        x = normalised(X)
+        z = x if X is Z else normalised(Z)
+        sizes, s = np.vecdot(x, x)[:, None] + np.vecdot(z, z), x @ z.T
+        s *= -2
+        s += sizes
+        sizes *= 2.0 ** -_LOST_BITS[dtype.itemsize]
+        is_lost = ~(s > sizes)
+    s[is_lost] = 0
+    if X is Z:
+        np.fill_diagonal(is_lost, False)
+    K, rows, columns = _values(profile, s, dtype), is_lost.any(axis=1), is_lost.any(axis=0)
+    if rows.any():
+        K[np.ix_(rows, columns)] = _from_differences(profile, scale, X[rows], Z[columns], dtype)
+    return K
+
+
+def _from_differences(
+    profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]
+) -> Array:
+    if len(X) * len(Z) * max(1, X.shape[1] // _MANY_PLAIN_FEATURES) <= _PLAIN_ENTRIES:
         return plain_matrix(profile, scale, X, Z, dtype)
     from invprob.compute.radial_loops import fill_rows
 
@@ -79,8 +129,6 @@ def product(profile: Profile, scale: Array, X: Array, Z: Array, v: Array) -> Arr
         from invprob.compute import radial_device
 
         return radial_device.product(profile, scale, X, Z, v)
-    if len(X) * len(Z) <= _PLAIN_ENTRIES:
-        return v @ plain_matrix(profile, scale, X, Z, v.dtype).T
     from invprob.compute.radial_loops import multiply_rows
 
     x, z, shape = _prepare(profile, scale, X, Z, v.dtype)
@@ -110,9 +158,6 @@ def normal_product(
     profile: Profile, scale: Array, X: Array, Z: Array, v: Array, weights: Array, mean: Array
 ) -> Array:
     """(v·Kᵀ − mean)·diag(weights)·K with K = K(X, Z) in the precision of v, (b, len(Z))."""
-    if len(X) * len(Z) <= _PLAIN_ENTRIES:
-        K = plain_matrix(profile, scale, X, Z, v.dtype)
-        return np.asarray(((v @ K.T - mean[:, None]) * weights) @ K)
     from invprob.compute.radial_loops import normal_rows
 
     x, z, shape = _prepare(profile, scale, X, Z, v.dtype)
@@ -141,9 +186,6 @@ def group_sums(profile: Profile, scale: Array, X: Array, Z: Array, factors: Arra
         from invprob.compute import radial_device
 
         return radial_device.group_sums(profile, scale, X, Z, factors)
-    if len(X) * len(Z) <= _PLAIN_ENTRIES:
-        K = plain_matrix(profile, scale, X, Z, X.dtype)
-        return np.asarray(np.einsum("gi,gij->gj", factors, K.reshape(*factors.shape, -1)))
     from invprob.compute.radial_loops import sum_groups
 
     padding = (0, 0), (0, -factors.shape[1] % 4)
@@ -184,7 +226,7 @@ def _prepare(
     Points within a few bandwidths of their centre are scaled once and rounded to `dtype`. Others,
     such as timestamps, stay as they are in float64, and each difference is scaled instead.
     """
-    centre = np.median(Z[:: len(Z) // 32 + 1], axis=0)
+    centre = _centre(Z)
 
     def normalised(points: Array) -> Array:
         shifted: Array = np.subtract(points.T, centre[:, None], order="C")
@@ -203,6 +245,11 @@ def _prepare(
     prescaled = bool(reach <= REACH) and not profile.manhattan
     shape = (_pack(scale[:, None], dtype), prescaled, *profile)
     return packed if X is Z else _pack(x, dtype), packed, shape
+
+
+def _centre(points: Array) -> Array:
+    some = points[:: len(points) // 16 + 1]
+    return np.asarray(np.sort(some, axis=0)[len(some) // 2])
 
 
 def _pack(features: Array, dtype: np.dtype[Any]) -> Array:

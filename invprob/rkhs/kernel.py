@@ -2,19 +2,23 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from invprob.compute.arrays import Array, as_floating, dtype_of
+from invprob.compute.arrays import Array, as_floating, dtype_of, reuse_freed_memory
+from invprob.compute.blas import blas_map, blas_stream
 from invprob.compute.device import beside, on_device, to_host
+from invprob.compute.memory import require_memory
 from invprob.compute.threads import spans
 from invprob.rkhs.points import as_given, as_points, block_size, same_points
 
-_TILE = 768  # a few tiles of this side fit in the last-level cache
+_TILE = 512  # a few tiles of this side fit in the last-level cache
 
 
 class Kernel(ABC):
@@ -33,7 +37,22 @@ class Kernel(ABC):
     ) -> Array:
         """The matrix k(xᵢ, zⱼ), by default with Z = X and in the precision of the points."""
         x, z, precision = _pair(X, X if Z is None else Z)
-        return as_given(self._matrix(x, z, np.dtype(precision if dtype is None else dtype)), X, Z)
+        kind = np.dtype(precision if dtype is None else dtype)
+        if on_device(x) or len(x) * len(z) <= _TILE**2:
+            return as_given(self._matrix(x, z, kind), X, Z)
+        what = f"The {len(x):,} × {len(z):,} kernel matrix"
+        require_memory(len(x) * len(z) * kind.itemsize, what, "Use kernel.matvec, or Nystrom.")
+        if not self._is_costly(x.shape[1]):
+            return self._matrix(x, z, kind)
+        out = np.empty((len(x), len(z)), kind)
+
+        def fill(tile: _Tile) -> None:
+            out[tile.rows, tile.columns] = values = self._matrix(tile.X, tile.Z, kind)
+            if tile.is_mirrored:
+                out[tile.columns, tile.rows] = values.T
+
+        blas_map(fill, _tiles(x, z))
+        return out
 
     def matvec(
         self, X: ArrayLike, Z: ArrayLike, v: ArrayLike, *, dtype: DTypeLike | None = None
@@ -71,17 +90,17 @@ class Kernel(ABC):
 
     def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
         """v·K(X, Z)ᵀ for real v of shape (b, len(Z)), in the precision of v."""
+        if len(X) * len(Z) <= _TILE**2:
+            return v @ self._matrix(X, Z, v.dtype).T
+
+        def multiply(tile: _Tile) -> list[tuple[slice, Array]]:
+            K = self._matrix(tile.X, tile.Z, v.dtype)
+            mirrored = [(tile.columns, v[:, tile.rows] @ K)] if tile.is_mirrored else []
+            return [(tile.rows, v[:, tile.columns] @ K.T), *mirrored]
+
         out = np.zeros((len(v), len(X)), v.dtype, like=v)
-        side = math.isqrt(block_size(_TILE**2, X))
-        width = side * max(1, side // len(X))
-        for rows in spans(len(X), side * max(1, side // len(Z))):
-            for columns in spans(len(Z), width):
-                if X is Z and columns.start < rows.start:
-                    continue
-                tile = self._matrix(X[rows], Z[columns], v.dtype)
-                out[:, rows] += v[:, columns] @ tile.T
-                if X is Z and columns.start > rows.start:
-                    out[:, columns] += v[:, rows] @ tile
+        for rows, term in chain.from_iterable(blas_stream(multiply, _tiles(X, Z), on=X)):
+            out[:, rows] += term
         return out
 
     def _normal(self, X: Array, Z: Array, v: Array, weights: Array, mean: Array) -> Array:
@@ -92,16 +111,17 @@ class Kernel(ABC):
         if on_device(X):
             values = self._matvec(X, Z, v) - beside(mean[:, None].astype(v.dtype), v)
             return self._matvec(Z, X, values * weights.astype(v.dtype))
-        out = np.zeros(v.shape)
-        for rows in spans(len(X), max(64, _TILE**2 // len(Z))):
-            tile = self._matrix(X[rows], Z, v.dtype)
-            out += ((v @ tile.T - mean[:, None]) * weights[rows]) @ tile
-        return out
+
+        def multiply(rows: slice) -> Array:
+            K = self._matrix(X[rows], Z, v.dtype)
+            return np.asarray(((v @ K.T - mean[:, None]) * weights[rows]) @ K)
+
+        return np.asarray(sum(blas_stream(multiply, spans(len(X), max(256, _TILE**2 // len(Z))))))
 
     def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
         """Σᵢ factors[g, i]·k(xᵢ, Z) over each group g of consecutive rows of X."""
         groups, out = X.reshape(*factors.shape, -1), np.empty((len(factors), 1, len(Z)), like=X)
-        for some in spans(len(groups), max(1, _TILE // 3 // factors.shape[1])):
+        for some in spans(len(groups), max(1, _TILE // 2 // factors.shape[1])):
             tile = self._matrix(groups[some].reshape(-1, X.shape[1]), Z, out.dtype)
             out[some] = factors[some, None] @ tile.reshape(-1, factors.shape[1], len(Z))
         return out[:, 0]
@@ -131,6 +151,27 @@ class Kernel(ABC):
         return NotImplemented
 
     __rmul__ = __mul__
+
+
+class _Tile(NamedTuple):
+    rows: slice
+    columns: slice
+    X: Array
+    Z: Array
+    is_mirrored: bool
+    """Whether its transpose is part of the matrix too, and is not listed."""
+
+
+def _tiles(X: Array, Z: Array) -> Iterator[_Tile]:
+    reuse_freed_memory()
+    side = math.isqrt(block_size(_TILE**2, X))
+    for rows in spans(len(X), side * max(1, side // len(Z))):
+        x = X[rows]
+        for columns in spans(len(Z), side * max(1, side // len(X))):
+            if X is Z and columns == rows:
+                yield _Tile(rows, columns, x, x, False)
+            elif X is not Z or columns.start > rows.start:
+                yield _Tile(rows, columns, x, Z[columns], X is Z)
 
 
 def probe(kernel: Kernel, points: Array) -> None:

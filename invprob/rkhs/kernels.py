@@ -63,23 +63,27 @@ class _Radial(_WithBandwidth):
     def _profile(self) -> tuple[Profile, float]:
         """The function of distance, and the factor on x/h in that distance."""
 
-    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+    def _form(self, X: Array) -> tuple[Profile, Array]:
         profile, rate = self._profile()
-        return radial.matrix(profile, rate / self._lengths(X), X, Z, dtype)
+        return profile, rate / self._lengths(X)
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        return radial.matrix(*self._form(X), X, Z, dtype)
 
     def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
-        profile, rate = self._profile()
-        return radial.product(profile, rate / self._lengths(X), X, Z, v)
+        if not radial.is_fused(X, Z, len(v)):
+            return super()._matvec(X, Z, v)
+        return radial.product(*self._form(X), X, Z, v)
 
     def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
-        profile, rate = self._profile()
-        return radial.group_sums(profile, rate / self._lengths(X), X, Z, factors)
+        if not radial.is_fused(X, Z):
+            return super()._group_sums(X, Z, factors)
+        return radial.group_sums(*self._form(X), X, Z, factors)
 
     def _normal(self, X: Array, Z: Array, v: Array, weights: Array, mean: Array) -> Array:
-        if on_device(X):
+        if on_device(X) or not radial.is_fused(X, Z, len(v)):
             return super()._normal(X, Z, v, weights, mean)
-        profile, rate = self._profile()
-        return radial.normal_product(profile, rate / self._lengths(X), X, Z, v, weights, mean)
+        return radial.normal_product(*self._form(X), X, Z, v, weights, mean)
 
     def _diagonal(self, X: Array) -> Array:
         return np.ones(len(X))
@@ -89,9 +93,8 @@ class _Radial(_WithBandwidth):
 
     def _bandwidth_gradient(self, X: Array, K: Array, M: Array) -> Array:
         """The derivatives of Σ MᵢⱼKᵢⱼ in each log-bandwidth, for K = K(X, X) and a symmetric M."""
-        profile, rate = self._profile()
-        x = (X - np.median(X, axis=0)) * (rate / self._lengths(X))
-        return radial.stretch_gradient(profile, x, K, M)
+        profile, scale = self._form(X)
+        return radial.stretch_gradient(profile, (X - np.median(X, axis=0)) * scale, K, M)
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,9 @@ class Linear(_WithBandwidth):
         out: Array = v @ Z / self._lengths(X) ** 2 @ X.T
         return out.astype(v.dtype, copy=False)
 
+    def _diagonal(self, X: Array) -> Array:
+        return np.asarray(np.vecdot(X / self._lengths(X) ** 2, X))
+
     def _is_costly(self, features: int) -> bool:
         return False
 
@@ -187,8 +193,9 @@ class PeriodicSobolev(Kernel):
 
     def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
         out = np.ones_like(X, shape=(len(X), len(Z)))
-        for x, z in zip(X.T % 1, Z.T % 1, strict=True):
-            out *= np.cosh(np.abs(x[:, None] - z) - 0.5) / (2 * math.sinh(0.5))
+        for x, z in zip(np.exp(X.T % 1), np.exp(Z.T % 1), strict=True):
+            grown = np.maximum(x[:, None] / z, z / x[:, None])  # e^|x − z|, far faster than cosh
+            out *= (grown + math.e / grown) / (2 * math.e - 2)
         return out.astype(dtype, copy=False)
 
     def _matvec(self, X: Array, Z: Array, v: Array) -> Array:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision
-from invprob.compute.blas import blas_map, serial_blas
+from invprob.compute.blas import blas_map, blas_stream, serial_blas
 from invprob.compute.cholesky import cholesky_solver
 from invprob.compute.device import as_array, beside, on_device
 from invprob.compute.threads import parallel_stream, spans
@@ -143,6 +143,5 @@ def _constant_rest(F: Array, root: Array, level: float) -> tuple[Map, Array]:
         U = F[rows] * root[rows, None]
         return as_array(U.T @ U)
 
-    run: Any = map if on_device(F) else parallel_stream
-    gram = sum(run(term, spans(len(F), block_size(ROWS, F))))
+    gram = sum(blas_stream(term, spans(len(F), block_size(ROWS, F)), on=F))
     return (lambda v: v / level), as_array(gram) / level

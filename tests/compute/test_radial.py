@@ -106,3 +106,23 @@ ip.tikhonov(ip.Sampling(ip.RKHS(ip.kernels.Matern()), X), X[:, 0], 1e-3).f(X)
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("case", ["offset", "twins", "clusters", "outlier"])
+def test_many_features_lose_nothing_to_cancellation(profile, dtype, case):
+    rng = np.random.default_rng(0)
+    X, scale = rng.normal(size=(60, 200)), rng.uniform(0.03, 0.1, 200)
+    if case == "offset":
+        X += 1e9
+    elif case == "twins":
+        X[30:] = X[:30] + np.logspace(-9, 0, 30)[:, None] * rng.normal(size=(30, 200))
+    elif case == "clusters":
+        X[:, 0] += 1e7 * rng.integers(3, size=60)
+    else:
+        X[:2, 0] = 1e200
+    for Z in X, X[10:]:
+        K = radial.matrix(profile, scale, X, Z, np.dtype(dtype))
+        exact = radial.plain_matrix(profile, scale, X, Z, DOUBLE)
+        assert K.dtype == dtype and abs(K - exact).max() <= tolerance(dtype)
