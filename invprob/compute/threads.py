@@ -1,6 +1,7 @@
 """Spread work that releases the GIL over the cores this process may use."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,9 +10,16 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_NAME = "invprob"
+
 
 def thread_count() -> int:
-    """The usable cores, capped by OMP_NUM_THREADS, which joblib and Dask set in their workers."""
+    """The usable cores, capped by OMP_NUM_THREADS, which joblib and Dask set in their workers.
+
+    Within one of our own tasks it is 1, since the others hold the other cores.
+    """
+    if threading.current_thread().name.startswith(f"{_NAME}_"):
+        return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(cores or 1, int(limit))) if limit.isdigit() else cores or 1
@@ -23,11 +31,11 @@ def parallel_stream(task: Callable[[Item], Result], items: Iterable[Item]) -> It
     An error or Ctrl-C drops the tasks not yet begun.
     """
     items = list(items)
-    workers = min(thread_count(), len(items))
+    workers = min(thread_count(), len(items)) if len(items) > 1 else 1
     if workers <= 1:
         yield from map(task, items)
         return
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers, _NAME)
     try:
         pending: deque[Future[Result]] = deque()
         for item in items:

@@ -12,11 +12,14 @@ from invprob.compute.arrays import (
     dtype_of,
     flatten,
     floating,
+    in_precision,
     ratio,
     require_finite,
+    squared_modulus,
 )
 from invprob.compute.constant import Constant
-from invprob.compute.device import as_array, beside, native, on_device
+from invprob.compute.device import as_array, beside, native, on_device, to_host
+from invprob.compute.threads import spans
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace, Space, SpaceLike, Vector, as_space
 
@@ -90,7 +93,8 @@ class Matrix(LinearOperator):
         if _is_sparse(matrix):
             from scipy import sparse
 
-            matrix = sparse.csr_array(matrix, dtype=floating(matrix.dtype))
+            layout = sparse.csc_array if matrix.format == "csc" else sparse.csr_array
+            matrix = layout(matrix, dtype=floating(matrix.dtype))
             if not np.isfinite(matrix.data).all():
                 entries = matrix.tocoo()
                 first = np.argmin(np.isfinite(entries.data))
@@ -110,12 +114,14 @@ class Matrix(LinearOperator):
     def _as_precise_as(self, x: Array) -> Any:
         """The matrix goes to x's device, unless it is on one already."""
         near = self._matrix if on_device(self._matrix) else x
-        return self._constant.near(near, float if np.finfo(x.dtype).bits == 64 else None)
+        return self._constant.near(near, float if x.real.dtype == float else None)
 
     def _forward(self, f: Array) -> Array:
         return _multiply(self._as_precise_as(f), f)
 
     def _adjoint(self, g: Array) -> Array:
+        if self.is_real:
+            return _multiply(self._as_precise_as(g).T, g)
         return _multiply(self._as_precise_as(g).T, g.conj()).conj()
 
     def matrix(self) -> Any:
@@ -123,16 +129,28 @@ class Matrix(LinearOperator):
 
     def primal_preconditioner(self, weights: Array, lam: float) -> Map | None:
         """Jacobi's, when the columns' scales differ enough for it to matter."""
-        weights = np.broadcast_to(weights, self.codomain.shape)
-        squares = abs(self._constant.near(self._matrix, float)).T ** 2
+        if self.domain.size > self.codomain.size:
+            return None
         diagonal = (
-            _multiply(Constant(squares).near(squares if on_device(squares) else weights), weights)
-            + lam
+            _squared_columns(self._matrix, np.broadcast_to(weights, self.codomain.shape)) + lam
         )
-        if diagonal.max() < 100 * diagonal.min() or self.domain.size > self.codomain.size:
+        if diagonal.max() < 100 * diagonal.min():
             return None
         gains = Constant(ratio(1, diagonal))
         return lambda r: r * gains.like(r)
+
+
+def _squared_columns(matrix: Any, weights: Array) -> Array:
+    """Σᵢ wᵢ·|Mᵢⱼ|²."""
+    if _is_sparse(matrix):
+        squares = squared_modulus(in_precision(matrix.data, float))
+        matrix = type(matrix)((squares, matrix.indices, matrix.indptr), shape=matrix.shape)
+        return beside(matrix.T @ to_host(weights), weights)
+    blocks = spans(len(matrix), 1 + 2**18 // matrix.shape[1])
+    weights = beside(weights, matrix)
+    return as_array(
+        sum(weights[s] @ squared_modulus(in_precision(matrix[s], float)) for s in blocks)
+    )
 
 
 def _multiply(matrix: Any, x: Array) -> Array:

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, dtype_of, flatten, in_precision, require_finite
-from invprob.compute.device import beside
+from invprob.compute.device import beside, is_array
+from invprob.compute.memory import require_memory
 from invprob.core.bases import Explicit
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace
 from invprob.core.spectrum import Spectrum
 
-MAX_DENSE_ENTRIES = 2**28
+# A Cholesky factorisation of this size takes seconds, and an SVD minutes, with no way to stop it.
+MAX_SIDE = 8192
 _MAX_PROBED_UNKNOWNS = 512
 _MAX_FACTORED_UNKNOWNS = 2048
 
@@ -31,16 +33,28 @@ def materialise(A: LinearOperator, near: Any = None) -> Array:
     rows, columns = A.codomain.size, A.domain.size
     offered = A.matrix()
     entries = max(rows, columns if offered is None else 0) * columns
-    if entries > MAX_DENSE_ENTRIES:
-        raise MemoryError(
-            f"Making {A} dense takes {entries * 8 / 1e9:.1f} GB, above the limit of "
-            f'{MAX_DENSE_ENTRIES * 8 / 1e9:.1f} GB. Use method="auto", which can do without.'
+    if not is_array(offered):
+        require_memory(
+            2 * 8 * entries, f"Making {A} dense", 'Use method="auto", which can iterate.'
         )
     if offered is not None:
         return beside(dense(offered), near)
     units = np.eye(columns, dtype=dtype_of(float, A.domain.is_complex))
     images = flatten(A.apply(units.reshape(-1, *A.domain.shape)), A.codomain.ndim)
     return beside(require_finite(images.T, f"The matrix of {A}"), near)
+
+
+def require_decomposable(A: LinearOperator, remedy: str) -> None:
+    """Refuse a QR or SVD that would take too long or too much memory."""
+    if not has_matrix_form(A):
+        raise ValueError(f"{A} is not a matrix. {remedy}")
+    rows, columns = A.codomain.size, A.domain.size
+    require_memory(5 * 8 * rows * columns, f"Decomposing {A}", remedy)
+    if min(rows, columns) > 1.5 * MAX_SIDE:
+        raise ValueError(
+            f"Decomposing a {rows:,} × {columns:,} matrix would take very long: the limit on its "
+            f"shorter side is {1.5 * MAX_SIDE:,.0f}. {remedy}"
+        )
 
 
 def has_matrix_form(A: LinearOperator) -> bool:

@@ -41,10 +41,12 @@ class Method(NamedTuple):
     name: str
     steps: Callable[[Vector | None], Iterator[Step]]
     is_certified: bool
+    successor: Callable[[], "Method"] | None = None
+    """What takes over if the steps run out."""
 
 
 class Residuals(NamedTuple):
-    """A candidate whose unpenalised part is the best one, with its true residuals."""
+    """A candidate with its true residuals."""
 
     f: Vector
     bias: Array
@@ -55,10 +57,15 @@ class Residuals(NamedTuple):
     squared_misfit: Array
 
 
-def residuals(problem: Problem, lam: float | Array, f: Vector | None) -> Residuals:
-    """Evaluate f from scratch. None stands for 0, which needs no product."""
+def residuals(
+    problem: Problem, lam: float | Array, f: Vector | None, refit: bool = True
+) -> Residuals:
+    """Evaluate f from scratch, after a `refit` of its part in the null space of L.
+
+    None stands for 0, which needs no product.
+    """
     is_zero = f is None
-    f, bias, misfit, squared, gradient = problem.evaluate(f)
+    f, bias, misfit, squared, gradient = problem.evaluate(f) if refit else problem.fit(f)
     if is_zero:
         return Residuals(f, bias, misfit, gradient, squared / 2, squared)
     L = problem.L
@@ -77,12 +84,14 @@ def certify(
     problem: Problem, lam: float | Array, f: Vector, energy: Callable[[Vector], Array] | None = None
 ) -> Point:
     """Evaluate f. `energy` is r ↦ ⟨r, H⁻¹r⟩, from a method that has factored H."""
-    f, bias, _, r, objective, _ = residuals(problem, lam, f)
+    # With H⁻¹ at hand, L need not be decomposed.
+    by_penalty = energy is None or problem.L is None
+    f, bias, _, r, objective, _ = residuals(problem, lam, f, refit=by_penalty)
     gaps = []
     if np.all(lam > 0) and energy is not None:
         # Twice the exact value, as a margin for the rounding in the factors.
         gaps.append(energy(r))
-    if has_certificate(problem, lam):
+    if by_penalty and has_certificate(problem, lam):
         gaps.append(_inverse_penalty_norm(problem, r) / (2 * lam))
     if gaps:
         return bounded(problem, f, bias, objective, np.min(gaps, axis=0))

@@ -36,17 +36,22 @@ def solve(
     """Solve at a given λ, without a warning if that fails. `tikhonov` describes the arguments."""
     start = None if x0 is None else problem.reduce(x0, "x0")
     working, chosen = problem, plan(problem, lam, method)
-    tol = tolerance(problem, tol, chosen.is_certified)
+    wanted, tol = tol, tolerance(problem, tol, chosen.is_certified)
     with Progress(chosen.name, tol) as progress:
         run = _Run(tol, step_limit(max_iter), callback, progress)
         # Only a start at 0 leads to the least-squares solution of minimum norm.
         best = run.follow(working, chosen, start if lam > 0 else None)
+        if chosen.successor and best.error.max() > tol and not run.ending:
+            chosen = chosen.successor()
+            tol = run.tol = tolerance(problem, wanted, chosen.is_certified)
+            best = run.follow(working, chosen, best.f)
         # A restart from the true residual removes the drift of a recurrence.
         while best.error.max() > tol and not run.ending:
             if np.finfo(working.g.dtype).bits == 32:
                 working = problem.in_double_precision()
                 # Leave room for rounding the result back.
                 chosen, run.tol = plan(working, lam, method), tol / 4
+                chosen = chosen.successor() if chosen.successor else chosen
             previous, f = best, best.f
             if best.error.max() >= 1:
                 # No better than 0, and perhaps swollen along a null vector.
@@ -134,12 +139,7 @@ def _in_precision_of(problem: Problem, lam: float, point: Point) -> Point:
     if f is point.f or point.gap is None:
         return point._replace(f=f)
     double = problem.in_double_precision()
-    state = residuals(double, lam, in_precision(f, float))
-    objective = state.objective
-    if not double.is_partitioned and double.unpenalised:
-        # That objective is of f with its unpenalised part fitted afresh, which hides rounding.
-        moved = double.operator.apply(state.f - f)
-        objective = objective + double.codomain.dot(moved, moved) / 2
+    objective = residuals(double, lam, in_precision(f, float), double.is_partitioned).objective
     gap = point.gap + np.maximum(objective - point.objective, 0)
     rounding = problem.eps**2 * problem.squared_data
     return bounded(problem, f, point.bias, np.maximum(objective, rounding), gap)

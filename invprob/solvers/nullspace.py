@@ -7,6 +7,26 @@ from invprob.compute.constant import Constant
 from invprob.compute.device import to_host
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace
+from invprob.core.spectrum import Spectrum
+
+_MAX_NULLITY = 32
+
+
+def null_vectors(spectrum: Spectrum, is_complex: bool, like: Array) -> Array | None:
+    """Vectors along the first axis that span those of eigenvalue 0, unless there are many."""
+    basis = spectrum.basis
+    null = np.flatnonzero(np.broadcast_to(spectrum.values, basis.coefficient_shape) == 0)
+    if len(null) > _MAX_NULLITY:
+        return None
+    if not len(null):
+        return np.zeros((0, *basis.shape))
+    units = np.zeros((len(null), *basis.coefficient_shape), like=like)
+    units.reshape(len(null), -1)[np.arange(len(null)), null] = 1
+    has_phase = basis.name == "fft" and null.any()
+    vectors = basis.synthesise(np.concatenate([units, 1j * units]) if has_phase else units)
+    if is_complex or not np.iscomplexobj(vectors):
+        return vectors
+    return np.concatenate([vectors.real, vectors.imag]) if vectors.imag.any() else vectors.real
 
 
 class Projection(LinearOperator):

@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 from invprob.core.options import require_option
 from invprob.solvers import factored, iterative
+from invprob.solvers.banded import banded
 from invprob.solvers.certificate import Method
 from invprob.solvers.completion import completion
 from invprob.solvers.dual import dual_gradients, offered_dual
+from invprob.solvers.matrices import offered_matrix
 from invprob.solvers.problem import Problem
 from invprob.solvers.spectral import spectral
 
@@ -14,7 +16,7 @@ Builder = Callable[[Problem, float], Method | None]
 
 # Each builder returns None if it does not apply, and the first that applies is used.
 _PLANS: dict[str, tuple[Builder, ...]] = {
-    "auto": (spectral, completion, factored.offered_matrix, offered_dual, iterative.primal_krylov),
+    "auto": (spectral, completion, banded, offered_matrix, offered_dual, iterative.primal_krylov),
     "spectral": (spectral, completion),
     "qr": (factored.qr,),
     "svd": (factored.svd,),

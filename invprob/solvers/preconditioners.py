@@ -8,7 +8,7 @@ from invprob.compute.device import beside
 from invprob.core.bases import Basis, Cosine, Fourier
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
-from invprob.solvers.banded import banded
+from invprob.solvers.banded import banded_preconditioner
 from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.problem import Problem
 
@@ -21,7 +21,7 @@ def primal_preconditioner(problem: Problem, lam: float) -> Map | None:
     offered = problem.A.primal_preconditioner(problem.weights, lam) if problem.L is None else None
     if offered or not isinstance(problem.domain, ArraySpace):
         return offered
-    if close := _framed(problem, lam) or banded(problem, lam):
+    if close := _framed(problem, lam) or banded_preconditioner(problem, lam):
         return close
     diagonal = _approximate_diagonal(problem, lam)
     if diagonal is None:

@@ -23,13 +23,11 @@ from invprob.core.dense import any_spectrum
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace, Space, Vector, as_weights
 from invprob.core.spectrum import Spectrum, in_one_basis
-from invprob.solvers.nullspace import Projection
-
-_MAX_NULLITY = 32
+from invprob.solvers.nullspace import Projection, null_vectors
 
 
 class Fit(NamedTuple):
-    """How a candidate fits the data, once its unpenalised part is the best one."""
+    """How a candidate fits the data, with the best bias."""
 
     f: Vector
     bias: Array
@@ -211,20 +209,25 @@ class Problem:
         return self.domain.dot(self.rhs, self.rhs)  # type: ignore[no-any-return]
 
     def evaluate(self, f: Vector | None) -> Fit:
-        """The true residual of f. None stands for 0, which needs no product."""
+        """`fit`, once f has the best part in the null space of L. None stands for 0."""
         if f is None:
             squared = self.codomain.dot(self.data, self.data)
             zero = self.domain.scale(0 * squared, self.rhs)
             return Fit(zero, self.fit_bias(self.g)[0], self.data, squared, self.rhs)
+        if not self.unpenalised:
+            return self.fit(f)
+        vectors, projection = self.unpenalised
         bias, misfit = self.fit_bias(self.g - self.whitened.apply(f))
-        if self.unpenalised:
-            vectors, projection = self.unpenalised
-            shift, misfit = projection.split(misfit)
-            f = f + in_precision(
-                np.tensordot(shift if self.is_complex else shift.real, vectors, 1), f.dtype
-            )
-            if self.bias:
-                bias, misfit = self.fit_bias(self.g - self.whitened.apply(f))
+        shift, misfit = projection.split(misfit)
+        shift = shift if self.is_complex else shift.real
+        f = f + in_precision(np.tensordot(shift, vectors, 1), f.dtype)
+        if self.bias:
+            return self.fit(f)
+        return Fit(f, bias, misfit, self.codomain.dot(misfit, misfit), self.transpose(misfit))
+
+    def fit(self, f: Vector) -> Fit:
+        """The true residual of f as it is."""
+        bias, misfit = self.fit_bias(self.g - self.whitened.apply(f))
         return Fit(f, bias, misfit, self.codomain.dot(misfit, misfit), self.transpose(misfit))
 
     def normal_product(self, f: Vector, lam: float) -> Vector:
@@ -261,24 +264,7 @@ class Problem:
     def null_vectors(self) -> Array | None:
         """A basis of null L along the first axis, or None if it is unknown or large."""
         spectrum = self.penalty_spectrum
-        if spectrum is None:
-            return None
-        basis = spectrum.basis
-        null = np.flatnonzero(np.broadcast_to(spectrum.values, basis.coefficient_shape) == 0)
-        if len(null) > _MAX_NULLITY:
-            return None
-        units = np.zeros((len(null), *basis.coefficient_shape), like=self.g)
-        if not len(null):
-            return np.zeros((0, *basis.shape))
-        units.reshape(len(null), -1)[np.arange(len(null)), null] = 1
-        vectors = basis.synthesise(
-            np.concatenate([units, 1j * units]) if basis.name == "fft" and null.any() else units
-        )
-        if not self.is_complex and np.iscomplexobj(vectors):
-            vectors = (
-                np.concatenate([vectors.real, vectors.imag]) if vectors.imag.any() else vectors.real
-            )
-        return vectors
+        return None if spectrum is None else null_vectors(spectrum, self.is_complex, self.g)
 
     @cached_property
     def unpenalised(self) -> tuple[Array, Projection] | None:

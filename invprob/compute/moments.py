@@ -1,0 +1,67 @@
+"""The sums of a least-squares problem, in one pass over its matrix and without copying it."""
+
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array, in_precision, squared_modulus
+from invprob.compute.blas import serial_blas
+from invprob.compute.device import beside, is_array, on_device, to_host
+from invprob.compute.threads import parallel_stream, spans
+
+# With fewer columns, each core takes its own rows. With more, BLAS shares out each block.
+_NARROW = 1024
+
+
+class Moments(NamedTuple):
+    """For B = diag(root)·(M − mean), in double precision on the host."""
+
+    gram: Array
+    """BᴴB."""
+    rhs: Array
+    """Bᴴg, with a column for each g."""
+    mean: Array
+    sizes: Array
+    """s, such that `gram` errs by at most rounding·√(sᵢsⱼ), and `rhs` by rounding·√sᵢ·‖g‖."""
+    rounding: float
+
+
+def moments(M: Any, root: Array, data: Array, centred: bool, precision: Any) -> Moments:
+    """`data` has a row for each g. If `centred`, the columns' weighted means are taken out."""
+    rows, columns = M.shape
+    eps, weights = float(np.finfo(precision).eps), np.broadcast_to(root**2, (rows,))
+    mean = np.zeros(columns)
+    if centred:
+        mean = to_host(M.T @ beside(in_precision(weights / weights.sum(), M.dtype), M))
+    offsets = float(weights.sum()) * squared_modulus(mean) if centred else mean
+    if not is_array(M):
+        B = M * np.reshape(to_host(root), (-1, 1))
+        gram = (B.conj().T @ B).toarray()
+        sizes = gram.diagonal().real.copy()
+        if centred:
+            gram -= float(weights.sum()) * np.outer(mean.conj(), mean)
+        return Moments(gram, B.conj().T @ to_host(data).T, mean, sizes, rows * eps)
+
+    def sums(span: slice) -> tuple[Array, Array]:
+        B, g = (in_precision(beside(x, data), precision) for x in (M[span], data[:, span]))
+        if centred:
+            B = B - beside(in_precision(mean, precision), B)
+        if root.ndim or root != 1:
+            B = B * in_precision(root[span, None] if root.ndim else root, precision)
+        adjoint = B.conj().T if B.dtype.kind == "c" else B.T
+        return in_precision(adjoint @ B, float), in_precision(adjoint @ g.T, float)
+
+    step = rows if on_device(data) else max(1024, 2**18 // columns)
+    blocks = spans(rows, step)
+    is_shared = columns < _NARROW and len(blocks) > 1
+    with serial_blas() if is_shared else nullcontext():
+        parts = parallel_stream(sums, blocks) if is_shared else map(sums, blocks)
+        gram, rhs = next(parts)
+        for more_gram, more_rhs in parts:
+            gram += more_gram
+            rhs += more_rhs
+    gram = to_host(gram)
+    # A constant column is left as the rounding of its mean, which must not pass for a direction.
+    sizes = gram.diagonal().real + eps * offsets
+    return Moments(gram, to_host(rhs), mean, sizes, (min(step, rows) + len(blocks)) * eps)

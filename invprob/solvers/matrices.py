@@ -1,0 +1,104 @@
+"""Whether a matrix is factored or iterated on. Costs are in multiply-adds of a matrix product."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.device import beside, is_array
+from invprob.compute.memory import fits_in_memory
+from invprob.core.checks import own_generator
+from invprob.core.dense import MAX_SIDE, dense, has_matrix_form
+from invprob.core.space import Vector
+from invprob.solvers.certificate import Method, Step
+from invprob.solvers.dual import dual_cholesky
+from invprob.solvers.factored import data_matrix, qr
+from invprob.solvers.iterative import primal_krylov
+from invprob.solvers.normal_equations import MIN_RECIPROCAL_CONDITION, cholesky
+from invprob.solvers.problem import Problem
+
+# Above these, QR is given up for an iteration.
+_MAX_DENSE_WORK, _MAX_SPARSE_WORK = 2e11, 1e9
+# Few iterations converge in fewer steps.
+_FEW_STEPS = 30
+
+
+def is_worth_factoring(problem: Problem) -> bool:
+    """Whether A is a matrix for which even QR is cheap."""
+    matrix = _matrix(problem)
+    if matrix is None:
+        return False
+    rows, columns = matrix.shape
+    rows += 0 if problem.L is None else problem.L.codomain.size
+    limit = _MAX_DENSE_WORK if is_array(matrix) else _MAX_SPARSE_WORK
+    is_cheap = rows * columns * min(rows, columns) <= limit
+    return bool(is_cheap and fits_in_memory(5 * 8 * rows * columns))
+
+
+def offered_matrix(problem: Problem, lam: float) -> Method | None:
+    """Factor the shorter side. If an iteration may be sooner done, it first gets as much time."""
+    M = _matrix(problem)
+    if M is None:
+        return None
+    rows, columns = M.shape
+    is_wide = rows < columns and problem.L is None
+    side, is_small = rows if is_wide else columns, is_worth_factoring(problem)
+    is_open = problem.L is None or problem.L.matrix() is not None
+    if not (is_small or (is_open and side <= MAX_SIDE and fits_in_memory(5 * 8 * side**2))):
+        return None
+
+    def factor() -> Method | None:
+        method = _dual(problem, lam, M) if is_wide else cholesky(problem, lam, M)
+        return method or (qr(problem, lam) if is_small else None)
+
+    patience = _steps_in_a_factorisation(M.T if is_wide else M, problem.squared_data.size)
+    # Without L = I and λ > 0 an iteration may have no certificate, or none that is cheap.
+    if (is_small and (problem.L is not None or lam == 0)) or patience < _FEW_STEPS:
+        return factor()
+    if is_array(M) and not _is_flat(problem, lam):
+        return factor()
+    krylov = primal_krylov(problem, lam)
+
+    def steps(start: Vector | None) -> Iterator[Step]:
+        return islice(krylov.steps(start), patience)
+
+    return krylov._replace(steps=steps, successor=lambda: factor() or krylov)
+
+
+def _matrix(problem: Problem) -> Any:
+    operators = [problem.A] if problem.L is None else [problem.A, problem.L]
+    return problem.A.matrix() if all(map(has_matrix_form, operators)) else None
+
+
+def _dual(problem: Problem, lam: float, M: Any) -> Method | None:
+    if lam == 0:
+        return None
+    if is_array(M):
+        whitened = data_matrix(problem)
+        gram = whitened @ (whitened.conj().T if whitened.dtype.kind == "c" else whitened.T)
+    else:
+        M = M.astype(np.result_type(M.dtype, float))
+        gram = problem.whitened_gram(beside(dense(M @ M.conj().T), problem.g))
+    is_accurate = lam >= MIN_RECIPROCAL_CONDITION * np.trace(gram).real
+    return dual_cholesky(problem, lam, gram) if is_accurate else None
+
+
+def _steps_in_a_factorisation(tall: Any, members: int) -> int:
+    """The constants are how much slower than a matrix product each kind of work runs."""
+    rows, n = tall.shape
+    if is_array(tall):
+        gram, step = rows * n**2 / 2, rows * n * max(28, 4 * members)
+    else:
+        gram, step = 300 * tall.nnz**2 / rows, 80 * tall.nnz * members
+    return int((gram + n**3 / 4 + 400 * n**2) / (step + 2e6))
+
+
+def _is_flat(problem: Problem, lam: float) -> bool:
+    """Whether the eigenvalues that the data excite are near the mean of those that are not 0."""
+    space, A = problem.domain, problem.operator
+    excited = problem.rhs.reshape(-1, *space.shape)[0]
+    probe = beside(space.random(own_generator()), excited).astype(excited.dtype)
+    top, mean = (problem.codomain.norm(A.apply(x)) ** 2 for x in (excited, probe))
+    mean /= min(space.size, problem.codomain.size) * space.dot(probe, probe) / space.size
+    return bool(top <= (1.6 * mean + 0.6 * lam) * space.dot(excited, excited))
