@@ -37,7 +37,7 @@ def missing_data_preconditioner(
     observed, missing = to_host(observed), to_host(missing)
     position = np.zeros(observed.shape, np.int32 if observed.size < 2**31 else np.intp)
     position.reshape(-1)[missing] = np.arange(len(missing), dtype=position.dtype)
-    runs = _runs(observed) if isinstance(basis, Fourier) else {}
+    runs = missing_runs(observed) if isinstance(basis, Fourier) else {}
     parts: list[tuple[Constant, Map]] = [
         (
             Constant(_across_first(position.take(run, axis), axis)),
@@ -45,7 +45,7 @@ def missing_data_preconditioner(
         )
         for axis, run in runs.items()
     ]
-    rest = ~(observed | _covered(runs, observed.shape))
+    rest = ~(observed | covered(runs, observed.shape))
     if rest.any():
         # The grid's seam, which no tile crosses, is put in the middle of the bands.
         shift = [-runs[k][len(runs[k]) // 2] if k in runs else 0 for k in range(rest.ndim)]
@@ -66,11 +66,12 @@ def missing_data_preconditioner(
 
 def missing_bands(observed: Array) -> tuple[Array, int]:
     """Where the bands are, and how many."""
-    runs = _runs(observed)
-    return _covered(runs, observed.shape), len(runs)
+    runs = missing_runs(observed)
+    return covered(runs, observed.shape), len(runs)
 
 
-def _covered(runs: dict[int, Array], shape: Shape) -> Array:
+def covered(runs: dict[int, Array], shape: Shape) -> Array:
+    """Where these bands are."""
     bands = np.zeros(shape, bool)
     for axis, run in runs.items():
         np.moveaxis(bands, axis, 0)[run] = True
@@ -96,7 +97,8 @@ def _near_blobs(hole: Array) -> Array:
     return hole
 
 
-def _runs(observed: Array) -> dict[int, Array]:
+def missing_runs(observed: Array) -> dict[int, Array]:
+    """For each axis that a band crosses, the positions along it that the band takes up."""
     runs = {axis: _longest_missing_run(observed, axis) for axis in range(observed.ndim)}
     return {axis: run for axis, run in runs.items() if 0 < len(run) <= _MAX_WIDTH}
 

@@ -8,7 +8,7 @@ A datum g of weight w < 1 is partly missing: it moves to y = g + s·t with s = �
 of w·t²/2. So the system in general is (SRS + W)t = −SRg.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -18,16 +18,19 @@ import numpy as np
 from invprob.compute.arrays import Array, flatten, in_precision, ratio, real_dot, trailing
 from invprob.compute.device import as_array
 from invprob.core.krylov import conjugate_gradient
-from invprob.core.operator import Map
+from invprob.core.operator import Index, Map
 from invprob.core.space import ArraySpace, Vector
 from invprob.core.spectrum import Spectrum
 from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.certificate import Method, Point, Step, bounded, relative
+from invprob.solvers.interpolation import interpolated
 from invprob.solvers.problem import Problem
 from invprob.solvers.spectral import invert, synthesised
 
 # The preconditioner takes data with less than this share of the largest weight for missing.
 _NEGLIGIBLE_WEIGHT = 1e-4
+# Above this mean share, allowing for the weights costs more than the steps that it saves.
+_NEARLY_EVEN = 0.25
 
 
 class Incomplete(NamedTuple):
@@ -39,10 +42,16 @@ class Incomplete(NamedTuple):
     """The data, whitened by the largest weight, with 0 where they are missing."""
     weights: Array
     """As shares of the largest; boolean if all are 0 or 1."""
+    window: Index
+    """Where on the grid the problem's data lie."""
 
     @property
     def is_masked(self) -> bool:
         return self.weights.dtype == np.bool_
+
+    @property
+    def trusted(self) -> Array:
+        return self.weights if self.is_masked else self.weights > _NEGLIGIBLE_WEIGHT
 
 
 def on_complete_grid(problem: Problem) -> Incomplete | None:
@@ -77,7 +86,7 @@ def on_complete_grid(problem: Problem) -> Incomplete | None:
         # The steps grow as the root of the ratio between the largest weight and a typical one.
         if weights.mean(where=weights > 0) < 10 * _NEGLIGIBLE_WEIGHT:
             return None
-    return Incomplete(data, penalty, g, weights)
+    return Incomplete(data, penalty, g, weights, index)
 
 
 class Completion:
@@ -87,8 +96,7 @@ class Completion:
         self._problem, self._grid, self._basis = problem, grid, grid.data.basis
         self._missing = np.flatnonzero(grid.weights < 1)
         self._space = ArraySpace(len(self._missing))
-        gains = self._diagonalise(lam)
-        trusted = grid.weights > _NEGLIGIBLE_WEIGHT
+        gains, trusted = self._diagonalise(lam), grid.trusted
         fill = missing_data_preconditioner(
             self._basis, gains, trusted, self._missing, problem.g.dtype
         )
@@ -96,10 +104,24 @@ class Completion:
         self._weights: Array | float = 0.0
         self._slack: Array | float = 1.0
         if not grid.is_masked:
-            self._weights = w = self._gather(grid.weights)
-            self._slack = np.sqrt(1 - w)
-            scale = ratio(self._gather(trusted), (1 - w) * float(gains.mean()) + w)
-            self._precondition = fill and (lambda r: fill(r) + scale * r)
+            self._weights = self._gather(grid.weights)
+            self._slack = np.sqrt(1 - self._weights)
+            self._precondition = fill and self._with_weights(fill, trusted)
+
+    def _with_weights(self, fill: Map, trusted: Array) -> Map:
+        """Adds the inverse I + S·(R/(I − R) + W)⁻¹·S, with the mean weight in place of W."""
+        typical, is_trusted = float(self._grid.weights.mean(where=trusted)), self._gather(trusted)
+        if typical > _NEARLY_EVEN:
+            return lambda r: fill(r) + is_trusted * r
+        kept = 1 - self._gains
+        gains = kept / (self._gains + typical * kept)
+        return lambda r: fill(r) + is_trusted * r + self._filter(gains, r)
+
+    def _filter(self, gains: Array, t: Array) -> Array:
+        """S·(the convolution with these eigenvalues)·S·t."""
+        coefficients = self._analyse(self._slack * t, np.zeros_like(self._grid.g))
+        coefficients *= gains
+        return self._slack * self._gather(self._synthesise(coefficients))
 
     def _diagonalise(self, lam: float) -> Array:
         """Keep H's parts in the data's precision, and return R's eigenvalues in double."""
@@ -120,7 +142,7 @@ class Completion:
         return synthesised(self._problem, self._basis, coefficients)
 
     def _gather(self, x: Array) -> Array:
-        return flatten(x, len(self._basis.shape))[..., self._missing]
+        return flatten(x, len(self._basis.shape)).take(self._missing, -1)
 
     def _analyse(self, fill: Array, onto: Array) -> Array:
         flatten(onto, len(self._basis.shape))[..., self._missing] = fill
@@ -140,31 +162,27 @@ class Completion:
         coefficients *= self._symbol
         return as_array(np.conjugate(coefficients, out=coefficients))
 
-    def _fills(self, start: Array | None) -> Iterator[tuple[Array, Array, Array]]:
-        """CG's iterates from `start` or the data's mean, with their ‖residual‖² and objective."""
-        basis, g, w, s = self._basis, self._grid.g, self._weights, self._slack
-        given = 0.0 if self._grid.is_masked else self._gather(g)
-        if start is None:
-            mean = self._mean(g).reshape(*self._problem.codomain.batch_shape(self._problem.g), 1)
-            start = np.where(w > _NEGLIGIBLE_WEIGHT, given, mean) * np.ones(
-                len(self._missing), g.dtype, like=g
-            )
-        pull = w * (start - given) / s
-        coefficients = self.coefficients(start)
+    def _fills(self, start: Array | None) -> Iterator[tuple[Callable[[], Array], Array, Array]]:
+        """Makers of CG's iterates from `start` or a guess, with their ‖residual‖² and objective."""
+        grid, w, s = self._grid, self._weights, self._slack
+        first = self._gather(interpolated(grid.g, grid.trusted)) if start is None else start
+        t = 0 * first if grid.is_masked else (first - self._gather(grid.g)) / s
+        coefficients = self.coefficients(first)
         misfit = coefficients * self._gains
-        cost = (basis.dot(coefficients, misfit) + self._space.dot(pull, (start - given) / s)) / 2
+        cost = (self._basis.dot(coefficients, misfit) + self._space.dot(w * t, t)) / 2
         del coefficients
-        b = -s * self._gather(self._synthesise(misfit)) - pull
-        del misfit, pull, given
+        b = -s * self._gather(self._synthesise(misfit)) - w * t
+        del misfit, t
 
         def product(t: Array) -> Array:
-            coefficients = self._analyse(s * t, np.zeros_like(g))
-            coefficients *= self._gains
-            return s * self._gather(self._synthesise(coefficients)) + w * t
+            return self._filter(self._gains, t) + w * t
+
+        def fill() -> Array:
+            return as_array(first + s * state.x)
 
         for state in conjugate_gradient(product, b, self._space, self._precondition):
             objective = np.maximum(cost - state.decrease, self._problem.eps * cost)
-            yield start + s * state.x, state.squared_residual, objective
+            yield fill, state.squared_residual, objective
 
     def _mean(self, x: Array) -> Array:
         """Under the data's weights, in a shape that broadcasts to x."""
@@ -179,7 +197,14 @@ class Completion:
             if objective.sum() > (1 - 1e-3) * previous:
                 break
             previous = objective.sum()
-        return fill
+        return fill()
+
+    def evened(self, fill: Array, weight: float) -> Array:
+        """The transform of the data that give the same solution if all have this weight."""
+        coefficients = self.coefficients(fill)
+        if weight != 1:
+            coefficients *= 1 + self._gains * (1 / weight - 1)
+        return coefficients
 
     def steps(self, f: Vector | None) -> Iterator[Step]:
         start = None
@@ -190,12 +215,12 @@ class Completion:
             estimate = relative(self._problem, self._sensitivity * squared_residual / 2, objective)
             yield Step(estimate, partial(self._iterate, fill), partial(self._certify, fill))
 
-    def _iterate(self, fill: Array) -> Array:
-        return self._synthesise(self._solution(fill))
+    def _iterate(self, fill: Callable[[], Array]) -> Array:
+        return self._synthesise(self._solution(fill()))
 
-    def _certify(self, fill: Array) -> Point:
+    def _certify(self, fill: Callable[[], Array]) -> Point:
         """The gap of `certificate.certify`, from the coefficients that are at hand."""
-        basis, weights, f = self._basis, self._grid.weights, self._solution(fill)
+        basis, weights, f = self._basis, self._grid.weights, self._solution(fill())
         misfit = self._synthesise(self._symbol * f)
         np.subtract(self._grid.g, misfit, out=misfit)
         if not self._penalty.flat[0]:

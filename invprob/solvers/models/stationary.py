@@ -55,7 +55,8 @@ def convolutional(problem: Problem) -> Refinement | None:
     own = Spectrum(basis, _response(penalty, padded))
     # Under L = I the scene would drop to 0 beyond the frame, an edge that the data do not have.
     smooth = Gradient(padded, "periodic").spectrum() if L is None else own
-    return filled_in(problem, Incomplete(data.near(g), smooth.near(g), g, observed), own.near(g))
+    grid = Incomplete(data.near(g), smooth.near(g), g, observed, frame[1:])
+    return filled_in(problem, grid, own.near(g), roughly=True)
 
 
 def _kernel(gram: Map, shape: Shape, eps: float) -> Array | None:
