@@ -24,6 +24,40 @@ def cholesky_solver(gram: Array) -> Callable[[Array], Array]:
     return solve
 
 
+def semidefinite_solver(gram: Array, rounding: float) -> Callable[[Array], Array]:
+    """x ↦ a c that minimises ‖gram·c − x‖, on the host. It overwrites the Hermitian `gram`.
+
+    Pivots below `rounding` count as 0, and c vanishes on their rows.
+    """
+    from scipy.linalg import cho_solve, get_lapack_funcs, solve_triangular
+
+    [pstrf] = get_lapack_funcs(["pstrf"], [gram])
+    factor, order, rank, _ = pstrf(gram.T, tol=rounding, lower=True, overwrite_a=True)
+    rank = np.count_nonzero(factor.diagonal()[:rank].real ** 2 > rounding)  # LAPACK keeps the first
+    kept, others, lower = (
+        order[:rank] - 1,
+        order[rank:] - 1,
+        np.asfortranarray(factor[:rank, :rank]),
+    )
+    # The other rows are these combinations of the kept ones, which pivoting keeps moderate.
+    mix = solve_triangular(lower, factor[rank:, :rank].T, trans="T", lower=True, check_finite=False)
+    inner = mix.T @ mix.conj() if len(others) < rank else mix.conj() @ mix.T
+    divide = _on_host(inner + np.eye(len(inner)))
+
+    def solve(x: Array) -> Array:
+        columns = x.reshape(-1, len(gram)).T.conj()
+        fitted = columns[kept] + mix.conj() @ columns[others]
+        if len(others) < rank:
+            fitted = fitted - mix.conj() @ divide(mix.T @ fitted)
+        else:
+            fitted = divide(fitted)
+        c = np.zeros_like(columns, fitted.dtype)
+        c[kept] = cho_solve((lower, True), fitted, check_finite=False)
+        return c.conj().T.reshape(x.shape)
+
+    return solve
+
+
 def _on_host(gram: Array) -> Callable[[Array], Array]:
     from scipy.linalg import cho_factor, cho_solve
 

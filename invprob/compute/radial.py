@@ -205,7 +205,10 @@ def stretch_gradient(profile: Profile, x: Array, K: Array, M: Array) -> Array:
     if profile.manhattan:
         return np.array([np.vdot(pull, cdist(c, c, "cityblock")) for c in x.T[..., None]])
     if profile.root:
-        r, a, b = cdist(x, x), profile.linear, profile.quadratic
+        squares, a, b = np.vecdot(x, x), profile.linear, profile.quadratic
+        sizes = squares[:, None] + squares
+        s = sizes - 2 * (x @ x.T)
+        r = np.sqrt(s * (s > 1e-13 * sizes))
         pull *= ratio(1 - a + r * (a - 2 * b + b * r), 2 * r * (1 + r * (a + b * r)))
     np.fill_diagonal(pull, 0)
     return np.asarray(4 * (pull.sum(axis=0) @ x**2 - np.sum(x * (pull @ x), axis=0)))

@@ -17,7 +17,7 @@ from invprob.estimators.base import KernelModel
 from invprob.estimators.lazy import ScoresDask, takes_dask
 from invprob.estimators.precomputed import Precomputed
 from invprob.estimators.rows import Rows, distinct
-from invprob.rkhs.posterior import Posterior
+from invprob.rkhs.posterior import Leverage
 
 _LOSSES = "square", "absolute", "huber", "epsilon_insensitive", "pinball", "poisson"
 
@@ -86,7 +86,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         if not is_square:
             proxy = distinct(X, self._tamed(targets, rows), weights, weights, by_target=False)
         A, solution = self._fit(X, rows, _in_common_units(proxy), is_square, y.ndim > 1, on)
-        self._posterior: Posterior | None = None
+        self._posterior: Leverage | None = None
         self._masses = uncertainty.masses(A) if is_square else None
         if is_square:
             self._draws = float(rows.draws.sum())
@@ -108,11 +108,9 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
                 'band from any kernel, fit two quantiles with loss="pinball".'
             )
         if self._posterior is None:
-            limit = settings.automatic_centers(self.memory)
-            self._posterior = uncertainty.posterior(
-                self.function_, self._masses, self.lam_, self._bias, limit
-            )
-        variance = 1 + self._posterior.leverage(X, beyond_span=True) / self._draws
+            fit = self.function_, self._masses, self.lam_, self._bias
+            self._posterior = uncertainty.leverage(*fit, self.memory)
+        variance = 1 + self._posterior(X) / self._draws
         return values, np.multiply.outer(np.sqrt(variance), self.noise_).astype(values.dtype)
 
     def loo_residuals(self, X: Any, y: Any, sample_weight: Any = None) -> Array:

@@ -13,6 +13,7 @@ from invprob.core.options import require_number, require_option
 from invprob.estimators.precomputed import Precomputed
 from invprob.rkhs import kernels
 from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.nystrom import MATRICES
 
 _RADIAL = {
     "gaussian": kernels.Gaussian,
@@ -26,7 +27,6 @@ _NAMED = _RADIAL | {"linear": kernels.Linear, "polynomial": partial(kernels.Poly
 EXACT_ROWS = 20_000
 _EXACT_BYTES = 1.6e9  # the exact solver holds three n × n matrices, but never more than this
 _MOST_CENTERS = 4000
-_MATRICES = 10  # of m × m entries, at the peak of a Nyström fit
 
 
 def is_auto(value: Any, name: str) -> bool:
@@ -80,7 +80,7 @@ def center_count(centers: Any, rows: int, memory: float) -> int | None:
     count = int(count) if np.ndim(centers) else min(int(count), rows)
     if count > _affordable(memory):
         raise ValueError(
-            f"{count} centres need {8e-9 * _MATRICES * count**2:.2g} GB, above memory={memory}. "
+            f"{count} centres need {8e-9 * MATRICES * count**2:.2g} GB, above memory={memory}. "
             f"Raise memory, or use at most {_affordable(memory)} centres."
         )
     return count
@@ -91,7 +91,7 @@ def automatic_centers(memory: float) -> int:
 
 
 def _affordable(memory: float) -> int:
-    return max(int(math.sqrt(memory * 1e9 / 8 / _MATRICES)), 1)
+    return max(int(math.sqrt(memory * 1e9 / 8 / MATRICES)), 1)
 
 
 def sample_weights(weights: Any, n: int) -> Array:

@@ -4,15 +4,17 @@ import numpy as np
 
 from invprob.compute.arrays import Array, ratio
 from invprob.compute.device import to_host
+from invprob.compute.memory import fits_in_memory, require_memory
 from invprob.compute.threads import spans
 from invprob.core.solution import Solution
 from invprob.estimators.leave_one_out import LeaveOneOut
 from invprob.estimators.rows import Rows
+from invprob.estimators.settings import automatic_centers
 from invprob.rkhs.centers import draw, select
 from invprob.rkhs.function import KernelFunction
 from invprob.rkhs.kernel import Kernel
-from invprob.rkhs.nystrom import Nystrom
-from invprob.rkhs.posterior import Posterior
+from invprob.rkhs.nystrom import MATRICES, Nystrom
+from invprob.rkhs.posterior import Leverage, exact_leverage, span_leverage
 from invprob.rkhs.sampling import Sampling
 from invprob.rkhs.span import Span
 
@@ -41,7 +43,11 @@ def masses(A: Sampling | Nystrom) -> Array:
 def noise(A: Sampling | Nystrom, solution: Solution, rows: Rows) -> Array:
     """The most likely deviation of each output's noise. Its square is twice the objective."""
     twice: Array = np.array([2 * solution.objective])
-    if len(rows.targets) > 1:
+    if len(rows.targets) > 1 and isinstance(A, Sampling):
+        # The dual objective, which needs no product.
+        centred = rows.targets - to_host(solution.bias)[:, None]
+        twice = solution.lam * np.vecdot(to_host(solution.f.coefficients), centred)
+    elif len(rows.targets) > 1:
         fitted = to_host(A.apply(solution.f))
         fitted = fitted if fitted.shape == rows.targets.shape else fitted[:, rows.index]
         residuals = rows.targets - fitted - to_host(solution.bias)[:, None]
@@ -49,21 +55,23 @@ def noise(A: Sampling | Nystrom, solution: Solution, rows: Rows) -> Array:
     return np.asarray(np.sqrt(np.maximum(twice, 0) + rows.scatter @ rows.weights))
 
 
-def posterior(f: KernelFunction, weights: Array, lam: float, bias: bool, limit: int) -> Posterior:
-    """For data at the centres of f, within the span of at most `limit` of them."""
-    centers = basis = f.centers.astype(float)
-    if len(centers) > limit:
-        rng = np.random.default_rng(0)
-        basis = centers[select(f.kernel, centers, weights, limit, "pivoted", rng)]
-    return Posterior(Span(f.kernel, basis), centers, weights, lam, bias)
+def leverage(f: KernelFunction, weights: Array, lam: float, bias: bool, memory: float) -> Leverage:
+    """For data at the centres of f. If they are too many, within the span of some of them."""
+    centers = f.centers.astype(float)
+    if (needed := 2 * 8 * len(centers) ** 2) <= memory * 1e9 and fits_in_memory(needed):
+        return exact_leverage(f.kernel, centers, weights, lam, bias)
+    count, rng = min(automatic_centers(memory), len(centers)), np.random.default_rng(0)
+    require_memory(8 * MATRICES * count**2, "return_std", "Lower the model's `memory`.")
+    span = Span(f.kernel, centers[select(f.kernel, centers, weights, count, "pivoted", rng)])
+    return span_leverage(span, centers, weights, lam, bias, beyond=True)
 
 
 def nystrom_magnification(
     kernel: Kernel, centers: Array, X: Array, weights: Array, lam: float, bias: bool
 ) -> Array:
     """By how much leaving a row out enlarges its residual."""
-    fit = Posterior(Span(kernel, centers), X, weights, lam, bias)
-    return ratio(1, 1 - weights * fit.leverage(X, beyond_span=False))
+    d = span_leverage(Span(kernel, centers), X, weights, lam, bias, beyond=False)
+    return ratio(1, 1 - weights * d(X))
 
 
 def exact_residuals(
@@ -74,4 +82,5 @@ def exact_residuals(
             f"Exact leave-one-out residuals of {len(X)} rows need {needed:.2g} GB, "
             f"above memory={memory}. Raise memory, or fit with a number of centers."
         )
+    require_memory(needed * 1e9, "loo_residuals", "Fit with a number of centers.")
     return LeaveOneOut(kernel(X, dtype=float), targets, ridge, bias).residuals

@@ -42,7 +42,7 @@ class Kernel(ABC):
             return as_given(self._matrix(x, z, kind), X, Z)
         what = f"The {len(x):,} × {len(z):,} kernel matrix"
         require_memory(len(x) * len(z) * kind.itemsize, what, "Use kernel.matvec, or Nystrom.")
-        if not self._is_costly(x.shape[1]):
+        if not self._is_costly(x.shape[1], 0):
             return self._matrix(x, z, kind)
         out = np.empty((len(x), len(z)), kind)
 
@@ -136,7 +136,7 @@ class Kernel(ABC):
         """Where the points lie, such that close ones are those that the kernel couples most."""
         return X
 
-    def _is_costly(self, features: int) -> bool:
+    def _is_costly(self, features: int, vectors: int) -> bool:
         """Whether `_matvec` is slower than reading the matrix from memory."""
         return True
 
@@ -275,5 +275,5 @@ class Scaled(Kernel):
     def _coordinates(self, X: Array) -> Array:
         return self.kernel._coordinates(X)
 
-    def _is_costly(self, features: int) -> bool:
-        return self.kernel._is_costly(features)
+    def _is_costly(self, features: int, vectors: int) -> bool:
+        return self.kernel._is_costly(features, vectors)

@@ -88,8 +88,8 @@ class _Radial(_WithBandwidth):
     def _diagonal(self, X: Array) -> Array:
         return np.ones(len(X))
 
-    def _is_costly(self, features: int) -> bool:
-        return features > 16
+    def _is_costly(self, features: int, vectors: int) -> bool:
+        return features + vectors > 16
 
     def _bandwidth_gradient(self, X: Array, K: Array, M: Array) -> Array:
         """The derivatives of Σ MᵢⱼKᵢⱼ in each log-bandwidth, for K = K(X, X) and a symmetric M."""
@@ -154,7 +154,7 @@ class Linear(_WithBandwidth):
     def _diagonal(self, X: Array) -> Array:
         return np.asarray(np.vecdot(X / self._lengths(X) ** 2, X))
 
-    def _is_costly(self, features: int) -> bool:
+    def _is_costly(self, features: int, vectors: int) -> bool:
         return False
 
 
@@ -215,7 +215,7 @@ class PeriodicSobolev(Kernel):
     def _coordinates(self, X: Array) -> Array:
         return np.hstack([np.cos(2 * np.pi * X), np.sin(2 * np.pi * X)])
 
-    def _is_costly(self, features: int) -> bool:
+    def _is_costly(self, features: int, vectors: int) -> bool:
         return features > 1
 
 

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
-from invprob.compute.blas import blas_map
+from invprob.compute.blas import blas_map, serial_blas
 from invprob.compute.device import beside, to_host
 from invprob.compute.threads import spans
 from invprob.rkhs.kernel import Kernel, not_positive_definite
 from invprob.rkhs.points import block_size
 
-ROWS = 2048  # rows of F in one task
+ROWS = 1024  # rows of F in one task
 ROUNDING = 1e-13  # below this share of k(x, x), what is left of it is rounding error
 _PROPOSALS = 160
+
+_Round = tuple[Array, int, Array]
+"""The array whose first columns are F, how many they are, and the diagonal of K − FFᵀ."""
 
 
 class PivotedCholesky:
@@ -30,29 +33,29 @@ class PivotedCholesky:
         self.diagonal = kernel.diagonal(to_host(points))
         if self.diagonal.min() < 0:
             raise not_positive_definite(kernel)
-        self._columns = np.empty((len(points), max_rank), like=points)
         self.pivots = np.empty(max_rank, int)
         """The point behind each column of F."""
-        self._rounds: dict[int, tuple[Array, Array] | None] = {}
+        self._rounds: dict[int, _Round | None] = {}
 
     def __iter__(self) -> Iterator[tuple[Array, Array]]:
         """F and the diagonal of K − FFᵀ after each round, from no columns to the last."""
-        state: tuple[Array, Array] | None = self._columns[:, :0], self.diagonal
+        state: _Round | None = np.empty((len(self.points), 0), like=self.points), 0, self.diagonal
         number = 0
         while state is not None:
-            yield state
+            columns, rank, residual = state
+            yield columns[:, :rank], residual
             if number not in self._rounds:
-                self._rounds[number] = self._grow(*state, np.random.default_rng(number))
+                with serial_blas():
+                    self._rounds[number] = self._grow(*state, np.random.default_rng(number))
             state = self._rounds[number]
             number += 1
 
     def _grow(
-        self, F: Array, residual: Array, rng: np.random.Generator
-    ) -> tuple[Array, Array] | None:
+        self, columns: Array, rank: int, residual: Array, rng: np.random.Generator
+    ) -> _Round | None:
         from scipy.linalg.lapack import dpstrf, dtrtri
 
-        rank, odds = F.shape[1], self.importance * residual
-        room = self._columns.shape[1] - rank
+        F, odds, room = columns[:, :rank], self.importance * residual, len(self.pivots) - rank
         if room == 0 or not odds.any():
             return None
         drawn = np.unique(rng.choice(len(odds), _PROPOSALS, p=odds / odds.sum()))
@@ -67,11 +70,14 @@ class PivotedCholesky:
         self.pivots[rank : rank + count] = drawn[kept]
         centres, known = self.points[drawn[kept]], known[kept]
         whiten = beside(whiten, F)
+        if columns.shape[1] == rank:  # one round often suffices, and room for all is slow to touch
+            columns = np.empty((len(F), rank + room if rank else count), like=F)
+            columns[:, :rank] = F
 
         def extend(rows: slice) -> Array:
             unexplained = self.kernel(self.points[rows], centres)
             unexplained -= F[rows] @ known.T
-            self._columns[rows, rank : rank + count] = new = unexplained @ whiten
+            columns[rows, rank : rank + count] = new = unexplained @ whiten
             return np.asarray(to_host(np.vecdot(new, new)))
 
         chunks = spans(len(odds), block_size(ROWS, F))
@@ -79,4 +85,4 @@ class PivotedCholesky:
         if ratio(residual, self.diagonal).min() < -0.1:
             raise not_positive_definite(self.kernel)
         residual[residual <= ROUNDING * self.diagonal] = 0
-        return self._columns[:, : rank + count], residual
+        return columns, rank + count, residual

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from invprob.compute.arrays import Array, in_precision
 from invprob.compute.blas import blas_map
 from invprob.compute.device import as_array, beside, native, on_device, to_host
+from invprob.compute.memory import require_memory
 from invprob.compute.threads import spans
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
@@ -22,8 +23,9 @@ from invprob.rkhs.sketch import bucket_count, covariance, shifted_solve, slack
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
 
+MATRICES = 10  # of m × m entries, at the peak of a fit
 _DRIFT = 0.2  # the share of the weight that may move before the sketch is made anew
-_STORED_ENTRIES = 2**22
+_STORED_ENTRIES = 2**22  # and eight times as many where a few passes cost more than the matrix
 _SINGLE_NOISE = 0.05  # the most that float32 may add to an eigenvalue of AᴴWA, as a share of λ
 
 
@@ -69,7 +71,9 @@ class Nystrom(LinearOperator):
         codomain = ArraySpace(n, self.points.dtype, 1 / n if weights is None else weights)
         if np.ndim(centers):
             candidates = beside(as_points(centers, "centers"), self.points)
+            _require_room(len(candidates))
         elif isinstance(centers, Integral) and int(centers) > 0:
+            _require_room(min(int(centers), n))
             mass, rng = to_host(self._per_row(codomain.weights)), np.random.default_rng(rng)
             rows = select(self.kernel, self.points, mass, int(centers), selection, rng)
             candidates = as_points(self.points[rows])
@@ -179,8 +183,8 @@ class Nystrom(LinearOperator):
         return known[1]
 
     def matrix(self) -> Array | None:
-        n = len(self.points)
-        if self._stored is None and n * len(self.span) <= _STORED_ENTRIES:
+        (n, d), m = self.points.shape, len(self.span)
+        if self._stored is None and n * m <= _STORED_ENTRIES * (8 if m <= 10 * d else 1):
             tiles = [self.points[rows] for rows in spans(n, 1024)]
             self._stored = np.concatenate(blas_map(self.span.features, tiles, on=self.points))
         return self._stored
@@ -197,6 +201,13 @@ class Nystrom(LinearOperator):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_stored": None, "_sketch": None}
+
+
+def _require_room(centers: int) -> None:
+    what = f"Nyström's method with {centers:,} centres"
+    require_memory(
+        8 * MATRICES * centers**2, what, "Use fewer centres, or Sampling, which is exact."
+    )
 
 
 def _checked_in_blocks(X: ArrayLike) -> Array:

@@ -31,6 +31,7 @@ _FACTOR_BYTES = 2**29  # for F, and as much again for G
 _RANK_PER_ROOT = 9  # at rank 9√n, building F costs about 7 kernel products
 _NEIGHBOURHOOD = 512  # points in a row of G, a quarter of them the row's own group
 _WORTH_A_FACTOR = 20  # once eigenvalues of DRD exceed this times λ, G saves more than it costs
+_WITHIN_REACH = 1e4  # beyond this G alone leaves many steps
 
 
 class _Rows(NamedTuple):
@@ -84,7 +85,7 @@ class KernelPreconditioner:
 
         On average a random pivot lowers the trace by tr(R²)/tr(R), which tells that size.
         """
-        rank, before = 0, 0.0
+        rank, before, ranks, eigenvalues = 0, 0.0, [], []
         for F, residual in self._cholesky:
             left, now = float(weights @ residual), float(self._cholesky.importance @ residual)
             drop = (before - now) / (F.shape[1] - rank) if F.size else now
@@ -93,6 +94,13 @@ class KernelPreconditioner:
             # CG takes about √(eigenvalue/λ) more steps, and the cost of F grows as rank².
             if eigenvalue <= 4 * shift * max((rank / self._economical_rank) ** 4, 1e-3):
                 break
+            ranks.append(rank)
+            eigenvalues.append(eigenvalue)
+            # If doubling the rank will not spare G, then G takes the rest for less than F would.
+            if 0.4 < rank / self._economical_rank < 0.7 and not on_device(F):
+                at_half = np.exp(np.interp(rank / 2, ranks, np.log(eigenvalues)))
+                if _WORTH_A_FACTOR < eigenvalue / at_half * eigenvalue / shift < _WITHIN_REACH:
+                    break
         return F, left, eigenvalue
 
     @cached_property

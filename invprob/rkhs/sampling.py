@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from invprob.compute.arrays import Array, in_precision
 from invprob.compute.device import beside, to_host
+from invprob.compute.memory import fits_in_memory
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
 from invprob.rkhs.function import Block, KernelFunction
@@ -48,6 +49,7 @@ class Sampling(LinearOperator):
         self.kernel = H.kernel
         probe(self.kernel, self.points)
         self._stored: Array | None = None
+        self._is_reused = False
         self._preconditioner: KernelPreconditioner | None = None
 
     def _forward(self, f: KernelFunction) -> Array:
@@ -61,6 +63,8 @@ class Sampling(LinearOperator):
         used = np.flatnonzero(c.reshape(-1, len(self.points)).any(axis=0))
         # The full product costs half its entries, by symmetry.
         index = used if 2 * len(used) < len(self.points) else slice(None)
+        if self._is_reused:
+            self._expect_many_products(c.size // len(self.points))
         if self._stored is not None:
             return in_precision(c[..., index] @ self._stored[index], f.dtype)
         return self.kernel.matvec(self.points, self.points[index], c[..., index], dtype=f.dtype)
@@ -80,7 +84,8 @@ class Sampling(LinearOperator):
         return self._preconditioner.inverse(weights, lam)
 
     def dual_block(self, rows: Array, dtype: DTypeLike = float) -> Array:
-        self._expect_many_products()
+        if len(rows) < len(self.points):
+            self._expect_many_products()
         index = beside(rows, self.points)
         if self._stored is not None:
             return beside(self._stored[index[:, None], index].astype(dtype, copy=False), rows)
@@ -90,9 +95,12 @@ class Sampling(LinearOperator):
         (points, coefficients), *others = f.blocks
         return coefficients if not others and same_points(points, self.points) else None
 
-    def _expect_many_products(self) -> None:
-        n, features = self.points.shape
-        if n <= _CACHED_POINTS or (self.kernel._is_costly(features) and 8 * n * n <= _STORED_BYTES):
+    def _expect_many_products(self, vectors: int = 1) -> None:
+        (n, features), self._is_reused = self.points.shape, True
+        is_worth = self.kernel._is_costly(features, vectors) and 8 * n * n <= _STORED_BYTES
+        if n <= _CACHED_POINTS or (
+            is_worth and self._stored is None and fits_in_memory(16 * n * n)
+        ):
             self._store_matrix()
 
     def _store_matrix(self) -> Array:

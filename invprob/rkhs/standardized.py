@@ -46,5 +46,5 @@ class Standardized(Kernel):
     def _coordinates(self, X: Array) -> Array:
         return self.kernel._coordinates(self.transform(X))
 
-    def _is_costly(self, features: int) -> bool:
-        return self.kernel._is_costly(features)
+    def _is_costly(self, features: int, vectors: int) -> bool:
+        return self.kernel._is_costly(features, vectors)

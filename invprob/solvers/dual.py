@@ -4,15 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from invprob.compute.arrays import Array, flatten, in_precision, ratio
-from invprob.compute.cholesky import cholesky_solver
-from invprob.compute.device import beside
-from invprob.core.dense import numerical_rank
+from invprob.compute.arrays import EPS, Array, in_precision, ratio
+from invprob.compute.cholesky import cholesky_solver, semidefinite_solver
+from invprob.compute.device import beside, to_host
+from invprob.compute.memory import fits_in_memory
 from invprob.core.krylov import conjugate_gradient
 from invprob.core.operator import Map
 from invprob.core.space import ArraySpace, Vector
 from invprob.solvers.certificate import Method, Point, Step, bounded, certify, relative
 from invprob.solvers.problem import Problem
+
+# An operator that prefers iterating is still factored up to these sizes, if that has to be or pays.
+_MAX_INTERPOLATED, _MAX_SHARED = 16_384, 8192
+_ROWS_PER_MEMBER = 100  # iterating on a batch of rows/100 members costs about one factorisation
 
 
 def dual_gradients(problem: Problem, lam: float, precondition: Map | None = None) -> Method | None:
@@ -61,14 +65,25 @@ def offered_dual(problem: Problem, lam: float) -> Method | None:
     """The dual side, if the operator favours it or its unknown is not an array."""
     if problem.L is not None:
         return None
-    gram = problem.A.dual_matrix()
-    if gram is not None:
-        direct = dual_cholesky(problem, lam, problem.whitened_gram(beside(gram, problem.g)))
-        return direct or _dual_eigenvectors(problem, lam, gram)
+    if (gram := _matrix_to_factor(problem, lam)) is not None:
+        return dual_cholesky(
+            problem, lam, problem.whitened_gram(beside(gram, problem.g))
+        ) or _dual_pivoted(problem, lam, gram)
     precondition = problem.A.dual_preconditioner(problem.weights, lam) if lam > 0 else None
     if precondition is None and isinstance(problem.domain, ArraySpace):
         return None
     return dual_gradients(problem, lam, precondition)
+
+
+def _matrix_to_factor(problem: Problem, lam: float) -> Array | None:
+    if (gram := problem.A.dual_matrix()) is not None:
+        return gram
+    rows = problem.codomain.size
+    is_shared = problem.squared_data.size * _ROWS_PER_MEMBER >= rows
+    limit = _MAX_INTERPOLATED if lam == 0 else _MAX_SHARED * is_shared
+    if rows <= limit and fits_in_memory(4 * 8 * rows**2):
+        return problem.A.dual_block(np.arange(rows))
+    return None
 
 
 def dual_cholesky(problem: Problem, lam: float, gram: Array) -> Method | None:
@@ -91,21 +106,20 @@ def dual_cholesky(problem: Problem, lam: float, gram: Array) -> Method | None:
     return method and method._replace(name="dual cholesky")
 
 
-def _dual_eigenvectors(problem: Problem, lam: float, gram: Array) -> Method:
-    """For λ at or below rounding: invert only the eigenvalues that stand above it."""
-    values, vectors = np.linalg.eigh(
-        problem.whitened_gram(beside(gram, problem.g), without_bias=True)
-    )
-    first = len(values) - numerical_rank(values, len(values))
-    values, vectors = values[first:], vectors[:, first:]
+def _dual_pivoted(problem: Problem, lam: float, gram: Array) -> Method:
+    """For λ at or below rounding: least squares on the rows that the others do not explain."""
+    weights = np.broadcast_to(to_host(problem.weights), problem.codomain.shape).ravel()
+    rounding = 16 * EPS * float(weights @ to_host(gram).diagonal().real)
+    gram = problem.whitened_gram(to_host(gram), without_bias=True)
+    gram[np.diag_indices_from(gram)] += lam
+    solve = semidefinite_solver(gram, rounding + 2 * lam)
 
     def steps(_: Vector | None) -> Iterator[Step]:
-        g = flatten(problem.data, problem.codomain.ndim)
-        c = (g @ vectors.conj() / (values + lam)) @ vectors.T
-        f = problem.transpose(c.reshape(problem.data.shape))
+        c = beside(solve(in_precision(to_host(problem.data), float)), problem.g)
+        f = problem.transpose(problem.fit_bias(c)[1])
         yield Step(np.zeros(()), lambda: f, lambda: certify(problem, lam, f))
 
-    return Method("dual eigh", steps, lam > 0)
+    return Method("dual pivoted cholesky", steps, lam > 0)
 
 
 def _keeping_bias_out(problem: Problem, precondition: Map) -> Map:

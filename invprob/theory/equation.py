@@ -3,21 +3,26 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, as_floating, flatten, in_precision, ratio, real_dot
+from invprob.compute.cholesky import cholesky_solver
 from invprob.core.bases import Basis
 from invprob.core.dense import has_matrix_form, materialise
+from invprob.core.krylov import conjugate_gradient
+from invprob.core.operator import Map
 from invprob.core.space import ArraySpace, Space, Vector
 from invprob.core.spectrum import Spectrum
 from invprob.solvers.driver import solve
 from invprob.solvers.problem import Problem
-from invprob.theory.lanczos import norm_bound
+from invprob.theory.lanczos import Solved, norm_bound
 
 _MAX_GRAM = 2048
+_MAX_DUAL_STEPS = 1000
 _MAX_PROBED_UNKNOWNS = 1024
 _MAX_SVD_WORK = 2e9
 
@@ -59,6 +64,7 @@ class Equation:
         self.A, self.g = problem.whitened, problem.data
         self.domain, self.codomain = problem.domain, problem.codomain
         self._weights = weights
+        self._dual_inverse: tuple[float, Map | None] = math.nan, None
         self._seed = np.random.default_rng(rng).integers(2**63)
 
     def generator(self) -> np.random.Generator:
@@ -126,11 +132,15 @@ class Equation:
             return Spectrum(Columns(shape, left), values**2)
         if self.has_array_domain or rows > _MAX_GRAM:
             return None
-        gram = self.A.dual_matrix()
-        if gram is None:
+        if (gram := self.gram()) is None:
             gram = flatten(self.gram_product(np.eye(rows).reshape(rows, *shape)), len(shape)).T
         values, left = np.linalg.eigh(gram)
         return Spectrum(Columns(shape, left), np.maximum(values, 0))
+
+    def gram(self) -> Array | None:
+        """AAᴴ as a new matrix, if the operator offers it."""
+        gram = self.problem.A.dual_matrix()
+        return None if gram is None else self.problem.whitened_gram(gram)
 
     def gram_product(self, g: Array) -> Array:
         """AAᴴg."""
@@ -146,19 +156,44 @@ class Equation:
         if (spectrum := self.data_spectrum) is not None:
             dual = self.filter(spectrum, 1 / (spectrum.values + lam), g)
             return self.A.apply_transpose(dual), 0.0
+        if not self.has_array_domain:
+            dual, rest = self._solve_dual(lam, g, tol)
+            return self.A.apply_transpose(dual), length(self.codomain, rest)
         problem = Problem(self.problem.A, g * ratio(1, self.problem.root), weights=self._weights)
         solution = solve(problem, lam, tol=tol)
         return solution.f, math.inf if solution.gap is None else math.sqrt(2 * solution.gap)
 
-    def inverse(self, lam: float, z: Vector, accuracy: float) -> tuple[Vector, float]:
-        """(AᴴA + λI)⁻¹z to a relative accuracy, and its error, both in the norm of AᴴA + λI."""
-        tol = accuracy**2 * lam / (lam + self.scale)
-        explained, error = self.fit(lam, self.A.apply(z), tol)
-        return (z - explained) / lam, error / lam
+    def _solve_dual(self, lam: float, g: Array, tol: float) -> tuple[Array, Array]:
+        """c and g − (AAᴴ + λI)c. Unlike `solve`, it keeps its factors for the next g."""
+        known, precondition = self._dual_inverse
+        if known != lam:
+            if (gram := self.gram()) is None:
+                precondition = self.problem.A.dual_preconditioner(self.problem.weights, lam)
+            else:
+                gram.flat[:: len(gram) + 1] += max(lam, self.smallest_lam)
+                precondition = cholesky_solver(gram)
+            self._dual_inverse = lam, precondition
+        steps = conjugate_gradient(
+            lambda c: self.gram_product(c) + lam * c, g, self.codomain, precondition
+        )
+        for state in islice(steps, _MAX_DUAL_STEPS):
+            if np.all(state.squared_residual <= 2 * tol * lam * state.decrease):
+                break
+        return state.x, state.residual
+
+    def inverse(self, lam: float, z: Vector, accuracy: float) -> Solved:
+        """(AᴴA + λI)⁻¹z to a relative accuracy in the norm of AᴴA + λI."""
+        g, tol = self.A.apply(z), accuracy**2 * lam / (lam + self.scale)
+        if self.has_array_domain or self.data_spectrum is not None:
+            explained, error = self.fit(lam, g, tol)
+            return Solved((z - explained) / lam, error / lam)
+        c, rest = self._solve_dual(lam, g, tol)
+        error = length(self.codomain, rest)
+        return Solved((z - self.A.apply_transpose(c)) / lam, error / lam, c + rest / lam)
 
     def inverse_energy(self, lam: float, z: Vector) -> Array:
         """An upper bound on ⟨z, (AᴴA + λI)⁻¹z⟩ for each member, which is sharp to second order."""
-        w, _ = self.inverse(lam, z, accuracy=1e-4 * math.sqrt(lam / (lam + self.scale)))
+        w = self.inverse(lam, z, accuracy=1e-4 * math.sqrt(lam / (lam + self.scale))).x
         rest = z - self.problem.normal_product(w, lam)
         energy = self.domain.dot(z + rest, w) + self.domain.dot(rest, rest) / lam
         return np.asarray(np.maximum(energy, 0))

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import islice
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,7 @@ FAILURE = 1e-6
 """The probability that one bound is below the norm."""
 
 _MAX_STEPS = 300
+_CHECKED_STEPS = 40  # beyond these a bracket costs as much as a step, and every fourth has one
 _MARGIN, _CHEAP_MARGIN = 1e-2, 1e-9
 _ITERATIVE_MARGIN = 3e-2  # where each step needs an iterative solve
 _CHEAP_WORK = 40_000  # steps times data, below which further digits cost next to nothing
@@ -33,17 +35,27 @@ _MAX_SOLVE_ERROR = 1e-2
 _EXTRA_FLOOR = 1e-6
 _OFFSETS = np.concatenate([np.geomspace(1e-10, 1e-3, 15), np.geomspace(1.2e-3, 1e3, 140)])
 
-Inverse = Callable[[Vector], tuple[Vector, float]]
+
+class Solved(NamedTuple):
+    """W⁻¹z, and its error in W's norm."""
+
+    x: Vector
+    error: float = 0.0
+    image: Array | None = None
+    """Its image under the operator of the last term, if the solve has found that too."""
+
+
+Inverse = Callable[[Vector], Solved]
 
 
 def norm_bound(
     terms: Sequence[tuple[float, Problem]],
     rng: np.random.Generator,
-    inverse: Inverse = lambda z: (z, 0.0),
+    inverse: Inverse = Solved,
 ) -> float:
     """A bound on ‖W^-½·Σ sign·AᴴA·W^-½‖ over the (sign, problem) terms.
 
-    `inverse` gives W⁻¹z and its error in W's norm. The bound is infinite if that is large.
+    The bound is infinite if the error of `inverse` is large.
     """
     steps = _steps(terms, rng, inverse)
     _, start, error = next(steps)
@@ -55,7 +67,8 @@ def norm_bound(
         if not math.isfinite(alpha + beta):
             raise ValueError("The operator's output became NaN or infinite. Look for an overflow.")
         alphas, betas = np.append(alphas, alpha), np.append(betas, beta)
-        lower, upper = _bracket(alphas, betas, start)
+        if len(alphas) < _CHECKED_STEPS or len(alphas) % 4 == 0 or not beta:
+            lower, upper = _bracket(alphas, betas, start)
         drift = max(drift, float(ratio(error, np.maximum(lower, beta))))
         if drift > _MAX_SOLVE_ERROR:
             break
@@ -92,8 +105,9 @@ def _steps(
     # floor stands for that rounding, and no value of it can make the bound false.
     extra, extra_before = math.nan if follows_data else 0.0, 0.0
     while True:
-        v, error = inverse(z)
-        images = [p.whitened.apply(v) for p in problems]
+        v, error, last = inverse(z)
+        images = [p.whitened.apply(v) for p in problems[:-1]]
+        images.append(problems[-1].whitened.apply(v) if last is None else last)
         squared = np.vdot(c, _joined(images)).real if follows_data else space.dot(z, v)
         length = math.sqrt(max(float(squared), 0))
         extra = length if math.isnan(extra) else extra

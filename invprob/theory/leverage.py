@@ -103,6 +103,12 @@ def _homogeneous(A: Any, lam: float, rng: np.random.Generator | int) -> tuple[Eq
 
 
 def _exactly(equation: Equation, lam: float) -> Array | None:
+    if not equation.has_array_domain and (gram := equation.gram()) is not None:
+        from scipy.linalg import cholesky, solve_triangular
+
+        lower = cholesky(gram + lam * np.eye(len(gram)), lower=True, overwrite_a=True)
+        explained = squared_modulus(solve_triangular(lower, gram, lower=True)).sum(axis=0)
+        return np.asarray(gram.diagonal().real - explained) / lam
     spectrum = equation.data_spectrum
     if spectrum is not None and isinstance(spectrum.basis, Fourier):
         values = spectrum.unfolded().values

@@ -114,3 +114,27 @@ def test_100_000_rows_fit_in_the_stated_memory():
     tracemalloc.stop()
     assert peak < 1.2e9
     assert np.median(abs(solution.f(T) - np.sin(T.sum(axis=1)))) < 0.05
+
+
+@pytest.mark.usefixtures("both_methods")
+@pytest.mark.parametrize("bias", [False, True])
+class TestInterpolation:
+    def test_a_numerically_singular_matrix(self, bias):
+        x = np.random.default_rng(0).uniform(-2, 2, size=(600, 2))
+        sol = fit(x, np.sin(x.sum(axis=1)), 0, bias=bias)
+        assert_allclose(sol.f(x / 2) + sol.bias, np.sin(x.sum(axis=1) / 2), atol=1e-5)
+
+    @pytest.mark.parametrize("distinct", [2, 10, 50])
+    def test_repeated_rows_get_their_mean(self, bias, distinct):
+        rows = np.arange(60) % distinct
+        sol = ip.tikhonov(ip.Sampling(H, X[rows]), y[:60], 0, bias=bias)
+        means = np.bincount(rows, y[:60]) / np.bincount(rows)
+        assert_allclose(sol.f(X[:distinct]) + sol.bias, means, atol=1e-8)
+
+
+def test_many_targets_share_one_factorisation(monkeypatch):
+    monkeypatch.setattr(sampling, "_DIRECT_POINTS", 0)
+    Y = np.random.default_rng(0).normal(size=(20, 500))
+    sol = fit(X, Y)
+    assert sol.method == "dual cholesky"
+    assert_allclose(sol.f(T), ridge(X, Y.T).T, atol=1e-8)

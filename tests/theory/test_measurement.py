@@ -3,15 +3,18 @@ import pytest
 from numpy.linalg import norm
 
 import invprob as ip
+from invprob.rkhs import sampling
 from invprob.theory import equation, lanczos
 from invprob.theory.equation import Equation
 from tests.oracles import matrix_of
 from tests.theory.dense import Dense, features
 
 
-@pytest.fixture(params=["factored", "matrix-free"])
+@pytest.fixture(params=["diagonalised", "factored", "matrix-free"])
 def either_path(request, monkeypatch):
     if request.param == "matrix-free":
+        monkeypatch.setattr(sampling, "_DIRECT_POINTS", 0)
+    if request.param != "diagonalised":
         monkeypatch.setattr(equation, "_MAX_GRAM", 0)
         monkeypatch.setattr(equation, "_MAX_SVD_WORK", 0)
 
