@@ -31,6 +31,11 @@ class DenseProblem:
         )
         self.data = np.concatenate([root * g.ravel(), penalty @ prior])
         self.best = np.linalg.lstsq(self.matrix, self.data, rcond=1e-12)[0]
+        # One refinement in extended precision, since certificates are tested down to rounding.
+        wide = self.matrix.astype(np.result_type(self.matrix, np.longdouble))
+        inverse = np.linalg.pinv(self.matrix, rtol=1e-12)
+        gradient = wide.conj().T @ (self.data - wide @ self.best)
+        self.best = self.best + inverse @ (inverse.conj().T @ gradient.astype(self.best.dtype))
         self.f, self.bias = self.best[:-1].reshape(A.domain.shape), self.best[-1]
         self.minimum = self.objective(self.f, self.bias)
 

@@ -9,11 +9,16 @@ from benchmarks.harness import timed
 
 SHORT = 0.05
 GRACE = 0.005
+LONG = 2.0
 
 
 def seconds(job):
-    """(best seconds, result) of up to seven runs, or of fewer once they have taken a second."""
-    return timed(job, repeats=7, budget=1.0)
+    """(best seconds, result) of up to seven runs. The first may also prepare, so there are two
+    unless it is long."""
+    first = timed(job, repeats=1)
+    if first[0] > LONG:
+        return first
+    return min(first, timed(job, repeats=6, budget=0.6), key=lambda run: run[0])
 
 
 def _figure(value):
@@ -33,8 +38,11 @@ class Race:
     ours: Callable
     peers: dict[str, Callable]
     error: Callable
+    prepare: Callable = lambda: None
+    """What must be done first, and is not timed."""
 
     def measure(self):
+        self.prepare()
         ours, result = seconds(self.ours)
         runs = {name: seconds(job) for name, job in self.peers.items()}
         fastest = min(runs, key=lambda name: runs[name][0])

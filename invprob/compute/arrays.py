@@ -14,6 +14,7 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 EPS = float(np.finfo(np.float64).eps)
+_RUN = 8192
 
 
 def floating(dtype: DTypeLike) -> np.dtype[Any]:
@@ -57,6 +58,11 @@ def as_floating(x: Any, name: str) -> Array:
 
 def require_finite(x: Array, name: str, remedy: str = "Remove or replace them.") -> Array:
     """Return x, or say where it holds NaN or infinity."""
+    if x.size > _RUN and not on_device(x) and x.dtype == float and x.flags.forc:
+        flat = x.ravel("K")
+        with np.errstate(all="ignore"):
+            if np.isfinite(_dot(flat, flat)):
+                return x
     finite = np.isfinite(x)
     if not finite.all():
         finite = to_host(finite)
@@ -93,6 +99,12 @@ def trailing(index: Iterable[Any]) -> Any:
 
 def real_dot(x: Array, y: Array, ndim: int) -> Array:
     """Re Σ conj(x)·y over the last `ndim` axes, summed in float64. The result is on the host."""
+    if (
+        type(x) is type(y) is np.ndarray
+        and x.dtype == y.dtype == float
+        and x.ndim == y.ndim == ndim
+    ):
+        return _dot(x.reshape(-1), y.reshape(-1))  # type: ignore[no-any-return]
     x, y = flatten(x, ndim), flatten(y, ndim)
     if on_device(x) or on_device(y):
         products = np.multiply(x.real, y.real, dtype=float)
@@ -101,8 +113,19 @@ def real_dot(x: Array, y: Array, ndim: int) -> Array:
         return np.asarray(to_host(products.sum(axis=-1)))
     if x.dtype.kind == y.dtype.kind == "c":
         x, y = (np.ascontiguousarray(z).view(z.real.dtype) for z in (x, y))
-    # Not BLAS: its threads go on spinning after a call and slow the FFTs that follow.
-    return np.asarray(np.einsum("...i,...i->...", x.real, y.real, dtype=np.float64))
+    if x.dtype == y.dtype == float:
+        return _dot(x, y)  # type: ignore[no-any-return]
+    return np.einsum("...i,...i->...", x.real, y.real, dtype=np.float64)  # type: ignore[no-any-return]
+
+
+def _dot(x: Array, y: Array) -> Any:
+    """Along the last axis, in runs too short to wake BLAS's threads, which would go on spinning
+    and slow the FFTs that follow."""
+    runs, rest = divmod(x.shape[-1], _RUN)
+    if not runs:
+        return np.vecdot(x, y)
+    heads = (z[..., rest:].reshape(*z.shape[:-1], runs, _RUN) for z in (x, y))
+    return np.vecdot(*heads).sum(axis=-1) + np.vecdot(x[..., :rest], y[..., :rest])
 
 
 def squared_modulus(x: Array) -> Array:
@@ -116,5 +139,5 @@ def squared_modulus(x: Array) -> Array:
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:
     """numerator / denominator, and 0 where the denominator is not positive."""
     if isinstance(denominator, float):
-        return as_array(numerator / np.float64(denominator if denominator > 0 else np.inf))
+        return numerator / np.float64(denominator if denominator > 0 else np.inf)  # type: ignore[return-value]
     return as_array(numerator / np.where(denominator > 0, denominator, np.inf))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from invprob.compute import device_functions  # noqa: F401  (it registers them)
 from invprob.compute.device_array import DeviceArray, is_native
 
-_HOST = np.ndarray, np.generic, float, int
+_HOST = np.ndarray, np.generic, float, int, type(None)
 
 
 def on_device(x: Any) -> bool:

@@ -1,17 +1,12 @@
 """The sums of a least-squares problem, in one pass over its matrix and without copying it."""
 
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision, squared_modulus
-from invprob.compute.blas import serial_blas
 from invprob.compute.device import beside, is_array, on_device, to_host
-from invprob.compute.threads import parallel_stream, spans
-
-# With fewer columns, each core takes its own rows. With more, BLAS shares out each block.
-_NARROW = 1024
+from invprob.compute.threads import spans
 
 
 class Moments(NamedTuple):
@@ -50,18 +45,17 @@ def moments(M: Any, root: Array, data: Array, centred: bool, precision: Any) -> 
         if root.ndim or root != 1:
             B = B * in_precision(root[span, None] if root.ndim else root, precision)
         adjoint = B.conj().T if B.dtype.kind == "c" else B.T
-        return in_precision(adjoint @ B, float), in_precision(adjoint @ g.T, float)
+        return in_precision(adjoint @ B, float), in_precision((g @ adjoint.T).T, float)
 
-    step = rows if on_device(data) else max(1024, 2**18 // columns)
-    blocks = spans(rows, step)
-    is_shared = columns < _NARROW and len(blocks) > 1
-    with serial_blas() if is_shared else nullcontext():
-        parts = parallel_stream(sums, blocks) if is_shared else map(sums, blocks)
-        gram, rhs = next(parts)
-        for more_gram, more_rhs in parts:
-            gram += more_gram
-            rhs += more_rhs
+    # A block that is copied should stay in the cache, and any block should end within a second.
+    is_copied = centred or root.ndim or root != 1 or np.finfo(M.dtype).eps != eps
+    step = max(2048, min(2**16, 2**20 // columns if is_copied else 2**34 // columns**2))
+    blocks = spans(rows, rows if on_device(data) else step)
+    gram, rhs = sums(blocks[0])
+    for more_gram, more_rhs in map(sums, blocks[1:]):
+        gram += more_gram
+        rhs += more_rhs
     gram = to_host(gram)
     # A constant column is left as the rounding of its mean, which must not pass for a direction.
     sizes = gram.diagonal().real + eps * offsets
-    return Moments(gram, to_host(rhs), mean, sizes, (min(step, rows) + len(blocks)) * eps)
+    return Moments(gram, to_host(rhs), mean, sizes, (blocks[0].stop + len(blocks)) * eps)

@@ -1,6 +1,7 @@
 """Products with a SciPy sparse matrix: on all cores, or on a device."""
 
 import warnings
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -51,6 +52,10 @@ class _RowBlocks:
         parts = parallel_map(lambda block: block[1] @ columns, self.blocks)
         return np.concatenate(parts) if len(parts) > 1 else parts[0]  # type: ignore[no-any-return]
 
+    def sum_over_rows(self, term: Callable[[slice, Any], Array]) -> Array:
+        """The sum of term(span, matrix[span]) over blocks of rows."""
+        return sum(parallel_map(lambda block: term(*block), self.blocks))  # type: ignore[return-value]
+
 
 class _ColumnBlocks:
     def __init__(self, transpose: _RowBlocks) -> None:
@@ -62,6 +67,9 @@ class _ColumnBlocks:
         for other in others:
             total += other
         return total  # type: ignore[no-any-return]
+
+    def sum_over_rows(self, term: Callable[[slice, Any], Array]) -> Array:
+        return term(slice(None), self)
 
 
 class _OnDevice:

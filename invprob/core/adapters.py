@@ -12,14 +12,9 @@ from invprob.compute.arrays import (
     dtype_of,
     flatten,
     floating,
-    in_precision,
-    ratio,
-    require_finite,
-    squared_modulus,
 )
-from invprob.compute.constant import Constant
-from invprob.compute.device import as_array, beside, native, on_device, to_host
-from invprob.compute.threads import spans
+from invprob.compute.device import as_array, beside, native
+from invprob.core import matrix
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace, Space, SpaceLike, Vector, as_space
 
@@ -84,87 +79,9 @@ def _tried(function: Map, x: Array, like: Any, name: str) -> Array:
     return as_floating(image, f"The result of {name}")
 
 
-class Matrix(LinearOperator):
-    """Multiplication of vectors by a dense or sparse matrix, which is not copied."""
-
-    trusted = batched = True
-
-    def __init__(self, matrix: Any) -> None:
-        if _is_sparse(matrix):
-            from scipy import sparse
-
-            layout = sparse.csc_array if matrix.format == "csc" else sparse.csr_array
-            matrix = layout(matrix, dtype=floating(matrix.dtype))
-            if not np.isfinite(matrix.data).all():
-                entries = matrix.tocoo()
-                first = np.argmin(np.isfinite(entries.data))
-                where = int(entries.row[first]), int(entries.col[first])
-                raise ValueError(f"The matrix has NaN or infinity at index {where}. Replace it.")
-        else:
-            matrix = require_finite(as_floating(matrix, "An operator"), "The matrix")
-        if matrix.ndim != 2:
-            raise ValueError(
-                f"An array used as an operator must be a matrix, but has shape {matrix.shape}. "
-                "Use Diagonal for weights, or Convolution for a point spread function."
-            )
-        rows, columns = matrix.shape
-        super().__init__(ArraySpace(columns, matrix.dtype), ArraySpace(rows, matrix.dtype))
-        self._matrix, self._constant = matrix, Constant(matrix)
-
-    def _as_precise_as(self, x: Array) -> Any:
-        """The matrix goes to x's device, unless it is on one already."""
-        near = self._matrix if on_device(self._matrix) else x
-        return self._constant.near(near, float if x.real.dtype == float else None)
-
-    def _forward(self, f: Array) -> Array:
-        return _multiply(self._as_precise_as(f), f)
-
-    def _adjoint(self, g: Array) -> Array:
-        if self.is_real:
-            return _multiply(self._as_precise_as(g).T, g)
-        return _multiply(self._as_precise_as(g).T, g.conj()).conj()
-
-    def matrix(self) -> Any:
-        return self._matrix
-
-    def primal_preconditioner(self, weights: Array, lam: float) -> Map | None:
-        """Jacobi's, when the columns' scales differ enough for it to matter."""
-        if self.domain.size > self.codomain.size:
-            return None
-        diagonal = (
-            _squared_columns(self._matrix, np.broadcast_to(weights, self.codomain.shape)) + lam
-        )
-        if diagonal.max() < 100 * diagonal.min():
-            return None
-        gains = Constant(ratio(1, diagonal))
-        return lambda r: r * gains.like(r)
-
-
-def _squared_columns(matrix: Any, weights: Array) -> Array:
-    """Σᵢ wᵢ·|Mᵢⱼ|²."""
-    if _is_sparse(matrix):
-        squares = squared_modulus(in_precision(matrix.data, float))
-        matrix = type(matrix)((squares, matrix.indices, matrix.indptr), shape=matrix.shape)
-        return beside(matrix.T @ to_host(weights), weights)
-    blocks = spans(len(matrix), 1 + 2**18 // matrix.shape[1])
-    weights = beside(weights, matrix)
-    return as_array(
-        sum(weights[s] @ squared_modulus(in_precision(matrix[s], float)) for s in blocks)
-    )
-
-
-def _multiply(matrix: Any, x: Array) -> Array:
-    columns = x if x.ndim == 1 else x.reshape(-1, x.shape[-1]).T
-    return beside(np.reshape((matrix @ columns).T, (*x.shape[:-1], matrix.shape[0])), x)
-
-
-def _is_sparse(thing: Any) -> bool:
-    return hasattr(thing, "tocsr")
-
-
 def is_operator(thing: Any) -> bool:
     """Whether `thing` can only be an operator; a dense array may also be a vector."""
-    return isinstance(thing, LinearOperator) or _is_sparse(thing) or hasattr(thing, "rmatvec")
+    return isinstance(thing, LinearOperator) or matrix.is_sparse(thing) or hasattr(thing, "rmatvec")
 
 
 def asoperator(thing: Any, *, like: Any = None) -> LinearOperator:
@@ -184,7 +101,7 @@ def asoperator(thing: Any, *, like: Any = None) -> LinearOperator:
             "Use FunctionOperator(forward, adjoint, domain, codomain)."
         )
     if not hasattr(thing, "rmatvec"):
-        return Matrix(thing)
+        return matrix.Matrix(thing)
     domain = getattr(thing, "dims", thing.shape[1])
     codomain = getattr(thing, "dimsd", thing.shape[0])
     dtype = floating(thing.dtype)

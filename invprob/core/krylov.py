@@ -4,6 +4,7 @@ Every scalar has the shape of the batch, so several right-hand sides advance tog
 vectors are updated in place: copy what must outlive the next step.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -32,21 +33,21 @@ def conjugate_gradient(
     """The iterates from x = 0 on, for a positive semi-definite H = `product`."""
     r = b * 1.0
     squared = _finite(space.dot(r, r))
-    decrease, floor = np.zeros_like(squared), EPS**2 * squared
+    decrease, floor = 0 * squared, EPS**2 * squared
     x = space.scale(decrease, r)
-    direction, previous = None, decrease
+    direction, previous = space.scale(decrease, r), decrease
     while True:
         yield Iterate(x, squared, decrease, r)
         z = precondition(r) if precondition else r
         # Members of a batch that are done stand still, rather than amplify their rounding.
-        alignment = np.where(squared > floor, space.dot(r, z) if precondition else squared, 0)
-        if not np.any(alignment > 0):
+        alignment = (space.dot(r, z) if precondition else squared) * (squared > floor)
+        if not (alignment > 0).any():
             return
-        direction = space.scale(ratio(alignment, previous), z if direction is None else direction)
+        direction = space.rescale(ratio(alignment, previous), direction)
         direction += z
         image = product(direction)
         step = ratio(alignment, _finite(space.dot(direction, image)))
-        if not np.any(step > 0):
+        if not (step > 0).any():
             return
         x += space.scale(step, direction)
         r -= space.scale(step, image)
@@ -98,8 +99,8 @@ def lsqr_updates(
     steps = golub_kahan(A, g, transposed)
     phi_bar, _, rho_bar, v = next(steps)
     gradient = rho_bar * phi_bar * np.ones_like(lam)
-    stride = decay = decrease = np.zeros_like(gradient)
-    floor = EPS * gradient
+    stride = decay = decrease = 0 * gradient
+    floor, root = EPS * gradient, np.sqrt(lam)
     while True:
         yield Update(stride, decay, v, gradient**2, decrease)
         if not (active := gradient > floor).any():
@@ -107,7 +108,7 @@ def lsqr_updates(
         phi_bar = phi_bar * active
         beta, _, alpha, v = next(steps)
         # One rotation removes √λ from the bidiagonal, and a second removes β.
-        damped = np.hypot(rho_bar, np.sqrt(lam))
+        damped = np.hypot(rho_bar, root)
         phi_bar = phi_bar * ratio(rho_bar, damped)
         rho = np.hypot(damped, beta)
         cosine, sine = ratio(damped, rho), ratio(beta, rho)
@@ -138,7 +139,7 @@ def _minus(fresh: Vector, other: Vector) -> Vector:
 
 
 def _finite(scalars: Array) -> Array:
-    if not np.isfinite(scalars).all():
+    if not (math.isfinite(scalars) if isinstance(scalars, float) else np.isfinite(scalars).all()):
         raise ValueError(
             "The operator's output became NaN or infinite during the iteration. Look for a "
             "division by zero in it, or rescale the problem if its numbers overflow."

@@ -128,6 +128,8 @@ class ArraySpace(Space):
         return real_dot(as_array(x), self.weigh(as_array(y)), self.ndim)
 
     def scale(self, factors: Array, x: Array) -> Array:
+        if isinstance(factors, float):
+            return as_array(x * float(factors))
         factors = in_precision(as_array(factors), x.dtype)
         return as_array(
             x * factors.reshape(factors.shape + (1,) * self.ndim) if factors.ndim else x * factors

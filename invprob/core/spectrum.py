@@ -1,6 +1,7 @@
 """Diagonalisations of AᴴA, and how those of several operators combine."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -34,6 +35,10 @@ class Spectrum:
             assert self.symbol is not None
             self._values = as_array(squared_modulus(self.symbol))
         return self._values
+
+    @cached_property
+    def mean(self) -> float:
+        return float(np.mean(self.values))
 
     def rows(self, span: slice) -> "Spectrum":
         """The part for these rows of the coefficients, whose values are not worked out before."""

@@ -77,7 +77,9 @@ def residuals(
 
 def has_certificate(problem: Problem, lam: float | Array) -> bool:
     """Whether `certify` finds a gap without being given H⁻¹."""
-    return bool(np.all(lam > 0)) and (problem.L is None or problem.null_vectors is not None)
+    return (lam > 0 if isinstance(lam, float) else bool(np.all(lam > 0))) and (
+        problem.L is None or problem.null_vectors is not None
+    )
 
 
 def certify(
@@ -129,7 +131,7 @@ def estimate_error(
     if not has_certificate(problem, lam):
         return ratio(squared_r, problem.squared_rhs)
     spectrum = problem.L and problem.penalty_spectrum
-    typical = float(np.mean(spectrum.values)) if spectrum else 1.0
+    typical = spectrum.mean if spectrum else 1.0
     return relative(problem, ratio(squared_r, 2 * lam * typical), objective)
 
 

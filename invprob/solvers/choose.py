@@ -18,7 +18,8 @@ from invprob.selection.rule import Rule
 from invprob.selection.search import as_rule, search
 from invprob.selection.sweep import Filter, Setting, tikhonov_filter
 from invprob.solvers.certificate import residuals
-from invprob.solvers.models.diagonal import completed, diagonalised
+from invprob.solvers.models.completed import completed
+from invprob.solvers.models.diagonal import diagonalised
 from invprob.solvers.models.factored import MAX_FORCED_ROWS, factored
 from invprob.solvers.models.lanczos import bidiagonalised, is_plain
 from invprob.solvers.models.sampled import sampled
@@ -63,7 +64,7 @@ def _refinement(problem: Problem, rule: Rule, family: Filter) -> Refinement:
         is_rational = getattr(family, "func", family) in (tikhonov_filter, iterated_tikhonov)
         return (
             diagonalised(problem)
-            or (completed(problem) if is_rational else None)
+            or (completed(problem, roughly=isinstance(rule, Auto)) if is_rational else None)
             or (convolutional(problem) if is_rational and isinstance(rule, Auto) else None)
             or factored(problem, forced=family is truncation)
             or (sampled if is_rational and not is_plain(problem) else bidiagonalised)(problem)

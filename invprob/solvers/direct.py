@@ -56,12 +56,13 @@ def at_once(
 
 
 def refined(
-    problem: Problem, lam: float, f: Array, inverse: Columns
+    problem: Problem, lam: float, f: Array, inverse: Columns, rounds: int = 1
 ) -> tuple[Vector, Callable[[], Point]]:
-    """f corrected once by its true residual, which squares its relative error."""
+    """f corrected by its true residual. Each round multiplies its error by that of `inverse`."""
 
     def solve(r: Array) -> Array:
         return as_unknown(problem, inverse(as_columns(problem, r))).astype(r.dtype, copy=False)
 
-    f = f + solve(residuals(problem, lam, f, refit=False).gradient)
+    for _ in range(rounds):
+        f = f + solve(residuals(problem, lam, f, refit=False).gradient)
     return f, lambda: certify(problem, lam, f, lambda r: problem.domain.dot(r, solve(r)))

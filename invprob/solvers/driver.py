@@ -105,7 +105,7 @@ class _Run:
         # Single precision that has not converged by then is held back by its rounding.
         patience = 1000 if np.finfo(problem.g.dtype).bits == 32 else None
         for count, step in enumerate(islice(method.steps(start), patience)):
-            estimate, point = float(np.max(step.estimate)), None
+            estimate, point = float(step.estimate.max()), None
             self.iterations += count > 0
             self.history.append(estimate)
             self.progress.update(self.iterations, estimate)

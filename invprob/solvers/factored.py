@@ -25,7 +25,7 @@ def data_matrix(problem: Problem) -> Array:
 
 def qr(problem: Problem, lam: float) -> Method:
     """QR of [A; √λL], or its SVD if its columns are dependent."""
-    from scipy.linalg import get_lapack_funcs, qr
+    from scipy.linalg import get_lapack_funcs
 
     if problem.L is None and problem.codomain.size < getattr(problem.domain, "size", 0):
         return svd(problem, lam)
@@ -35,9 +35,9 @@ def qr(problem: Problem, lam: float) -> Method:
     data = to_host(problem.data).reshape(-1, problem.codomain.size).T
     # Factoring the data along with the matrix gives Qᴴg without forming Q.
     augmented = np.hstack([stacked, np.pad(data, ((0, rows - len(data)), (0, 0)))])
-    triangle = qr(augmented, mode="raw", overwrite_a=True, check_finite=False)[1][:n]
+    factor, condition = get_lapack_funcs(("geqrt", "trcon"), (augmented,))
+    triangle = np.triu(factor(min(32, *augmented.shape), augmented, overwrite_a=True)[0][:n])
     R, rotated = triangle[:, :n], triangle[:, n:]
-    [condition] = get_lapack_funcs(("trcon",), (R,))
     # The rank must not depend on the columns' units.
     if rows < n or condition(R * ratio(1, np.linalg.norm(R, axis=0)))[0] < 10 * n * EPS:
         return svd(problem, lam)

@@ -12,10 +12,10 @@ from invprob.core.checks import own_generator
 from invprob.core.dense import MAX_SIDE, dense, has_matrix_form
 from invprob.core.space import Vector
 from invprob.solvers.certificate import Method, Step
-from invprob.solvers.dual import dual_cholesky
+from invprob.solvers.dual import dual_cholesky, dual_gradients
 from invprob.solvers.factored import data_matrix, qr
-from invprob.solvers.iterative import primal_krylov
-from invprob.solvers.normal_equations import MIN_RECIPROCAL_CONDITION, cholesky
+from invprob.solvers.iterative import conjugate_gradients, primal_krylov
+from invprob.solvers.normal_equations import cholesky
 from invprob.solvers.problem import Problem
 
 # Above these, QR is given up for an iteration.
@@ -45,25 +45,31 @@ def offered_matrix(problem: Problem, lam: float) -> Method | None:
     is_wide = rows < columns and problem.L is None
     side, is_small = rows if is_wide else columns, is_worth_factoring(problem)
     is_open = problem.L is None or problem.L.matrix() is not None
-    if not (is_small or (is_open and side <= MAX_SIDE and fits_in_memory(5 * 8 * side**2))):
-        return None
+    is_within_reach = is_small or (is_open and side <= MAX_SIDE and fits_in_memory(40 * side**2))
 
     def factor() -> Method | None:
+        if not is_within_reach:
+            return None
         method = _dual(problem, lam, M) if is_wide else cholesky(problem, lam, M)
         return method or (qr(problem, lam) if is_small else None)
 
     patience = _steps_in_a_factorisation(M.T if is_wide else M, problem.squared_data.size)
     # Without L = I and λ > 0 an iteration may have no certificate, or none that is cheap.
-    if (is_small and (problem.L is not None or lam == 0)) or patience < _FEW_STEPS:
+    is_plain = problem.L is None and lam > 0
+    if is_within_reach and (
+        patience < _FEW_STEPS
+        or (is_small and not is_plain)
+        or (is_array(M) and not _is_flat(problem, lam))
+    ):
         return factor()
-    if is_array(M) and not _is_flat(problem, lam):
-        return factor()
-    krylov = primal_krylov(problem, lam)
+    # CG keeps only vectors of the shorter side. Where it runs out of digits, LSQR follows it.
+    first = (dual_gradients if is_wide else conjugate_gradients)(problem, lam) if lam else None
+    first = first or primal_krylov(problem, lam)
 
     def steps(start: Vector | None) -> Iterator[Step]:
-        return islice(krylov.steps(start), patience)
+        return islice(first.steps(start), patience if is_within_reach else None)
 
-    return krylov._replace(steps=steps, successor=lambda: factor() or krylov)
+    return first._replace(steps=steps, successor=lambda: factor() or primal_krylov(problem, lam))
 
 
 def _matrix(problem: Problem) -> Any:
@@ -80,7 +86,7 @@ def _dual(problem: Problem, lam: float, M: Any) -> Method | None:
     else:
         M = M.astype(np.result_type(M.dtype, float))
         gram = problem.whitened_gram(beside(dense(M @ M.conj().T), problem.g))
-    is_accurate = lam >= MIN_RECIPROCAL_CONDITION * np.trace(gram).real
+    is_accurate = lam >= 1e-8 * np.trace(gram).real
     return dual_cholesky(problem, lam, gram) if is_accurate else None
 
 

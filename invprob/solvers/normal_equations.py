@@ -17,9 +17,8 @@ from invprob.solvers.certificate import Method, Point, bounded, tolerance
 from invprob.solvers.direct import as_unknown, at_once, refined
 from invprob.solvers.problem import Problem
 
-# From here up, one refinement brings the error down to QR's, or to that of single precision.
-MIN_RECIPROCAL_CONDITION = 1e-8
-_MIN_RECIPROCAL_CONDITION_IN_SINGLE = 1e-6
+# The reciprocal conditions from which on so many refinements reach the accuracy of QR.
+_REFINEMENTS = {np.float64: {1e-8: 1, 1e-11: 2}, np.float32: {1e-6: 1}}
 # From here up, ten digits are right without one.
 _WELL_CONDITIONED = 1e-6
 # Less work than this, in multiply-adds, is not worth saving on.
@@ -32,7 +31,7 @@ def cholesky(problem: Problem, lam: float, M: Any) -> Method | None:
     is_single = all(np.finfo(x.dtype).bits == 32 for x in (M, problem.g))
     if is_large and is_single and is_array(M) and (quick := _cholesky(problem, lam, M, np.float32)):
         return quick
-    return _cholesky(problem, lam, M if is_array(M) else in_precision(M, float), float)
+    return _cholesky(problem, lam, M if is_array(M) else in_precision(M, float), np.float64)
 
 
 def _cholesky(problem: Problem, lam: float, M: Any, precision: Any) -> Method | None:
@@ -59,11 +58,10 @@ def _cholesky(problem: Problem, lam: float, M: Any, precision: Any) -> Method | 
     [condition] = get_lapack_funcs(("pocon",), (factor,))
     norm = float(np.linalg.norm(H, 1))
     reciprocal = condition(factor, max(norm, 1))[0]
-    is_double = precision is float
-    if reciprocal < (
-        MIN_RECIPROCAL_CONDITION if is_double else _MIN_RECIPROCAL_CONDITION_IN_SINGLE
-    ):
+    rounds = next((k for least, k in _REFINEMENTS[precision].items() if reciprocal >= least), None)
+    if rounds is None:
         return None
+    is_double = precision is np.float64
     is_large = M.shape[0] * M.shape[1] * (M.shape[1] + len(data)) > _LITTLE_WORK
 
     def inverse(columns: Array) -> Array:
@@ -78,7 +76,7 @@ def _cholesky(problem: Problem, lam: float, M: Any, precision: Any) -> Method | 
             if point.error.max() <= tolerance(problem, None, True):
                 return point.f, lambda: point
         f = in_precision(as_unknown(problem, columns), precision)
-        return refined(problem, lam, f, inverse)
+        return refined(problem, lam, f, inverse, rounds)
 
     return at_once("cholesky", answer, lam > 0)
 

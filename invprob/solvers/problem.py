@@ -177,7 +177,7 @@ class Problem:
             return self.g.dtype.kind == "c"
         return bool(getattr(self.domain, "is_complex", True))
 
-    @property
+    @cached_property
     def eps(self) -> float:
         """The rounding unit of the data or of the operator's arithmetic, whichever is coarser."""
         dtypes = [self.g.dtype] if is_trusted(self.A) else [self.g.dtype, self.codomain.dtype]
@@ -228,6 +228,8 @@ class Problem:
     def fit(self, f: Vector) -> Fit:
         """The true residual of f as it is."""
         bias, misfit = self.fit_bias(self.g - self.whitened.apply(f))
+        # Once more, since the rounding of a large bias is large beside the misfit.
+        misfit = self.fit_bias(misfit)[1]
         return Fit(f, bias, misfit, self.codomain.dot(misfit, misfit), self.transpose(misfit))
 
     def normal_product(self, f: Vector, lam: float) -> Vector:
