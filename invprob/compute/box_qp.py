@@ -1,25 +1,30 @@
-"""min ½cᵀKc + gᵀc + ε‖c‖₁ over a box, on a dense block, by sequential minimal optimisation.
+"""min ½cᵀKc + gᵀc + ε‖c‖₁ over a box, from a dense K or from products with it.
 
-If the sum of c is held, a step moves the steepest entry up and its best partner down. Otherwise
-it moves the one entry that gains most.
+A dense one is solved by sequential minimal optimisation. If the sum of c is held, a step moves the
+steepest entry up and its best partner down. Otherwise it moves the one entry that gains most.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from invprob.compute.arrays import Array
 
 MAX_SIZE = 2**12
+_MAX_PRODUCTS = 300
 
 
 class Box(NamedTuple):
-    """The limits of c, which include 0, the ε of its norm, and whether its sum is held."""
+    """The limits of c, the ε of its norm, and whether its sum is held."""
 
     lowest: Array
     highest: Array
     tube: float
     holds_sum: bool
+
+    def part(self, index: Any) -> "Box":
+        return self._replace(lowest=self.lowest[index], highest=self.highest[index])
 
     def slopes(self, c: Array, gradient: Array) -> tuple[Array, Array]:
         """The objective's derivatives to the right and to the left; ±∞ where c cannot move."""
@@ -83,3 +88,57 @@ def plain_descend(
 def least_curvature(K: Array) -> float:
     """What stands in for a curvature that is 0 to rounding, as between two equal points."""
     return float(4 * np.finfo(K.dtype).eps * K.diagonal().max()) or 1.0
+
+
+def descend_by_products(
+    product: Callable[[Array], Array],
+    diagonal: Array,
+    gradient: Array,
+    c: Array,
+    box: Box,
+    share: float,
+) -> Array:
+    """A better c, at which `share` is left of the squared gradient that can act. No sum is held.
+
+    A step costs one product. It is that of BFGS, from `diagonal` and the last step alone, on the
+    entries that can move, and ends where each of them meets its limit or 0.
+    """
+    lowest, highest, gain = box.lowest, box.highest, 1.0
+    step = change = np.zeros_like(c)
+    diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1)
+    for count in range(_MAX_PRODUCTS):
+        slope = gradient
+        if box.tube:
+            # The side of 0 on which each entry is, or to which it is pulled.
+            side = np.copysign(np.inf, c - (c == 0) * gradient)
+            slope = gradient + np.copysign(box.tube, side)
+            lowest = np.maximum(box.lowest, np.minimum(side, 0))
+            highest = np.minimum(box.highest, np.maximum(side, 0))
+        free = ((slope < 0) & (c < highest)) | ((slope > 0) & (c > lowest))
+        scales = free / diagonal
+        downhill = -scales * slope
+        steepness = -float(downhill @ slope)
+        if count == 0:
+            enough = share * steepness
+        if steepness <= enough:
+            break
+        directions, step = [gain * downhill], free * step
+        if (curvature := float(step @ change)) > 0:
+            scaled, along = scales * change, float(step @ slope) / curvature
+            gain = curvature / float(scaled @ change)
+            direction = gain * (downhill + along * scaled)
+            directions.insert(0, direction - (along + float(direction @ change) / curvature) * step)
+        for direction in directions:
+            new = np.minimum(np.maximum(c + direction, lowest), highest)
+            step = new - c
+            if (descent := -float(slope @ step)) > 0:
+                break
+        else:
+            break
+        change = product(step)
+        # A whole step puts entries exactly on their limits, so it is taken if it gains at all.
+        if (curvature := float(step @ change)) > 1.8 * descent:
+            step, change = (x * (descent / curvature) for x in (step, change))
+            new = c + step
+        c, gradient = new, gradient + change
+    return c

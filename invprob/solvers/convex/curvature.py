@@ -1,8 +1,10 @@
 """The Hessian H = RRᵀ of the weighted loss in the values, with the bias eliminated."""
 
+from functools import cached_property
+
 import numpy as np
 
-from invprob.compute.arrays import Array, flatten
+from invprob.compute.arrays import Array, flatten, ratio
 from invprob.compute.device import as_array, to_host
 from invprob.solvers.convex.problem import ConvexProblem
 
@@ -15,29 +17,39 @@ class Curvature:
 
     def __init__(self, problem: ConvexProblem, h: Array) -> None:
         self.couples, self._ndim = problem.loss.couples_classes, problem.codomain.ndim
-        self._h, weighted = h, problem.weights * h
-        self._root, self._root_h = np.sqrt(weighted), np.sqrt(h)
-        self.diagonal: Array = weighted * (1 - h) if self.couples else weighted
-        self.scale: Array = weighted
+        self._h, self._has_bias = h, problem.bias
+        self.scale: Array = problem.weights * h
         """w·h, the squares of what R multiplies by."""
-        rows = flatten(weighted, self._ndim).reshape(-1, problem.codomain.size)
-        gram = np.diag(to_host(rows.sum(axis=1)))
-        if self.couples:
-            gram -= to_host(rows @ h.reshape(rows.shape).T)
-        self._inverse_gram = np.linalg.pinv(gram * problem.bias, 1e-13, hermitian=True)
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self.scale * (1 - self._h) if self.couples else self.scale
+
+    @cached_property
+    def _inverse_for_bias(self) -> Array:
+        rows = flatten(self.scale, self._ndim)
+        totals = to_host(rows.sum(axis=-1)) * self._has_bias
+        if not self.couples:
+            return ratio(1, totals).reshape(1, 1)
+        hessian = np.diag(totals) - to_host(rows @ flatten(self._h, self._ndim).T) * self._has_bias
+        return np.linalg.pinv(hessian, 1e-13, hermitian=True)
 
     def bias_for(self, force: Array) -> Array:
         """The bias b for which H·b has the same total as `force`, in each class."""
         totals = to_host(flatten(force, self._ndim).sum(axis=-1))
-        return np.reshape(self._inverse_gram @ totals.ravel(), totals.shape + (1,) * self._ndim)
+        bias = self._inverse_for_bias @ totals.ravel()
+        return np.reshape(bias, totals.shape + (1,) * self._ndim)
 
     def full(self, v: Array) -> Array:
         """Hv, with the bias held still."""
-        return self._right(self._left(v))
+        return as_array(self.scale * self._centred(v))
 
     def reduced(self, v: Array) -> Array:
         """RQRᵀv."""
-        return self.root(self._left(v))
+        force = self.full(v)
+        if self._has_bias:
+            force -= self.full(self.bias_for(force))
+        return force
 
     def root(self, x: Array) -> Array:
         """RQx."""
@@ -45,16 +57,26 @@ class Curvature:
 
     def root_transpose(self, v: Array) -> Array:
         """QRᵀv."""
-        return self.project(self._left(v))
+        return self.project(self._root * self._centred(v))
 
     def project(self, x: Array) -> Array:
         """The part of x that RQ does not ignore."""
         if self.couples:
             x = x - self._root_h * (self._root_h * x).sum(axis=0)
-        return x - self._left(self.bias_for(self._right(x)))
+        if self._has_bias:
+            x = x - self._root * self._centred(self.bias_for(self._right(x)))
+        return x
 
-    def _left(self, v: Array) -> Array:
-        return as_array(self._root * (v - (self._h * v).sum(axis=0) if self.couples else v))
+    @cached_property
+    def _root(self) -> Array:
+        return as_array(np.sqrt(self.scale))
+
+    @cached_property
+    def _root_h(self) -> Array:
+        return as_array(np.sqrt(self._h))
+
+    def _centred(self, v: Array) -> Array:
+        return as_array(v - (self._h * v).sum(axis=0)) if self.couples else v
 
     def _right(self, x: Array) -> Array:
         x = self._root * x

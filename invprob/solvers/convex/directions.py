@@ -17,9 +17,11 @@ from invprob.core.krylov import conjugate_gradient
 from invprob.core.operator import Map
 from invprob.core.space import Space, Vector
 from invprob.solvers.convex.curvature import Curvature
+from invprob.solvers.convex.gram import cost_of_forming, formed
+from invprob.solvers.convex.method import Point
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import Dual, Primal
-from invprob.solvers.factored import is_worth_factoring
+from invprob.solvers.matrices import is_worth_factoring
 from invprob.solvers.preconditioners import primal_preconditioner
 from invprob.solvers.problem import Problem
 
@@ -28,17 +30,17 @@ _MAX_CG_STEPS = 300
 _EARLY_CG_STEPS = 6  # with an offered preconditioner, in the first Newton steps on a smooth loss
 _DIRECT_ROWS = 2000  # up to here factoring a block of AAᴴ beats an approximate inverse
 _PROBED_UNKNOWNS = 256  # up to here any operator is made a matrix, by one call per unknown
+_FEW_CG_STEPS, _USUAL_CG_STEPS = 6, 25  # with an old factor, and with none
 _CLASS_ENTRIES = 2**27  # in the dense factors of all classes together
-
-
-def is_smooth(problem: ConvexProblem) -> bool:
-    return problem.loss.derivatives(problem.y, problem.y) is not None
 
 
 class PrimalSide(Primal):
     """(AᴴHA + λLᴴL)δ = −gradient."""
 
     _steps_taken, _is_offered = 0, False
+    _kept: Map | None = None
+    _spent = 0
+    """CG's steps since the preconditioner that is kept was made."""
     _column: Any = None
     """a, such that letting the bias follow takes aaᴴ from AᴴHA. It shares the gradient's pass."""
 
@@ -51,25 +53,32 @@ class PrimalSide(Primal):
             transposed, self._column = self.form.transpose(force), None
         return transposed + self.lam * self.pull(x, image)
 
-    def candidate(self, x: Any, force: Array, gradient: Any) -> tuple[Array, float]:
-        """A dual point, and about what the penalty adds to its gap."""
+    def point(self, x: Any, bias: Array, values: Array, force: Array, gradient: Any) -> Point:
+        """With about the gap that `certify` would find."""
         gap = self.penalty_gap(gradient)
-        return -force, self.dot(gradient, gradient) / (2 * self.lam) if gap is None else gap
+        gap = self.dot(gradient, gradient) / (2 * self.lam) if gap is None else gap
+        return self._rough_point(x, bias, values, -force, gap)
 
-    def direction(self, gradient: Any, H: Curvature) -> Any:
+    def direction(self, _: Any, gradient: Any, H: Curvature) -> Any:
         def product(x: Any) -> Any:
             if H.couples:
-                out = self.A.apply_transpose(H.reduced(self.A.apply(x)))
+                out = self.A.apply_transpose(H.reduced(self.image(x)))
             elif self._column is None:
                 out = self.A.primal_product(x, H.diagonal)
             else:
                 out = self.A.centred_product(x, H.diagonal, self._column)
             return out + self.lam * self.pull(x, H.diagonal)
 
-        space, gain = _Joint(self.form.domain), 0.0
-        steps = conjugate_gradient(product, -gradient, space, self._preconditioner(H))
-        self._steps_taken, limit = self._steps_taken + 1, _MAX_CG_STEPS
-        if self._is_offered and not H.couples and self.problem.cached(is_smooth):
+        space, gain, limit = _Joint(self.form.domain), 0.0, _MAX_CG_STEPS
+        # A factor serves later steps too, until CG has spent on them what a new one costs.
+        is_due = self._kept is None and self._factoring_cost <= _USUAL_CG_STEPS
+        if self._spent < self._factoring_cost and not is_due:
+            limit = self._factoring_cost
+        else:
+            self._kept, self._spent = self._preconditioner(H), 0
+        steps = conjugate_gradient(product, -gradient, space, self._kept)
+        self._steps_taken += 1
+        if self._is_offered and not H.couples and self.problem.is_smooth:
             # The curvature is about to change, so a fresh gradient gains more than further steps.
             limit = min(max(_EARLY_CG_STEPS, self._steps_taken**2 // 4), limit)
         for count, state in enumerate(steps):
@@ -80,7 +89,18 @@ class PrimalSide(Primal):
             if state.squared_residual <= needed * first or count == limit:
                 break
             gain = float(state.decrease)
+        self._spent += count
         return state.x
+
+    @property
+    def _factoring_cost(self) -> int:
+        """In products. The curvature of an envelope jumps, so its old factors are of no use."""
+        if self.matrix is None or not self.problem.is_smooth or self.L is not None:
+            return 0
+        rows, columns = self.matrix.shape
+        is_cheap = rows < columns and self._kept is not None
+        cost = cost_of_forming(min(rows, columns))
+        return 0 if is_cheap or cost < _FEW_CG_STEPS else cost
 
     @cached_property
     def matrix(self) -> Array | None:
@@ -98,9 +118,10 @@ class PrimalSide(Primal):
         )
 
     @cached_property
-    def _penalty_matrix(self) -> Array | None:
-        L = None if self.L is None else materialise(self.L, self.problem.g)
-        return None if L is None else self.lam * L.T @ L
+    def _penalty_matrix(self) -> Array:
+        assert self.L is not None
+        L = materialise(self.L, self.problem.g)
+        return self.lam * L.T @ L
 
     def _preconditioner(self, H: Curvature) -> Map | None:
         if not H.couples:
@@ -128,20 +149,31 @@ class PrimalSide(Primal):
             return primal_preconditioner(
                 Problem(self.A, beside(probe, weights), L=self.L, weights=weights), self.lam
             )
+        weights, columns = weights.ravel(), self.matrix.shape[1]
         rows = np.flatnonzero(weights)
-        M = self.matrix[rows]
-        M *= np.sqrt(weights.ravel()[rows, None])
-        columns = M.shape[1]
-        if self.L is None and len(M) < columns:
-            # Woodbury's difference cancels entirely once the condition number nears 1/ε.
-            shift = max(self.lam, 1e-12 * float(np.vdot(M, M)))
-            inner = _solver(M @ M.T, shift)
-            return lambda r: (
-                (r - (inner(r.reshape(-1, columns) @ M.T) @ M).reshape(r.shape)) / shift
-            )
-        if self._penalty_matrix is None:
-            return _solver(M.T @ M, self.lam)
-        return _solver(M.T @ M + self._penalty_matrix, 0.0)
+        if self.L is not None or len(rows) >= columns:
+            gram = formed(self.matrix, weights)
+            if self.L is not None:
+                gram += self._penalty_matrix
+            return _solver(gram, self.lam * (self.L is None), self._column)
+        root, is_wide = np.sqrt(weights[rows]), len(weights) < columns
+        M = self.matrix if len(rows) == len(weights) else self.matrix[rows]
+        gram = self.problem.cached(_row_products)[rows][:, rows] if is_wide else M @ M.T
+        gram *= np.outer(root, root)
+        # Woodbury's difference cancels entirely once the condition number nears 1/ε.
+        shift = max(self.lam, 1e-12 * float(gram.diagonal().sum()))
+        inner = _solver(gram, shift)
+
+        def inverse(r: Array) -> Array:
+            explained = (root * inner(root * (r.reshape(-1, columns) @ M.T))) @ M
+            return as_array(r - explained.reshape(r.shape)) / shift
+
+        return inverse
+
+
+def _row_products(problem: ConvexProblem) -> Array:
+    M = materialise(problem.least_squares.A, problem.g)
+    return as_array(M @ M.T)
 
 
 class DualSide(Dual):
@@ -153,10 +185,15 @@ class DualSide(Dual):
         """The coefficients of the objective's gradient."""
         return force + self.lam * x
 
-    def candidate(self, x: Array, force: Array, gradient: Array) -> tuple[Array, float]:
-        return self.lam * x, 0.0
+    def point(self, x: Array, bias: Array, values: Array, force: Array, gradient: Array) -> Point:
+        z = (
+            self.problem.feasible(self.lam * x)
+            if self.problem.loss.couples_classes
+            else self.lam * x
+        )
+        return self._rough_point(x, bias, values, z, 0.0)
 
-    def direction(self, gradient: Array, H: Curvature) -> Array:
+    def direction(self, _: Array, gradient: Array, H: Curvature) -> Array:
         # Any split gradient = Rρ − λδ₀ is exact. Data without curvature must go to δ₀.
         lam, scale = self.lam, H.scale
         curved = scale > 1e-14 * scale.max()
@@ -221,13 +258,15 @@ class DualSide(Dual):
         return solve
 
 
-def _solver(gram: Array, shift: float) -> Map:
-    """r ↦ about (gram + shift)⁻¹r, for one flattened vector after another. It overwrites `gram`."""
+def _solver(gram: Array, shift: float, a: Array | None = None) -> Map:
+    """r ↦ about (gram + shift − aaᵀ)⁻¹r, for each flattened vector. It overwrites `gram`."""
     if not gram.size:
         return lambda r: r
     diagonal = gram.diagonal()
     # The jitter outweighs the rounding that could make a singular matrix indefinite.
     gram.flat[:: len(gram) + 1] += shift + 1e-12 * np.where(diagonal + shift > 0, diagonal, 1)
+    if a is not None:
+        gram -= np.outer(a, a)
     return cholesky_solver(gram)
 
 

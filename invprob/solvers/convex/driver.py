@@ -1,5 +1,6 @@
 """The one loop that runs every convex method: it stops, certifies and reports."""
 
+from collections.abc import Iterator
 from functools import reduce
 from operator import add
 from typing import Any
@@ -12,7 +13,7 @@ from invprob.core.options import require_number
 from invprob.core.progress import Progress
 from invprob.core.solution import Solution
 from invprob.core.space import Vector
-from invprob.solvers.convex.method import ConvexSolution, Method, Point, Start
+from invprob.solvers.convex.method import ConvexSolution, Method, Point, Start, Step
 from invprob.solvers.convex.planner import plan
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.driver import Callback, step_limit
@@ -83,7 +84,7 @@ class _Run:
         self, start: Start | None, max_iter: int, callback: Callback | None, progress: Progress
     ) -> Point:
         target, best = self.tol, None
-        for count, step in enumerate(self.method.steps(start)):
+        for count, step in enumerate(_steps(self.method, start)):
             self.history.append(float(step.estimate))
             progress.update(count, step.estimate)
             if count >= max_iter:
@@ -113,6 +114,14 @@ class _Run:
                 f"{self.ending}. If no f can bring them in, add a bias or give them weight 0."
             )
         return f"Not converged: {found}, above {tol}, and {self.ending}."
+
+
+def _steps(method: Method, start: Start | None) -> Iterator[Step]:
+    for step in method.steps(start):
+        yield step
+    if successor := method.successor and method.successor():
+        end = step.certify()
+        yield from _steps(successor, Start(end.f, end.bias, end.dual))
 
 
 def _better(new: Point, old: Point | None) -> Point:

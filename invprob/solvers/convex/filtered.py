@@ -11,6 +11,7 @@ solve that needs many more is handed to the general primal-dual method.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -53,17 +54,17 @@ def filtered_primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
     )
     if not applies or problem.A.dual_preconditioner(np.ones(()), 1.0) is None:
         return None
-    return Method("filtered primal-dual", lambda start: _steps(problem, lam, start), 1e-2)
+    steps, general = partial(_steps, problem, lam), partial(primal_dual, problem, lam)
+    return Method("filtered primal-dual", steps, 1e-2, general)
 
 
 def _steps(problem: ConvexProblem, lam: float, start: Start | None) -> Iterator[Step]:
     state = _State(problem, lam, start)
-    while state.count < _HANDOVER:
+    while True:
         yield Step(state.estimate, state.f.copy, state.certificate)
+        if state.count == _HANDOVER:
+            return
         state.advance()
-    general = primal_dual(problem, lam)
-    assert general
-    yield from general.steps(Start(state.f, np.zeros(()), -state.duals()[0]))
 
 
 class _State:

@@ -50,6 +50,8 @@ class Method(NamedTuple):
     name: str
     steps: Callable[[Start | None], Iterator[Step]]
     default_tol: float
+    successor: "Callable[[], Method | None] | None" = None
+    """The method that goes on from where the steps end."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

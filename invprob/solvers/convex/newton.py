@@ -5,6 +5,7 @@ A line search works on the values, so it costs no product with A.
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,22 @@ import numpy as np
 from invprob.compute.arrays import Array, in_precision, ratio
 from invprob.compute.device import as_array, is_array
 from invprob.convex.line_search import line_minimum
+from invprob.convex.terms import dot
 from invprob.core.space import ArraySpace
 from invprob.solvers.convex.curvature import Curvature
-from invprob.solvers.convex.directions import DualSide, PrimalSide, is_smooth
+from invprob.solvers.convex.directions import DualSide, PrimalSide
 from invprob.solvers.convex.envelope import Envelope
 from invprob.solvers.convex.method import Method, Start, Step
+from invprob.solvers.convex.metric import is_small
+from invprob.solvers.convex.pointwise import PointwiseSide
+from invprob.solvers.convex.primal_dual import first_order_tol, primal_dual
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import is_unconstrained_quadratic
+from invprob.solvers.convex.split import Split
 
 _INNER_ACCURACY = 0.3  # the multipliers move once a step gains less than this share of their move
 _SHORT_STEP = 0.8
+_PROJECTED_STEPS = 20
 _CAUTION = 0.3  # the share of unforeseen curvature that is carried to the next step
 _PATIENCE = 100  # steps without a better estimate; a step that gains only rounding counts for ten
 
@@ -35,8 +42,27 @@ def newton(problem: ConvexProblem, lam: float) -> Method | None:
         return None
     is_dual = problem.least_squares.L is None and not isinstance(problem.domain, ArraySpace)
     side = (DualSide if is_dual else PrimalSide)(problem, lam)
-    name = "newton" if problem.cached(is_smooth) else "newton with multipliers"
+    name = "newton" if problem.is_smooth else "newton with multipliers"
     return Method(name, lambda start: _Newton(side, start).steps(), default_tol(problem))
+
+
+def projected_newton(problem: ConvexProblem, lam: float) -> Method | None:
+    is_real = problem.A.is_real and not np.iscomplexobj(problem.g)
+    if not (is_real and problem.is_smooth and isinstance(problem.domain, ArraySpace)):
+        return None
+    if problem.loss.couples_classes or problem.cached(Split).G is not None:
+        return None
+    side, tol = PointwiseSide(problem, lam), first_order_tol(problem, lam)
+    if lam and problem.A.matrix() is not None:
+        tol = min(tol, 1e-4)
+    # Its inner steps crawl on an ill-conditioned matrix, which an exact metric does not feel.
+    limit = _PROJECTED_STEPS if is_small(problem.A) else None
+    return Method(
+        "projected newton",
+        lambda start: islice(_Newton(side, start).steps(), limit),
+        tol,
+        partial(primal_dual, problem, lam) if limit else None,
+    )
 
 
 def default_tol(problem: ConvexProblem) -> float:
@@ -46,13 +72,13 @@ def default_tol(problem: ConvexProblem) -> float:
 
 
 class _Newton:
-    def __init__(self, side: PrimalSide | DualSide, start: Start | None) -> None:
+    def __init__(self, side: PrimalSide | DualSide | PointwiseSide, start: Start | None) -> None:
         self.side, self.problem = side, side.problem
         y, space = self.problem.y, self.problem.codomain
         self.x: Any = side.start(start)
         if self.problem.loss.couples_classes and is_array(self.x):
             self.x -= self.x.mean(axis=0)
-        self.image = np.zeros_like(y) if start is None else side.image(self.x)
+        self.image = side.image(self.x)
         self.bias = np.zeros(space.batch_shape(y) + (1,) * space.ndim)
         multipliers = np.zeros_like(y)
         if start is not None:
@@ -60,7 +86,7 @@ class _Newton:
             if start.dual is not None:
                 multipliers -= in_precision(start.dual, float) * ratio(1, self.problem.weights)
         self.envelope, self.caution = None, np.zeros(())
-        if not self.problem.cached(is_smooth):
+        if not self.problem.is_smooth:
             # The data's spread about their centre sets the width, not their distance from 0.
             self.envelope = Envelope(self.problem, self.values, multipliers)
             self._fit_bias()
@@ -73,27 +99,26 @@ class _Newton:
     def steps(self) -> Iterator[Step]:
         side, problem = self.side, self.problem
         best, waited = np.inf, 0
+        self._fit_bias()
         while waited < _PATIENCE:
-            self._fit_bias()
             s, h = self._derivatives(self.values)
+            if self.envelope or not h.any():
+                self._fit_bias()
+                s, h = self._derivatives(self.values)
             h = np.maximum(h, self.caution)
-            if side.L is not None:
-                # Some curvature must hold the null space of L.
+            if side.has_null_space:
+                # Some curvature must hold what the penalty does not bend.
                 h = np.maximum(h, 1e-10 * h.max()) if h.any() else h + self._typical_curvature(s)
             H, force = Curvature(problem, h), problem.weights * s
             shift = H.bias_for(force)
-            balanced = force - H.full(shift)
+            balanced = force - H.full(shift) if problem.bias else force
             gradient = side.gradient(self.x, self.image, balanced, H)
-            z, penalty_gap = side.candidate(self.x, balanced, gradient)
-            z = problem.feasible(z) if H.couples else z
-            penalty = side.lam * side.dot(self.x, side.pull(self.x, self.image)) / 2
-            point = problem.point(None, self.bias, self.values, z, penalty, penalty_gap)
+            point = side.point(self.x, self.bias, self.values, balanced, gradient)
             estimate = min(point.error, 1e100)
-            yield Step(
-                estimate, partial(side.unknown, self.x), partial(side.certify, self.x, self.bias, z)
-            )
-            gain = self._move(side.direction(gradient, H), H, shift)
-            size = penalty + float(np.sum(abs(force * self.values)))
+            certify = partial(side.certify, self.x, self.bias, point.dual)
+            yield Step(estimate, partial(side.unknown, self.x), certify)
+            gain = self._move(side.direction(self.x, gradient, H), H, force, shift)
+            size = abs(point.objective) + float(np.sum(abs(force * self.values)))
             is_rounding = gain <= 1e-16 * min(size, point.objective - problem.least_loss)
             if self.envelope:
                 s = self.envelope.slopes(self.values)
@@ -113,7 +138,9 @@ class _Newton:
         return self.envelope.slopes(u) if self.envelope else self._derivatives(u)[0]
 
     def _slope_along(self, u: Array, change: Array, t: float) -> float:
-        return float(np.sum(self.problem.weights * self._slopes(u + t * change) * change))
+        return dot(
+            self.problem.weights * self._slopes(u + t * change), np.broadcast_to(change, u.shape)
+        )
 
     def _typical_curvature(self, s: Array) -> float:
         """That of a parabola with these slopes and this loss."""
@@ -131,23 +158,22 @@ class _Newton:
             h = h + self._typical_curvature(s)
         change = -Curvature(self.problem, h).bias_for(self.problem.weights * s)
         if abs(change).max() > 1e-12 * abs(u).max():
-            self.bias = self.bias + change * line_minimum(
-                partial(self._slope_along, u, change), 1e-6
-            )
+            slope, accuracy = partial(self._slope_along, u, change), 1e-6 if self.envelope else 1e-2
+            self.bias = self.bias + change * line_minimum(slope, accuracy)
 
-    def _move(self, direction: Any, H: Curvature, shift: Array) -> float:
+    def _move(self, direction: Any, H: Curvature, force: Array, shift: Array) -> float:
         """Go to the minimum along the direction, and return about what that gained."""
         side, u = self.side, self.values
         image = side.image(direction)
         bias = -shift - H.bias_for(H.full(image))
         change = image + bias
-        linear = side.lam * side.dot(direction, side.pull(self.x, self.image))
-        quadratic = side.lam * side.dot(direction, side.pull(direction, image))
+        penalty_slope = side.penalty_slope(self.x, self.image, direction, image)
+        first = dot(force, change) + penalty_slope(0)
 
         def slope(t: float) -> float:
-            return self._slope_along(u, change, t) + linear + t * quadratic
+            return self._slope_along(u, change, t) + penalty_slope(t) if t else first
 
-        t = line_minimum(slope, 0.1)
+        t = line_minimum(slope, 0.1, side.longest)
         if t < _SHORT_STEP and not H.couples:
             # The step fell short at bends that H did not see. The next ones allow for them.
             reach = min(1, 10 * t) * change
@@ -157,4 +183,4 @@ class _Newton:
             self.caution = np.zeros(())
         self.x, self.image = self.x + t * direction, self.image + t * image
         self.bias = self.bias + t * bias
-        return -slope(0.0) * max(t, 1) / 2
+        return -first * max(t, 1) / 2

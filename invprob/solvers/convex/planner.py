@@ -1,19 +1,21 @@
 """Which method solves a convex problem. It reads offers, never the operators' classes."""
 
+import math
 from collections.abc import Callable
 
 from invprob.core.options import require_option
 from invprob.solvers.convex.active_set import active_set
 from invprob.solvers.convex.filtered import filtered_primal_dual
 from invprob.solvers.convex.method import Method
-from invprob.solvers.convex.newton import newton
+from invprob.solvers.convex.newton import newton, projected_newton
 from invprob.solvers.convex.primal_dual import primal_dual
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.working_set import working_set
 
 Builder = Callable[[ConvexProblem, float], Method | None]
 
-_NEWTON_UNKNOWNS = 4096
+# From these sizes on, the primal-dual method is the better one for a grid.
+_GRID_UNKNOWNS = {"newton": 4096, "projected newton": 0}
 
 # Each builder returns None if it does not apply, and the first that applies is used.
 METHODS: dict[str, tuple[Builder, str]] = {
@@ -24,6 +26,10 @@ METHODS: dict[str, tuple[Builder, str]] = {
     ),
     "newton": (newton, "a Quadratic penalty, real data and no bounds"),
     "active set": (active_set, "Square(), a Quadratic penalty, bounds and a few hundred unknowns"),
+    "projected newton": (
+        projected_newton,
+        "a smooth loss but Softmax(), real data, and L1() or Quadratic() without an operator",
+    ),
     "filtered primal-dual": (
         filtered_primal_dual,
         "Square() and TotalVariation() on a real 2-D image, bounds that are numbers, "
@@ -36,7 +42,7 @@ METHODS: dict[str, tuple[Builder, str]] = {
 def plan(problem: ConvexProblem, lam: float, name: str) -> Method:
     require_option(name, ["auto", *METHODS], "method")
     for candidate, (build, _) in METHODS.items():
-        if name == "auto" and candidate == "newton" and _is_large_grid(problem):
+        if name == "auto" and _is_grid(problem, _GRID_UNKNOWNS.get(candidate, math.inf)):
             continue
         if name in ("auto", candidate) and (method := build(problem, lam)):
             return method
@@ -48,9 +54,9 @@ def plan(problem: ConvexProblem, lam: float, name: str) -> Method:
     )
 
 
-def _is_large_grid(problem: ConvexProblem) -> bool:
+def _is_grid(problem: ConvexProblem, least: float) -> bool:
     """A fast transform inverts such an operator, but not once a Newton step has weighted it."""
     A = problem.A
-    if problem.loss.classifies or getattr(problem.domain, "size", 0) <= _NEWTON_UNKNOWNS:
+    if problem.loss.classifies or getattr(problem.domain, "size", 0) <= least:
         return False
     return A.stationary or A.completion() is not None or A.spectrum() is not None

@@ -25,15 +25,21 @@ def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
     if not isinstance(problem.domain, ArraySpace):
         return None
     split = problem.cached(Split)
-    tol = 1e-4
+    name = f"primal-dual ({split.metric.name})"
+    return Method(name, lambda start: _steps(split, lam, start), first_order_tol(problem, lam))
+
+
+def first_order_tol(problem: ConvexProblem, lam: float) -> float:
     if not lam:
-        tol = 1e-10  # on a squared residual
-    elif is_large(problem):
-        # These gaps are some 15 times the true excess: they answer to the worst pixel, or to
-        # pixels far outside the data.
-        lags = not isinstance(problem.penalty, Quadratic) or split.metric.is_mostly_unseen
-        tol = 1e-2 if lags else 1e-3
-    return Method(f"primal-dual ({split.metric.name})", lambda s: _steps(split, lam, s), tol)
+        return 1e-10  # on a squared residual
+    if not is_large(problem):
+        return 1e-4
+    # These gaps are some 15 times the true excess: they answer to the worst pixel, or to
+    # pixels far outside the data.
+    is_quadratic = isinstance(problem.penalty, Quadratic)
+    is_framed = is_quadratic and problem.A.completion() is not None
+    lags = not is_quadratic or (is_framed and problem.cached(Split).metric.is_mostly_unseen)
+    return 1e-2 if lags else 1e-3
 
 
 def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:

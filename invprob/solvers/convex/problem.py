@@ -161,6 +161,10 @@ class ConvexProblem:
         return self.loss.slope_limits(self.y)
 
     @cached_property
+    def is_smooth(self) -> bool:
+        return self.loss.derivatives(self.y, self.y) is not None
+
+    @cached_property
     def least_loss(self) -> float:
         """The loss's own minimum, −Σ wᵢ·v*(0), from which the gap's scale is measured."""
         least = -float(np.sum(self.weights * self.loss.conjugate(np.zeros_like(self.y), self.y)))

@@ -3,12 +3,13 @@
 For z orthogonal to the images of null L, that share is ‖(Lᴴ)⁺(Aᴴz − λLᴴLx)‖²/(2λ).
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio
-from invprob.compute.device import as_array, beside, is_array
+from invprob.compute.device import as_array, beside, contiguous, is_array
 from invprob.convex.penalties import Quadratic
 from invprob.core.space import ArraySpace, Vector
 from invprob.solvers.convex.method import Point, Start
@@ -22,12 +23,16 @@ def is_unconstrained_quadratic(problem: ConvexProblem) -> bool:
 class Primal:
     """The unknown x as a vector of the domain."""
 
+    longest = np.inf
+    """How far along a Newton step the line search may go."""
+
     def __init__(self, problem: ConvexProblem, lam: float) -> None:
         self.problem, self.lam, self.form = problem, lam, problem.least_squares
         self.A, self.L = self.form.A, self.form.L
         prior = self.form.prior
         self.offset = 0.0 if prior is None else in_precision(problem.A.apply(prior), float)
         """The prior's image."""
+        self.has_null_space = self.L is not None
         self._free = self._free_columns()
 
     def start(self, start: Start | None) -> Any:
@@ -36,7 +41,7 @@ class Primal:
         return self.form.reduce(start.f, "x0")
 
     def image(self, x: Any) -> Array:
-        return as_array(self.A.apply(x))
+        return contiguous(as_array(self.A.apply(x)))
 
     def pull(self, x: Any, image: Array) -> Any:
         """The gradient of ½‖Lx‖², given x's image."""
@@ -44,6 +49,14 @@ class Primal:
 
     def dot(self, x: Any, other: Any) -> float:
         return float(np.sum(self.form.domain.dot(x, other)))
+
+    def penalty_slope(
+        self, x: Any, image: Array, step: Any, change: Array
+    ) -> Callable[[float], float]:
+        """That of λ·penalty along a step, whose image is `change`."""
+        linear = self.lam * self.dot(step, self.pull(x, image))
+        quadratic = self.lam * self.dot(step, self.pull(step, change))
+        return lambda t: linear + t * quadratic
 
     def unknown(self, x: Any) -> Vector:
         """The user's f. An array has the data's precision."""
@@ -75,6 +88,10 @@ class Primal:
             return point
         error = max(point.error, float(ratio(self.dot(residual, residual), self.dot(force, force))))
         return point._replace(gap=None, error=error)
+
+    def _rough_point(self, x: Any, bias: Array, values: Array, z: Array, gap: float) -> Point:
+        penalty = self.lam * self.dot(x, self.pull(x, values - self.offset - bias)) / 2
+        return self.problem.point(None, bias, values, z, penalty, gap)
 
     def _point(
         self, f: Vector, bias: Array, image: Array, z: Array, squared_norm: float, gap: float

@@ -185,6 +185,11 @@ class Split:
         return min(candidates, key=lambda candidate: self.loss(candidate[2]))
 
     @cached_property
+    def squared_pull_of_data(self) -> float:
+        pull = self.transpose(self.problem.feasible(self.problem.weights * self.problem.y))
+        return dot(pull, pull)
+
+    @cached_property
     def flat_fits(self) -> bool:
         return bool(np.allclose(self.flat[2], self.problem.y, rtol=1e-6, atol=0))
 

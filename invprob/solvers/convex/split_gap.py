@@ -23,42 +23,44 @@ def certify(split: Split, lam: float, f: Array, bias: Array, duals: Sequence[Arr
     """The certificate, in double precision, of f as the user will get it."""
     problem = split.problem
     f, bias, u = _in_domain(split, f, bias)
-    if not lam:
-        return _without_penalty(split, f, bias, u)
-    terms = split.regularisers(lam, float)
-    images = [K.apply(f) for K in split.operators]
-    penalty = sum(term.value(v) for term, v in zip(terms, images, strict=True))
     y, p, *rest = (in_precision(dual, float) for dual in duals)
-    z, rest = _balanced(split, -y, rest)
+    z, rest = _balanced(split, -y if lam else problem.weights * (problem.y - u), rest)
     pull = split.transpose(z)
-    left = pull - split.operators[0].apply_transpose(p) - sum(rest)
+    if split.G is None:
+        return certify_pull(split, lam, f, bias, u, z, pull)
+    left = pull - split.G.apply_transpose(p) - sum(rest)
     correction = None if split.null_vectors is None else split.preimage(left)
     if correction is not None:
-        p = p + correction
-    reach = min(term.reach(y) for term, y in zip(terms, (p, *rest), strict=True))
-    gap = penalty
-    for term, y, v in zip(terms, (p, *rest), images, strict=True):
-        gap += term.conjugate(reach * y) - reach * dot(y, v)
-    point = problem.point(f, bias, u, reach * z, penalty, gap)
-    if correction is not None:
-        return point
+        return _scaled_down(split, lam, f, bias, u, z, [p + correction, *rest])
+    point = _scaled_down(split, lam, f, bias, u, z, [p, *rest])
     imbalance = float(np.sqrt(ratio(dot(left, left), dot(pull, pull))))
     return point._replace(gap=None, error=max(point.error, imbalance))
 
 
-def _without_penalty(split: Split, f: Array, bias: Array, u: Array) -> Point:
-    """Bounded least squares has no gap, so it is judged by the pull that no bound holds."""
+def certify_pull(
+    split: Split, lam: float, f: Array, bias: Array, u: Array, z: Array, pull: Array
+) -> Point:
+    """The same where the penalty acts entry by entry, given a feasible z and `pull` = Aᴴz."""
+    if lam:
+        return _scaled_down(split, lam, f, bias, u, z, [pull])
+    # Bounded least squares has no gap, so it is judged by the pull that no bound holds.
     problem = split.problem
     assert problem.bounds is not None
-    z = problem.weights * (problem.y - u)
-    pull = np.real(split.transpose(z))
     free = pull * (f != np.where(pull < 0, *problem.bounds))
-    whole = split.transpose(problem.feasible(problem.weights * problem.y))
-    error = float(ratio(dot(free, free), max(dot(whole, whole), dot(pull, pull))))
-    point = problem.point(f, bias, u, problem.feasible(z), 0.0, 0.0)
-    if problem.bias:
-        error = max(error, point.error)
-    return point._replace(gap=None, error=error)
+    error = float(ratio(dot(free, free), max(split.squared_pull_of_data, dot(pull, pull))))
+    point = problem.point(f, bias, u, z, 0.0, 0.0)
+    return point._replace(gap=None, error=max(error, point.error if problem.bias else 0))
+
+
+def _scaled_down(
+    split: Split, lam: float, f: Array, bias: Array, u: Array, z: Array, duals: list[Array]
+) -> Point:
+    terms, penalty, gap = split.regularisers(lam, float), 0.0, 0.0
+    reach = min(term.reach(y) for term, y in zip(terms, duals, strict=True))
+    for term, y, K in zip(terms, duals, split.operators, strict=True):
+        penalty += term.value(v := K.apply(f))
+        gap += term.conjugate(reach * y) - reach * dot(y, v)
+    return split.problem.point(f, bias, u, reach * z, penalty, penalty + gap)
 
 
 def _in_domain(split: Split, f: Array, bias: Array) -> tuple[Array, Array, Array]:

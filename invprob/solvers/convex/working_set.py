@@ -3,17 +3,21 @@
     min ½cᵀKc − gᵀc + ε‖c‖₁,   with Σc = 0 if there is a bias.
 
 Each round solves it loosely on a block of K, for the worst violators and the last round's free
-entries, and then updates all values with one product.
+entries, and then updates all values with one product. The rows of a sparse matrix stand in for
+their block.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision
-from invprob.compute.box_qp import MAX_SIZE, Box, descend
+from invprob.compute.box_qp import MAX_SIZE, Box, descend, descend_by_products
 from invprob.compute.device import on_device
+from invprob.core.matrix import is_sparse
+from invprob.solvers.convex.gram import Gram
 from invprob.solvers.convex.method import Method, Start, Step
 from invprob.solvers.convex.newton import default_tol, newton
 from invprob.solvers.convex.problem import ConvexProblem
@@ -24,6 +28,10 @@ _LEAST_SIZE = 1280  # smaller working sets take more rounds, and larger ones lea
 _KEPT = 0.8  # the share of a working set that free entries may fill
 _LOOSENESS = 0.1  # the share of the violation that a round leaves
 _STEPS_PER_ROW = 80  # so that even on the largest block Ctrl-C is heard within a second
+_STIFFNESS = 30.0
+
+# (c, the gradient there, the box) ↦ a better c
+Round = Callable[[Array, Array, Box], Array]
 
 
 def working_set(problem: ConvexProblem, lam: float) -> Method | None:
@@ -33,12 +41,22 @@ def working_set(problem: ConvexProblem, lam: float) -> Method | None:
     # Its inner loop is serial, and no work for a GPU.
     if problem.codomain.size <= _FEW_DATA or on_device(problem.g):
         return None
-    if form.L is not None or form.A.dual_block(np.zeros(1, int)) is None:
+    if form.L is not None:
         return None
-    return Method("working set", partial(_steps, Dual(problem, lam)), default_tol(problem))
+    side = Dual(problem, lam)
+    if form.A.dual_block(np.zeros(1, int)) is not None:
+        improve: Round = _Blocks(side).improve
+    # With few columns K has so low a rank that Newton's method is the faster.
+    elif is_sparse(M := form.A.matrix()) and 4 * M.shape[1] > M.shape[0]:
+        improve = partial(_improve_by_products, side, M.tocsr())
+    else:
+        return None
+    # Descent by coordinates crawls where the free entries' block is nearly singular.
+    steps, finish = partial(_steps, side, improve), partial(newton, problem, lam)
+    return Method("working set", steps, default_tol(problem), finish)
 
 
-def _steps(side: Dual, start: Start | None) -> Iterator[Step]:
+def _steps(side: Dual, improve: Round, start: Start | None) -> Iterator[Step]:
     problem, lam = side.problem, side.lam
     shape = problem.y.shape
     lowest, highest = (
@@ -49,9 +67,8 @@ def _steps(side: Dual, start: Start | None) -> Iterator[Step]:
     c = np.zeros(shape)
     if start is not None:
         known = lam * side.start(start) if start.dual is None else in_precision(start.dual, float)
-        c = np.clip(problem.feasible(known).ravel() / lam, lowest, highest).reshape(shape)
-    image, rows = side.image(c), np.zeros(0, int)
-    best, waited, rng = np.inf, 0, np.random.default_rng(0)
+        c = _feasible(side, known, box).reshape(shape)
+    image, best, waited = side.image(c), np.inf, 0
     # The gap should halve within a few sweeps over the data.
     while waited < 6 + 3 * c.size / _LEAST_SIZE:
         gradient = (image + side.offset - problem.y).ravel()
@@ -60,22 +77,41 @@ def _steps(side: Dual, start: Start | None) -> Iterator[Step]:
         estimate = problem.point(None, bias, values, lam * c, penalty, 0.0).error
         yield Step(estimate, partial(side.unknown, c), partial(side.certify, c, bias, lam * c))
         best, waited = (estimate, 0) if estimate < best / 2 else (best, waited + 1)
-
-        right, left = box.slopes(c.ravel(), gradient + bias)
-        rows = _choose_rows(rows, right, left, rng)
-        block = side.A.dual_block(rows, np.float32)
-        assert block is not None
-        part = box._replace(lowest=lowest[rows], highest=highest[rows])
-        enough = _LOOSENESS * box.violation(right, left)
-        previous, c = c, c.copy()
-        c.flat[rows] = descend(
-            block, gradient[rows] + bias, c.flat[rows], part, enough, _STEPS_PER_ROW * len(rows)
-        )
+        previous, c = c, improve(c.ravel(), gradient + bias, box).reshape(shape)
         image = image + side.image(c - previous)
-    # Descent by coordinates crawls where the free entries' block is nearly singular.
-    finish = newton(problem, lam)
-    assert finish is not None
-    yield from finish.steps(Start(side.unknown(c), bias, lam * c))
+
+
+class _Blocks:
+    def __init__(self, side: Dual) -> None:
+        self._A, self._rows, self._rng = side.A, np.zeros(0, int), np.random.default_rng(0)
+
+    def improve(self, c: Array, gradient: Array, box: Box) -> Array:
+        right, left = box.slopes(c, gradient)
+        self._rows = rows = _choose_rows(self._rows, right, left, self._rng)
+        block, c = self._A.dual_block(rows, np.float32), c.copy()
+        assert block is not None
+        enough, steps = _LOOSENESS * box.violation(right, left), _STEPS_PER_ROW * len(rows)
+        c[rows] = descend(block, gradient[rows], c[rows], box.part(rows), enough, steps)
+        return c
+
+
+def _improve_by_products(side: Dual, M: Any, c: Array, gradient: Array, box: Box) -> Array:
+    """All entries that can move do. Their sum is held by a spring, and then set right."""
+    right, left = box.slopes(c, gradient)
+    near = _LOOSENESS * max(left.max(), -right.min(), 0)
+    rows, c = np.flatnonzero(np.maximum(left, -right) >= -near), c.copy()
+    if not len(rows):
+        return c
+    K = Gram(M[rows].T, np.ones(M.shape[1]))
+    spring = _STIFFNESS * K.diagonal.mean() / len(rows) * box.holds_sum
+    problem = (lambda v: K(v) + spring * v.sum()), K.diagonal + spring, gradient[rows]
+    c[rows] = descend_by_products(*problem, c[rows], box.part(rows), _LOOSENESS**2)
+    return _feasible(side, side.lam * c, box) if box.holds_sum else c
+
+
+def _feasible(side: Dual, z: Array, box: Box) -> Array:
+    c = side.problem.feasible(z.reshape(side.problem.y.shape)).ravel() / side.lam
+    return np.clip(c, box.lowest, box.highest)
 
 
 def _choose_rows(last: Array, right: Array, left: Array, rng: np.random.Generator) -> Array:
