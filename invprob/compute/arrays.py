@@ -128,6 +128,11 @@ def _dot(x: Array, y: Array) -> Any:
     return np.vecdot(*heads).sum(axis=-1) + np.vecdot(x[..., :rest], y[..., :rest])
 
 
+def adjoint(M: Array) -> Array:
+    """Mᴴ. For a real M it is a view, so that MᴴM takes half the work."""
+    return M.conj().T if M.dtype.kind == "c" else M.T
+
+
 def squared_modulus(x: Array) -> Array:
     """|x|², without the square root that `abs` takes."""
     square: Array = x.real**2

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array, in_precision, squared_modulus
+from invprob.compute.arrays import Array, adjoint, in_precision, squared_modulus
 from invprob.compute.device import beside, is_array, on_device, to_host
 from invprob.compute.threads import spans
 
@@ -32,11 +32,11 @@ def moments(M: Any, root: Array, data: Array, centred: bool, precision: Any) -> 
     offsets = float(weights.sum()) * squared_modulus(mean) if centred else mean
     if not is_array(M):
         B = M * np.reshape(to_host(root), (-1, 1))
-        gram = (B.conj().T @ B).toarray()
+        gram = (adjoint(B) @ B).toarray()
         sizes = gram.diagonal().real.copy()
         if centred:
             gram -= float(weights.sum()) * np.outer(mean.conj(), mean)
-        return Moments(gram, B.conj().T @ to_host(data).T, mean, sizes, rows * eps)
+        return Moments(gram, adjoint(B) @ to_host(data).T, mean, sizes, rows * eps)
 
     def sums(span: slice) -> tuple[Array, Array]:
         B, g = (in_precision(beside(x, data), precision) for x in (M[span], data[:, span]))
@@ -44,8 +44,7 @@ def moments(M: Any, root: Array, data: Array, centred: bool, precision: Any) -> 
             B = B - beside(in_precision(mean, precision), B)
         if root.ndim or root != 1:
             B = B * in_precision(root[span, None] if root.ndim else root, precision)
-        adjoint = B.conj().T if B.dtype.kind == "c" else B.T
-        return in_precision(adjoint @ B, float), in_precision((g @ adjoint.T).T, float)
+        return in_precision(adjoint(B) @ B, float), in_precision((g @ adjoint(B).T).T, float)
 
     # A block that is copied should stay in the cache, and any block should end within a second.
     is_copied = centred or root.ndim or root != 1 or np.finfo(M.dtype).eps != eps

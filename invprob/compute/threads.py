@@ -5,12 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_NAME = "invprob"
+_this_thread = threading.local()
 
 
 def thread_count() -> int:
@@ -18,7 +19,7 @@ def thread_count() -> int:
 
     Within one of our own tasks it is 1, since the others hold the other cores.
     """
-    if threading.current_thread().name.startswith(f"{_NAME}_"):
+    if getattr(_this_thread, "is_in_task", False):
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = os.environ.get("OMP_NUM_THREADS", "")
@@ -35,7 +36,7 @@ def parallel_stream(task: Callable[[Item], Result], items: Iterable[Item]) -> It
     if workers <= 1:
         yield from map(task, items)
         return
-    pool = ThreadPoolExecutor(workers, _NAME)
+    pool = ThreadPoolExecutor(workers, initializer=_enter_task)
     try:
         pending: deque[Future[Result]] = deque()
         for item in items:
@@ -49,8 +50,40 @@ def parallel_stream(task: Callable[[Item], Result], items: Iterable[Item]) -> It
 
 
 def parallel_map(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`task` on each item, in order. No thread outlives the call, so forking stays safe."""
-    return list(parallel_stream(task, items))
+    """`task` on each item, in order. No thread outlives the call, so forking stays safe.
+
+    The caller takes tasks too: a new thread can take a millisecond to get going.
+    """
+    waiting = deque(enumerate(items))
+    helpers = min(thread_count(), len(waiting)) - 1 if len(waiting) > 1 else 0
+    if not helpers:
+        return [task(item) for _, item in waiting]
+    results: dict[int, Result] = {}
+
+    def take() -> tuple[int, Item] | None:
+        with suppress(IndexError):
+            return waiting.popleft()
+        return None
+
+    def work() -> None:
+        _enter_task()
+        try:
+            while taken := take():
+                results[taken[0]] = task(taken[1])
+        finally:
+            waiting.clear()
+            _this_thread.is_in_task = False
+
+    with ThreadPoolExecutor(helpers) as pool:
+        others = [pool.submit(work) for _ in range(helpers)]
+        work()
+        for other in others:
+            other.result()
+    return [results[k] for k in range(len(results))]
+
+
+def _enter_task() -> None:
+    _this_thread.is_in_task = True
 
 
 def spans(length: int, step: int) -> list[slice]:

@@ -27,6 +27,14 @@ class _Parameter(NamedTuple):
     precision: float = _VAGUE
 
 
+class _Point(NamedTuple):
+    theta: Array
+    terms: Array
+    variance: Array
+    cost: float
+    """−2·ln of the posterior density, less a constant."""
+
+
 class Separation(NamedTuple):
     """The variances at each node."""
 
@@ -44,10 +52,10 @@ def separate(sweep: Sweep, guesses: list[int], correlated: bool) -> Separation:
     if correlated and sweep.model.frequency is not None:
         starts.append({-2: 2.0, -1: 1.0})
     climbs = [(fit, fit.climb(start)) for fit in fits for start in starts]
-    best, theta = min(climbs, key=lambda climb: climb[0].cost(climb[1]))
-    signal, *noise = best.terms(theta) * _unit(sweep)
-    own = np.log(np.maximum(ratio(best.power, best.count), 1e-80))
-    return Separation(signal, sum(noise[1:], noise[0]), best.cost(theta) - best.count @ (own + 1))
+    fit, best = min(climbs, key=lambda climb: climb[1].cost)
+    signal, *noise = best.terms * _unit(sweep)
+    own = np.log(np.maximum(ratio(fit.power, fit.count), 1e-80))
+    return Separation(signal, sum(noise[1:], noise[0]), best.cost - fit.count @ (own + 1))
 
 
 def _unit(sweep: Sweep) -> float:
@@ -95,39 +103,37 @@ def _posterior(sweep: Sweep, guess: int, correlated: bool) -> "_Posterior":
 class _Posterior:
     def __init__(self, offsets: Array, prior: list[_Parameter], power: Array, count: Array) -> None:
         self.offsets, self.power, self.count = offsets, power, count
-        self.design = np.zeros((*offsets.shape, len(prior)))
-        for k, parameter in enumerate(prior):
-            self.design[parameter.term, :, k] = parameter.column
+        self.columns = np.array([np.broadcast_to(p.column, count.shape) for p in prior])
+        self.term = np.array([parameter.term for parameter in prior])
+        self.membership = np.arange(len(offsets))[:, None] == self.term
         self.mean = np.array([parameter.mean for parameter in prior])
         self.precision = np.array([parameter.precision for parameter in prior])
 
-    def terms(self, theta: Array) -> Array:
-        return np.exp(np.clip(self.offsets + self.design @ theta, -200, 200))
+    def at(self, theta: Array) -> _Point:
+        terms = (self.membership * theta) @ self.columns
+        terms += self.offsets
+        np.exp(terms.clip(-200, 200, out=terms), out=terms)
+        variance = terms.sum(axis=0)
+        misfit = self.count @ np.log(variance) + self.power @ (1 / variance)
+        cost = float(misfit + self.precision @ (theta - self.mean) ** 2)
+        return _Point(theta, terms, variance, cost)
 
-    def cost(self, theta: Array) -> float:
-        """−2·ln of the posterior density, less a constant."""
-        variance = self.terms(theta).sum(axis=0)
-        misfit = np.sum(self.count * np.log(variance) + self.power / variance)
-        return float(misfit + self.precision @ (theta - self.mean) ** 2)
-
-    def climb(self, start: dict[int, float]) -> Array:
+    def climb(self, start: dict[int, float]) -> _Point:
         """Fisher scoring, damped, from the prior's mean with these entries replaced."""
         theta = self.mean.copy()
         theta[list(start)] = list(start.values())
-        cost, damping = self.cost(theta), 1e-3
+        point, damping, gain = self.at(theta), 1e-3, 1.0
         for _ in range(100):
-            terms = self.terms(theta)
-            variance = terms.sum(axis=0)
-            slopes = np.einsum("ti,tik->ik", terms / variance, self.design)
-            score = slopes.T @ (self.power / variance - self.count) / 2
-            score -= self.precision * (theta - self.mean)
-            information = (slopes.T * self.count) @ slopes / 2 + np.diag(self.precision)
-            step = np.linalg.solve(information + damping * np.eye(len(theta)), score)
-            step /= max(1, abs(step).max() / 3)
-            gain = cost - self.cost(theta + step)
             if gain > 0:
-                theta, cost = theta + step, cost - gain
+                slopes = (point.terms / point.variance)[self.term] * self.columns
+                score = slopes @ (self.power / point.variance - self.count) / 2
+                score -= self.precision * (point.theta - self.mean)
+                information = (slopes * self.count) @ slopes.T / 2
+            step = np.linalg.solve(information + np.diag(self.precision + damping), score)
+            trial = self.at(point.theta + step / max(1, abs(step).max() / 3))
+            gain = point.cost - trial.cost
+            point = trial if gain > 0 else point
             if abs(gain) < 1e-2:
                 break
             damping *= 1 / 3 if gain > 0 else 10
-        return theta
+        return point

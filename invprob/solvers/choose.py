@@ -9,6 +9,7 @@ from invprob.compute.arrays import Array
 from invprob.compute.device import beside, to_host
 from invprob.core.checks import own_generator
 from invprob.core.choice import Choice, ChoiceWarning
+from invprob.core.dense import MAX_SIDE
 from invprob.core.options import require_number
 from invprob.selection.auto import Auto
 from invprob.selection.classical import KFold, LeaveOneOut
@@ -20,7 +21,7 @@ from invprob.selection.sweep import Filter, Setting, tikhonov_filter
 from invprob.solvers.certificate import residuals
 from invprob.solvers.models.completed import completed
 from invprob.solvers.models.diagonal import diagonalised
-from invprob.solvers.models.factored import MAX_FORCED_ROWS, factored
+from invprob.solvers.models.factored import factored
 from invprob.solvers.models.lanczos import bidiagonalised, is_plain
 from invprob.solvers.models.sampled import sampled
 from invprob.solvers.models.stationary import convolutional
@@ -72,7 +73,7 @@ def _refinement(problem: Problem, rule: Rule, family: Filter) -> Refinement:
     if exact := factored(problem, forced=True):
         return exact
     raise ValueError(
-        f"Leave-one-out needs a dense decomposition, which stops at {MAX_FORCED_ROWS} data and as "
+        f"Leave-one-out needs a dense decomposition, which stops at {MAX_SIDE} data and as "
         'many unknowns. Use "gcv", which approximates it, or "kfold".'
     )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from invprob.compute.arrays import adjoint
 from invprob.compute.device import beside, is_array
 from invprob.compute.memory import fits_in_memory
 from invprob.core.checks import own_generator
@@ -82,10 +83,10 @@ def _dual(problem: Problem, lam: float, M: Any) -> Method | None:
         return None
     if is_array(M):
         whitened = data_matrix(problem)
-        gram = whitened @ (whitened.conj().T if whitened.dtype.kind == "c" else whitened.T)
+        gram = whitened @ adjoint(whitened)
     else:
         M = M.astype(np.result_type(M.dtype, float))
-        gram = problem.whitened_gram(beside(dense(M @ M.conj().T), problem.g))
+        gram = problem.whitened_gram(beside(dense(M @ adjoint(M)), problem.g))
     is_accurate = lam >= 1e-8 * np.trace(gram).real
     return dual_cholesky(problem, lam, gram) if is_accurate else None
 

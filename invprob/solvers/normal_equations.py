@@ -18,7 +18,7 @@ from invprob.solvers.direct import as_unknown, at_once, refined
 from invprob.solvers.problem import Problem
 
 # The reciprocal conditions from which on so many refinements reach the accuracy of QR.
-_REFINEMENTS = {np.float64: {1e-8: 1, 1e-11: 2}, np.float32: {1e-6: 1}}
+_REFINEMENTS = {np.float64: {1e-8: 1, 1e-11: 2, 1e-13: 4}, np.float32: {1e-6: 1}}
 # From here up, ten digits are right without one.
 _WELL_CONDITIONED = 1e-6
 # Less work than this, in multiply-adds, is not worth saving on.

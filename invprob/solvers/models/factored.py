@@ -1,10 +1,22 @@
 """Exact models from a dense decomposition: the SVD of A, or the eigenvectors of AAᴴ."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus
+from invprob.compute.arrays import (
+    EPS,
+    Array,
+    adjoint,
+    flatten,
+    in_precision,
+    ratio,
+    squared_modulus,
+)
 from invprob.compute.device import beside, is_array, to_host
-from invprob.core.dense import has_matrix_form, materialise, numerical_rank
+from invprob.compute.memory import require_memory
+from invprob.compute.memory import fits_in_memory
+from invprob.core.dense import MAX_SIDE, has_matrix_form, materialise, numerical_rank
 from invprob.core.space import ArraySpace, Vector
 from invprob.selection.model import Refinement, SpectralModel, full_span, patch
 from invprob.solvers.models.standard import StandardForm, has_standard_form
@@ -15,26 +27,33 @@ _MAX_PROBED_UNKNOWNS = 128
 # Above these, in multiply-adds, iterating is the better bet.
 _MAX_DENSE_WORK = 2e10
 _MAX_SPARSE_WORK = 1e9
-MAX_FORCED_ROWS = 8192
+_LITTLE_WORK = 1e7
+# The least λ, over the largest eigenvalue, that a Gram matrix's rounding does not reach.
+_ROUGH_FLOOR = 1e-11
 
 
 class Decomposition:
     """G = U·diag(values)·Uᴴ for the standard form's G = AAᴴ, where U is `left`."""
 
-    def __init__(self, form: StandardForm, gram: Array | None = None) -> None:
+    def __init__(self, form: StandardForm, gram: Array | None = None, rough: bool = False) -> None:
+        """`rough` allows the eigenvectors of a Gram matrix, which see half as many decades."""
         problem = self._problem = form.problem
-        self._form, self._right = form, None
+        self._form, self._right, self.is_rough = form, None, rough
         if gram is None:
             matrix = materialise(form.operator, problem.g)
-            left, singular, right = map(to_host, np.linalg.svd(matrix, full_matrices=False))
+            if rough and problem.L is None and len(matrix) < matrix.shape[1]:
+                gram = matrix @ adjoint(matrix)
+        if gram is None:
+            factors = _svd_by_gram(matrix) if rough else np.linalg.svd(matrix, full_matrices=False)
+            left, singular, right = map(to_host, factors)
             rank = numerical_rank(singular, max(matrix.shape))
             self.left, self.values = left[:, :rank], singular[:rank] ** 2
             self._right = right[:rank].conj().reshape(rank, *problem.domain.shape)
-            self._floor = max(1e-24, (100 * problem.eps) ** 2)
+            self._floor = max(_ROUGH_FLOOR if rough else 1e-24, (100 * problem.eps) ** 2)
         else:
             values, vectors = map(to_host, np.linalg.eigh(beside(gram, problem.g)))
             seen = values > 16 * EPS * max(values.max(), np.trace(gram).real)
-            self.left, self.values, self._floor = vectors[:, seen], values[seen], 1e-11
+            self.left, self.values, self._floor = vectors[:, seen], values[seen], _ROUGH_FLOOR
         data = in_precision(to_host(form.data), float).reshape(form.members, -1)
         self._coefficients = data @ self.left.conj()
         self._spare = problem.observed_count - len(form.free) - len(self.values)
@@ -97,35 +116,55 @@ class Decomposition:
         return total
 
 
+def _svd_by_gram(M: Array) -> tuple[Array, Array, Array]:
+    if len(M) < M.shape[1]:
+        left, singular, right = _svd_by_gram(adjoint(M))
+        return adjoint(right), singular, adjoint(left)
+    values, vectors = map(to_host, np.linalg.eigh(adjoint(M) @ M))
+    kept = np.flatnonzero(values > _ROUGH_FLOOR / 100 * values[-1])[::-1]
+    singular, vectors = np.sqrt(values[kept]), vectors[:, kept]
+    return M @ beside(vectors / singular, M), singular, adjoint(vectors)
+
+
 def decompose(
-    problem: Problem, forced: bool = False, max_probed: int = _MAX_PROBED_UNKNOWNS
+    problem: Problem,
+    forced: bool = False,
+    max_probed: int = _MAX_PROBED_UNKNOWNS,
+    rough: bool = False,
 ) -> Decomposition | None:
-    """The decomposition if it is cheaper than iterating or, if `forced`, within reach at all."""
+    """The decomposition if it is cheaper than iterating or, if `forced`, within reach at all.
+
+    If `rough` is set and an SVD would take a while, the small eigenvalues may be left out.
+    """
     if not has_standard_form(problem):
         return None
     rows = problem.codomain.size
     if isinstance(problem.domain, ArraySpace) and has_matrix_form(problem.A):
         columns, matrix = problem.domain.size, problem.A.matrix()
-        limit = _MAX_DENSE_WORK if is_array(matrix) else _MAX_SPARSE_WORK
+        limit = _MAX_DENSE_WORK * (10 if rough else 1) if is_array(matrix) else _MAX_SPARSE_WORK
         work = rows * columns * min(rows, columns)
-        if (
-            (work <= MAX_FORCED_ROWS**3 and forced)
-            or (work <= limit and (matrix is not None or columns <= max_probed))
-        ) and max(rows, columns * (matrix is None)) * columns <= 2**27:
-            return Decomposition(StandardForm(problem))
+        is_cheap = work <= limit and (matrix is not None or columns <= max_probed)
+        entries = max(rows, columns * (matrix is None)) * columns
+        if (is_cheap or (forced and work <= MAX_SIDE**3)) and fits_in_memory(48 * entries):
+            return Decomposition(StandardForm(problem), rough=rough and work > _LITTLE_WORK)
     gram = problem.A.dual_matrix() if problem.L is None else None
-    if gram is None and not (forced and rows <= MAX_FORCED_ROWS and problem.L is None):
+    if gram is None and not (forced and rows <= MAX_SIDE and problem.L is None):
         return None
-    if gram is None:
+    what = f"Choosing λ from the eigenvectors of a {rows:,} × {rows:,} matrix"
+    require_memory(5 * 8 * rows**2, what, 'Pass lam, or the rule "kfold".')
+    if gram is None and (gram := problem.A.dual_block(np.arange(rows))) is None:
         units = np.eye(rows).reshape(rows, *problem.codomain.shape)
         gram = flatten(problem.A.apply(problem.A.apply_transpose(units)), problem.codomain.ndim).T
     return Decomposition(StandardForm(problem), problem.whitened_gram(gram, without_bias=True))
 
 
 def factored(problem: Problem, forced: bool = False) -> Refinement | None:
-    decomposition = decompose(problem, forced)
-    return None if decomposition is None else _only(decomposition.model())
+    decomposition = decompose(problem, forced, rough=True)
+    return decomposition and _refined(decomposition, lambda: decompose(problem, forced))
 
 
-def _only(model: SpectralModel) -> Refinement:
-    yield model
+def _refined(first: Decomposition, exact: Callable[[], Decomposition | None]) -> Refinement:
+    lam = yield first.model()
+    is_near_floor = first.is_rough and lam < 100 * _ROUGH_FLOOR * first.values.max(initial=0)
+    if is_near_floor and (second := exact()):
+        yield second.model()
