@@ -18,7 +18,7 @@ from invprob.core.space import ArraySpace
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement
 from invprob.solvers.completion import Incomplete
-from invprob.solvers.models.diagonal import filled_in
+from invprob.solvers.models.completed import filled_in
 from invprob.solvers.problem import Problem
 
 _MIN_SIZE = 1024
