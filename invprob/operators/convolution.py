@@ -1,13 +1,15 @@
-"""N-d convolution by the FFT, with an exact adjoint for each boundary."""
+"""N-d convolution, with an exact adjoint for each boundary."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, Shape, dtype_of, finite_array, in_precision, trailing
-from invprob.compute.device import beside, contiguous, place
+from invprob.compute.device import as_array, beside, contiguous, on_device, place
+from invprob.compute.stencil import convolved
 from invprob.core.bases import Cosine, Fourier
 from invprob.core.operator import Index, LinearOperator
 from invprob.core.options import require_option
@@ -15,6 +17,7 @@ from invprob.core.space import ArraySpace, ShapeLike, as_shape
 from invprob.core.spectrum import Spectrum
 
 BOUNDARIES = ("valid", "periodic", "reflect", "zero")
+_FEW_TAPS = 48  # are summed sooner than a transform is taken
 
 
 class Convolution(LinearOperator):
@@ -63,7 +66,10 @@ class Convolution(LinearOperator):
             "zero": (0 * n, n, n + np.maximum(before, after)),
             "reflect": (before, n, n + size - 1),
         }[boundary]
-        self._margins = list(zip(before, after, strict=True)) if boundary == "reflect" else []
+        self._margins = list(zip(before, after, strict=True))
+        self._has_few_taps = np.count_nonzero(self.psf) <= _FEW_TAPS and (
+            np.prod((n + size - 1) / n) <= 2
+        )
         self._window = tuple(slice(int(s), int(s + m)) for s, m in zip(start, length, strict=True))
         grid = shape if boundary == "periodic" else tuple(fft.fast_length(int(m)) for m in needed)
         self._basis = Fourier(grid, half=self.psf.dtype.kind == "f")
@@ -81,21 +87,31 @@ class Convolution(LinearOperator):
             self._transfers[key] = fft.transfer_function(psf, self.center, basis.shape, basis.half)
         return self._transfers[key]
 
+    def _convolved(self, x: Array, adjoint: bool = False) -> Array:
+        """x convolved or correlated with the psf, in the first entries of the result."""
+        if on_device(x) or not self._has_few_taps:
+            transfer = self._transfer(x)
+            return self._basis.filter(transfer.conj() if adjoint else transfer, x)
+        psf, center = self.psf, self.center
+        if adjoint:
+            psf, center = np.flip(psf).conj(), tuple(np.subtract(psf.shape, center) - 1)
+        return convolved(x, psf, center, wrap=self.boundary == "periodic")
+
     def _forward(self, f: Array) -> Array:
-        if self._margins:
-            f = np.pad(f, [(0, 0)] * (f.ndim - self.psf.ndim) + self._margins, "symmetric")
-        blurred = self._basis.filter(self._transfer(f), f)
-        return contiguous(blurred[trailing(self._window)])
+        if self.boundary == "reflect":
+            f = self._padded(f, "symmetric")
+        return contiguous(self._convolved(f)[trailing(self._window)])
 
     def _adjoint(self, g: Array) -> Array:
-        if any(window.start for window in self._window):
-            g = np.pad(
-                g, [(0, 0)] * (g.ndim - self.psf.ndim) + [(w.start, 0) for w in self._window]
-            )
-        f = self._basis.filter(self._transfer(g).conj(), g)
-        for axis, margins in enumerate(self._margins):
+        if self.boundary in ("valid", "reflect"):
+            g = self._padded(g, "constant")
+        f = self._convolved(g, adjoint=True)
+        for axis, margins in enumerate(self._margins if self.boundary == "reflect" else ()):
             f = _fold_margins(f, axis - self.psf.ndim, self.domain.shape[axis], margins)
         return contiguous(f[trailing(map(slice, self.domain.shape))])
+
+    def _padded(self, x: Array, mode: Any) -> Array:
+        return as_array(np.pad(x, [(0, 0)] * (x.ndim - self.psf.ndim) + self._margins, mode))
 
     def spectrum(self) -> Spectrum | None:
         return self._spectrum

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, Shape, finite_array, in_precision
-from invprob.compute.constant import Constant, ConstantIndex
+from invprob.compute.arrays import Array, Shape, finite_array, flatten, in_precision
+from invprob.compute.constant import Constant
 from invprob.compute.device import as_array, to_host
 from invprob.core.algebra import Identity
 from invprob.core.bases import Standard
@@ -46,22 +46,21 @@ class Diagonal(LinearOperator):
 
 
 class Selection(LinearOperator):
-    """f ↦ f[index], for an index that picks no entry twice."""
+    """f ↦ f[index], for an index of slices."""
 
     trusted = batched = True
 
     def __init__(self, shape: Shape, index: Index) -> None:
         super().__init__(shape, np.broadcast_to(False, shape)[index].shape)
         self.index = index
-        self._index = ConstantIndex(index)
         self.stationary = all(isinstance(s, slice) and s.step in (None, 1) for s in index)
 
     def _forward(self, f: Array) -> Array:
-        return f[..., *self._index.near(f)].copy()
+        return f[..., *self.index].copy()
 
     def _adjoint(self, g: Array) -> Array:
         f = np.zeros(self.codomain.batch_shape(g) + self.domain.shape, g.dtype, like=g)
-        f[..., *self._index.near(g)] = g
+        f[..., *self.index] = g
         return f
 
     def matrix(self) -> Any:
@@ -86,12 +85,21 @@ class Mask(Selection):
 
     def __init__(self, keep: ArrayLike) -> None:
         keep = np.asarray(to_host(keep))
-        if not np.isin(keep, (0, 1)).all() or not keep.any():
+        if np.any(keep != keep.astype(bool)) or not keep.any():
             raise ValueError(
                 "keep must be a boolean array of the unknown's shape, true somewhere. "
                 "Mark the observed entries in it, or use Diagonal for weights."
             )
         super().__init__(keep.shape, (keep.astype(bool),))
+        self._kept = Constant(np.flatnonzero(keep))
+
+    def _forward(self, f: Array) -> Array:
+        return as_array(flatten(f, self.domain.ndim).take(self._kept.near(f), -1))
+
+    def _adjoint(self, g: Array) -> Array:
+        f = np.zeros((*g.shape[:-1], self.domain.size), g.dtype, like=g)
+        f[..., self._kept.near(g)] = g
+        return f.reshape(g.shape[:-1] + self.domain.shape)
 
 
 class Downsample(Selection):

@@ -82,11 +82,7 @@ class Radon(LinearOperator):
 
     def dual_preconditioner(self, weights: Array, lam: float) -> Map:
         """A filter along the detector: a ramp, which levels off where views no longer overlap."""
-        scan = self.geometry
-        chord = scan.pixel_size * math.sqrt(self.domain.size)
-        frequency = np.arange(scan.detectors) / (2 * scan.detectors * scan.spacing)
-        overlapping = len(scan.angles) / np.hypot(1, np.pi * chord * frequency)
-        gram = scan.pixel_size**2 / scan.spacing * chord * np.hypot(1, overlapping)
+        gram = self.geometry.ray_gain * self.geometry.overlap
         gains = Constant(1 / (weights.mean() * gram + lam))
         return lambda r: fft.cosine(gains.like(r) * fft.cosine(r, 1), 1, True)
 

@@ -29,6 +29,26 @@ class Geometry:
         """The distance between neighbouring rays at the rotation axis."""
         return self.detector_size / magnification(self.fan)
 
+    @property
+    def frequencies(self) -> Array:
+        """Those of a view's cosine transform, in cycles per unit length at the axis."""
+        return np.arange(self.detectors) / (2 * self.detectors * self.spacing)
+
+    @property
+    def overlap(self) -> Array:
+        """About how many views see the same wave in the image, at each of `frequencies`."""
+        views = len(self.angles) / np.hypot(1, np.pi * self._chord * self.frequencies)
+        return np.asarray(np.hypot(1, views))
+
+    @property
+    def ray_gain(self) -> float:
+        """About the eigenvalue of AAᴴ for a wave that only one view sees."""
+        return self.pixel_size**2 / self.spacing * self._chord
+
+    @property
+    def _chord(self) -> float:
+        return self.pixel_size * math.sqrt(math.prod(self.shape))
+
     def offsets(self, index: Array) -> Array:
         """The signed distance from where the axis is seen to these places on the detector."""
         return (index - self.axis) * self.detector_size
