@@ -102,8 +102,8 @@ def _guarded(work: Callable[[], int], subject: str = "") -> int:
         _complain(str(error))
     except (ValueError, OSError) as error:
         _complain(f"{subject}{error}")
-    except MemoryError:
-        _complain(f"{subject}There is not enough memory. Crop the image or the psf.")
+    except MemoryError as error:
+        _complain(f"{subject}Not enough memory. {str(error) or 'Crop the image or the psf.'}")
     return 1
 
 

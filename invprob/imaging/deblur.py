@@ -1,5 +1,6 @@
 """Deblurring in one call."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, Shape, trailing
 from invprob.compute.device import as_array, beside, on_device
+from invprob.compute.memory import require_memory
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.convex.regression import Square
 from invprob.core.choice import Choice
@@ -94,8 +96,10 @@ def deblur(
     grid, frame = A.domain.shape, tuple(map(slice, frames.shape))
     edges = "periodic" if boundary in ("unknown", "periodic") else "reflect"
     L = None if penalty in ("tv", "identity") else _DIFFERENCES[penalty](grid, edges)
-    images, x0 = {"f": frames.blank_image()}, getattr(x0, "f", x0)
     is_quadratic = penalty != "tv" and bounds is None and loss is None
+    if not on_device(image):
+        _require_room(grid, frames.dtype, is_quadratic, is_direct=A.codomain.shape == grid)
+    images, x0 = {"f": frames.blank_image()}, getattr(x0, "f", x0)
     if is_quadratic:
         solve: Callable[..., Solution] = partial(tikhonov, L=L, tol=_TOL if tol is None else tol)
     else:
@@ -123,13 +127,23 @@ def deblur(
         with warnings.catch_warnings(action="ignore"):
             return cast(Choice, restore(batch, lam).choice)
 
-    batches = list(frames.batches())
+    batches = list(frames.batches(grid))
     if len(batches) == 1:
         return restore(batches[0], lam)
     choice = _median_choice(vote, batches) if isinstance(lam, str | Rule) else None
     if choice:
         warn_if_in_doubt(choice)
     return _joined([restore(batch, choice.lam if choice else lam) for batch in batches], choice)
+
+
+def _require_room(grid: Shape, dtype: np.dtype[Any], is_quadratic: bool, is_direct: bool) -> None:
+    """By about the fewest bytes that the solvers hold for each pixel."""
+    each = (5 if is_direct else 11) * dtype.itemsize if is_quadratic else 240
+    require_memory(
+        each * math.prod(grid),
+        f"Deblurring a frame on a grid of {' × '.join(map(str, grid))} pixels",
+        "Pass overlapping parts of the image with one lam, crop the psf, or use float32.",
+    )
 
 
 def _median_choice(vote: Callable[[Batch], Choice], batches: list[Batch]) -> Choice:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, in_precision
+from invprob.compute.arrays import Array, Shape, in_precision
 from invprob.compute.device import beside, native, on_device, to_host
 from invprob.compute.fft import fast_length, workers
+from invprob.compute.memory import require_memory
 from invprob.core.options import require_number, require_option
 from invprob.core.space import ShapeLike
 from invprob.imaging.rotation_axis import find_axis
@@ -55,6 +56,7 @@ def fbp(
     require_option(filter, _WINDOWS, "filter")
     g = filled(as_sinogram(sinogram, angles_deg))
     A = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan)
+    require_room(sinogram, g, A.geometry.shape, arrays=1, working=3)
     return native(filter_and_back_project(beside(g, sinogram), A.geometry, filter))  # type: ignore[no-any-return]
 
 
@@ -82,6 +84,17 @@ def scanner(
             "image. Give the detector index of the axis, not its offset from the middle."
         )
     return A
+
+
+def require_room(sinogram: Any, g: Array, shape: Shape, arrays: int, working: int) -> None:
+    """Refuse unless so many `arrays` for every slice, and `working` ones for one, fit in memory."""
+    slices = math.prod(g.shape[:-2])
+    if not on_device(sinogram):
+        require_memory(
+            (arrays * slices + working) * math.prod(shape) * g.itemsize,
+            f"Reconstructing {slices:,} × {shape[0]:,} × {shape[1]:,} pixels",
+            "Pass fewer slices at a time, or a smaller shape with a larger pixel_size.",
+        )
 
 
 def filter_and_back_project(g: Array, scan: Geometry, window: str) -> Array:

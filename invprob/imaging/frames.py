@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, Shape, as_floating, require_finite
 from invprob.compute.device import beside, contiguous, on_device
+from invprob.compute.memory import require_memory
 
 _MAX_COLOURS = 4
 # More values than this are not solved for at once, which bounds the memory of a long series.
@@ -39,11 +40,18 @@ class Frames:
         self.dtype = as_floating(values[*[slice(1)] * values.ndim], "image").dtype
         if not values.size:
             raise ValueError(f"image has shape {values.shape}, with no pixel to restore.")
+        require_memory(
+            values.size * (self.dtype.itemsize + 2),
+            f"The result for an image of shape {values.shape}",
+            "Pass it in parts, with the lam of the first.",
+        )
         self._image_shape = values.shape
         self._channels = _channel_axes(values.shape, ndim, channel_axis)
         self.shape: Shape = self._view(values).shape[-ndim:]
 
-        ignored = np.ma.getmask(image) | np.isnan(values)
+        ignored = np.isnan(values)
+        if np.ma.is_masked(image):
+            ignored |= image.mask
         self._ignored = self._view(ignored)
         if mask is not None:
             self._ignored |= self._spread(beside(mask, values).astype(bool, copy=False), "mask")
@@ -59,8 +67,8 @@ class Frames:
                 "Every pixel of image is NaN, masked or of weight 0, so there is nothing to "
                 "restore. mask is True where a pixel is to be ignored."
             )
-        infinite = np.isinf(values) & ~ignored
-        if infinite.any():
+        infinite = np.isinf(values)
+        if infinite.any() and (infinite := infinite & ~ignored).any():
             raise ValueError(
                 f"image is infinite at {np.count_nonzero(infinite)} pixels, first at index "
                 f"{tuple(np.argwhere(infinite)[0].tolist())}. Pass mask=np.isinf(image)."
@@ -92,9 +100,9 @@ class Frames:
         for index, frame in zip(batch.indices, values.reshape(-1, *self.shape), strict=True):
             self._view(image)[index] = frame
 
-    def batches(self) -> Iterator[Batch]:
-        """Every frame that has an observed pixel, once."""
-        room = max(1, _BATCH_SIZE // math.prod(self.shape))
+    def batches(self, grid: Shape) -> Iterator[Batch]:
+        """Every frame that has an observed pixel, once. Each is solved for on this grid."""
+        room = max(1, _BATCH_SIZE // math.prod(grid))
         batch = None
         for index in np.ndindex(self._ignored.shape[: len(self._channels)]):
             if self._ignored[index].all():

@@ -6,19 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, ratio, trailing
-from invprob.compute.device import as_array, beside, contiguous, native, to_host
+from invprob.compute.arrays import Array, trailing
+from invprob.compute.device import as_array, beside, contiguous, native
 from invprob.convex.bounds import as_bounds
 from invprob.convex.penalties import Quadratic, TotalVariation
-from invprob.core.choice import Choice
 from invprob.core.gradient import Gradient
-from invprob.core.options import require_number, require_option
-from invprob.core.space import ArraySpace, ShapeLike, as_weights
-from invprob.imaging.fbp import filter_and_back_project, scanner
+from invprob.core.options import require_option
+from invprob.core.space import ArraySpace, ShapeLike
+from invprob.imaging.fbp import filter_and_back_project, require_room, scanner
 from invprob.imaging.overhang import overhang
-from invprob.imaging.sinogram_noise import noise_level, tv_weight
+from invprob.imaging.scan_choice import choose
 from invprob.imaging.sinograms import as_sinogram, filled
-from invprob.operators.radon_geometry import Geometry
 from invprob.solvers.convex.method import ConvexSolution
 from invprob.solvers.convex.minimize import minimize
 
@@ -29,7 +27,6 @@ _PENALTIES: dict[str, Any] = {
 }
 # Total variation's gap is a loose bound: at this one, f is typically within 1% of the minimiser.
 _TV_TOL = 0.1
-_SAMPLES = 9  # slices of a stack that λ is chosen on
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -65,8 +62,8 @@ def reconstruct(
             whose slices share the axis and λ. Data that are NaN or masked in every slice are
             ignored; other NaN are interpolated. See `sinogram_from_counts` for raw data.
         angles_deg: The angle of each view, in degrees.
-        lam: A number, or a rule of `minimize`. For total variation "auto" is computed from the
-            sinogram's noise and the object's contrast, so it takes a single solve.
+        lam: A number, or a rule of `minimize`. "auto" is computed from the sinogram's noise and
+            the object's contrast or spectrum, so it takes a single solve.
         axis: The detector index of the rotation axis. "auto" calls `find_axis`, and None is the
             middle.
         penalty: "tv", or half the squared norm of f's "gradient" or of f itself ("identity").
@@ -104,6 +101,7 @@ def reconstruct(
     margin = overhang(g, asked)
     grid = tuple(n + 2 * margin for n in asked.shape)
     window = trailing(slice(margin, margin + n) for n in asked.shape)
+    require_room(sinogram, g, grid, arrays=4, working=7 if penalty != "tv" and not bounds else 20)
     A = scanner(g, angles_deg, asked.axis, grid, pixel_size, detector_size, fan)
     bounds = bounds and [
         np.pad(np.broadcast_to(limit, asked.shape), margin, "edge") if limit.ndim else limit
@@ -114,9 +112,11 @@ def reconstruct(
     start, choice = filter_and_back_project(data, A.geometry, "hann"), None
     if penalty == "tv":
         options.setdefault("tol", _TV_TOL)
-        if isinstance(lam, str) and lam == "auto" and "loss" not in options:
-            choice = _choose(g, A.geometry, start, noise, _typical_weight(weights, g))
-            lam, noise = choice.lam, None
+    if isinstance(lam, str) and lam == "auto" and "loss" not in options:
+        choice = choose(
+            g, A.geometry, start, penalty, is_bounded=bool(bounds), noise=noise, weights=weights
+        )
+        lam, noise = choice.lam, None
     if x0 is not None:
         start[window] = beside(ArraySpace(asked.shape).element(getattr(x0, "f", x0), "x0"), start)
     if unseen.any():
@@ -138,27 +138,3 @@ def _unlike_attenuation(g: Array) -> str:
         if min(left, right) > 1.2 * np.mean(middle[4:-4]):
             return "brighter at both ends of the detector than in the middle, as raw counts are"
     return ""
-
-
-def _typical_weight(weights: ArrayLike | None, g: Array) -> float:
-    """Their root mean square in the object's shadow, as back-projected errors add in squares."""
-    if weights is None:
-        return 1.0
-    shadow = abs(g).reshape(-1, *g.shape[-2:]).sum(axis=0, dtype=float)
-    squares = to_host(as_weights(weights, shadow.shape)).astype(float) ** 2
-    return float(np.sqrt(ratio(np.sum(shadow * squares), shadow.sum())))
-
-
-def _choose(g: Array, scan: Geometry, start: Array, noise: float | None, weight: float) -> Choice:
-    g, start = (x.reshape(-1, *x.shape[-2:]) for x in (g, start))
-    # Slices that miss the object say nothing about its noise or contrast.
-    masses = np.cumsum(abs(g).sum(axis=(1, 2), dtype=float))
-    some = np.searchsorted(masses, masses[-1] * (np.arange(_SAMPLES) + 0.5) / _SAMPLES)
-    some = np.unique(some)
-    if noise is None:
-        noise = float(np.median([noise_level(views, scan.angles) for views in g[some]]))
-    noise = require_number(noise, "noise", allow_zero=True)
-    lam = weight * tv_weight(scan, to_host(start[some]), noise) or 1.0
-    return Choice(
-        rule="noise and contrast", lam=lam, lams=np.array([lam]), criterion=np.zeros(1), noise=noise
-    )

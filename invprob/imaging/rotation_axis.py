@@ -86,8 +86,7 @@ def _from_centres_of_mass(g: Array, angles: Array) -> _Estimate:
 
 
 def _from_opposite_views(g: Array, angles: Array) -> _Estimate:
-    misses = _wrapped(angles - angles[:, None] - np.pi)
-    miss = misses[np.arange(len(g)), np.argmin(abs(misses), axis=1)]
+    _, miss = _nearest(angles + np.pi, _around(angles + np.pi, angles), angles)
     closest = abs(miss).min()
     meetings = (angles + miss / 2)[abs(miss) <= 1.5 * closest + np.pi / (2 * len(g))]
     # Between the two views, things move in and out of sight at the detector's ends.
@@ -107,19 +106,28 @@ def _from_mean_view(g: Array, angles: Array) -> _Estimate:
     return _Estimate(0.1 + gaps.max(), _mirror(mean[None], mean[None]))
 
 
-def _wrapped(angles: Array) -> Array:
-    return (angles + np.pi) % (2 * np.pi) - np.pi
+def _around(targets: Array, angles: Array) -> Array:
+    """The indices of the views just before and just after each target, round the turn."""
+    order = np.argsort(angles % (2 * np.pi))
+    after = np.searchsorted(angles[order] % (2 * np.pi), targets % (2 * np.pi))
+    return order[np.stack([after - 1, after % len(order)])]
+
+
+def _nearest(targets: Array, views: Array, angles: Array) -> tuple[Array, Array]:
+    """Of the two `views` for each target the nearer, and the angle from the target to it."""
+    offsets = (angles[views] - targets + np.pi) % (2 * np.pi) - np.pi
+    nearer = np.argmin(abs(offsets), axis=0)
+    return nearer.choose(views), nearer.choose(offsets)
 
 
 def _views_at(targets: Array, g: Array, angles: Array) -> Array:
     """Views at these angles, on the straight line through the two nearest that were measured."""
-    offsets, rows = _wrapped(angles - targets[:, None]), np.arange(len(targets))
-    first = np.argmin(abs(offsets), axis=1)
-    near = offsets[rows, first]
+    first, near = _nearest(targets, _around(targets, angles), angles)
     # Two views much closer to each other than to the target would only magnify their noise.
-    apart = abs(offsets - near[:, None]) > abs(near[:, None]) + 1e-9
-    second = np.argmin(np.where(apart, abs(offsets), np.inf), axis=1)
-    reach = near / np.where(apart.any(axis=1), near - offsets[rows, second], np.inf)
+    apart = abs(near) + 1e-9
+    before, after = (_around(targets + near + side * apart, angles) for side in (-1, 1))
+    second, far = _nearest(targets, np.stack([before[0], after[1]]), angles)
+    reach = near / np.where(abs(near - far) > apart, near - far, np.inf)
     return np.asarray(g[first] + reach[:, None] * (g[second] - g[first]))
 
 

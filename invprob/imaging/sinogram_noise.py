@@ -1,35 +1,13 @@
-"""The noise of a sinogram, and the weight of total variation that it calls for."""
+"""The noise of a sinogram, from the data alone."""
 
 import math
 
 import numpy as np
 
-from invprob.compute.arrays import Array, ratio
-from invprob.operators.radon_geometry import Geometry
+from invprob.compute.arrays import Array
 
 _SHADOW = 0.1  # of the largest line integral: rays above it pass through the object
 _BIN = 4  # detectors, over which a scintillator may correlate the noise
-_BULK = 0.85  # of an object's mass is no denser than its contrast: small inserts do not count
-_NOISE, _GROWTH, _EDGES = 1.6, 0.25, 0.03
-
-
-def tv_weight(scan: Geometry, start: Array, noise: float) -> float:
-    """The λ at which total variation just flattens what back-projected errors put into a pixel.
-
-    Noise adds up over the views like their root. The error of drawing an edge in square pixels
-    is the same in every view, so it adds up like their number; it goes with the edge's contrast,
-    which a rough reconstruction `start` shows. The three constants minimise the mean squared
-    error over simulated scans, which `benchmarks/tomography.py` checks on others.
-    """
-    views, fineness = len(scan.angles), scan.pixel_size / scan.spacing
-    levels = np.sort(abs(start), axis=None)
-    mass = np.cumsum(levels, dtype=float)
-    contrast = float(levels[np.searchsorted(mass, _BULK * mass[-1])])
-    from_edges = views * contrast * scan.pixel_size**2 * fineness
-    from_noise = noise * scan.pixel_size * math.sqrt(views * max(fineness, 1))
-    # Where the noise rivals the contrast only large shapes can be kept, which takes more.
-    from_noise *= float(ratio(from_noise, from_edges)) ** _GROWTH
-    return math.hypot(_NOISE * from_noise, _EDGES * from_edges)
 
 
 def noise_level(g: Array, angles: Array) -> float:

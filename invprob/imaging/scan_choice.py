@@ -1,0 +1,96 @@
+"""λ for a scan, from its noise and the object's contrast or spectrum, without any solve.
+
+The constants minimise the mean squared error over simulated scans, which
+`benchmarks/tomography.py` checks on others.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from invprob.compute import fft
+from invprob.compute.arrays import Array, ratio
+from invprob.compute.device import to_host
+from invprob.core.choice import Choice
+from invprob.core.options import require_number
+from invprob.core.space import as_weights
+from invprob.imaging.sinogram_noise import noise_level
+from invprob.operators.radon_geometry import Geometry
+
+_SAMPLES = 9  # slices of a stack that λ is chosen on
+_BULK = 0.85  # of an object's mass is no denser than its contrast: small inserts do not count
+_NOISE, _GROWTH, _EDGES = 1.6, 0.25, 0.03
+_ALIASED = 0.3  # the least penalty on the pixels' shortest wave, over the data's hold on it
+_BOUNDED = 0.6  # bounds take out some of the noise themselves
+
+
+def choose(
+    g: Array,
+    scan: Geometry,
+    rough: Array,
+    penalty: str,
+    *,
+    is_bounded: bool,
+    noise: float | None,
+    weights: ArrayLike | None,
+) -> Choice:
+    """For the sinograms g, of which `rough` is a filtered back-projection."""
+    g, rough = (x.reshape(-1, *x.shape[-2:]) for x in (g, rough))
+    # Slices that miss the object say nothing about its noise or contrast.
+    masses = np.cumsum(abs(g).sum(axis=(1, 2), dtype=float))
+    some = np.unique(np.searchsorted(masses, masses[-1] * (np.arange(_SAMPLES) + 0.5) / _SAMPLES))
+    if noise is None:
+        noise = float(np.median([noise_level(views, scan.angles) for views in g[some]]))
+    noise = require_number(noise, "noise", allow_zero=True)
+    if penalty == "tv":
+        rule, lam = "noise and contrast", _for_variation(scan, to_host(rough[some]), noise)
+    else:
+        order = int(penalty == "gradient")
+        rule, lam = "noise and spectrum", _for_squares(scan, g[some], noise, order, is_bounded)
+    lam = _typical_weight(weights, g) * lam or 1.0
+    return Choice(rule=rule, lam=lam, lams=np.array([lam]), criterion=np.zeros(1), noise=noise)
+
+
+def _for_variation(scan: Geometry, rough: Array, noise: float) -> float:
+    """The λ at which total variation just flattens what back-projected errors put into a pixel.
+
+    Noise adds up over the views like their root. The error of drawing an edge in square pixels
+    is the same in every view, so it adds up like their number; it goes with the edge's contrast.
+    """
+    views, fineness = len(scan.angles), scan.pixel_size / scan.spacing
+    levels = np.sort(abs(rough), axis=None)
+    mass = np.cumsum(levels, dtype=float)
+    contrast = float(levels[np.searchsorted(mass, _BULK * mass[-1])])
+    from_edges = views * contrast * scan.pixel_size**2 * fineness
+    from_noise = noise * scan.pixel_size * math.sqrt(views * max(fineness, 1))
+    # Where the noise rivals the contrast only large shapes can be kept, which takes more.
+    from_noise *= float(ratio(from_noise, from_edges)) ** _GROWTH
+    return math.hypot(_NOISE * from_noise, _EDGES * from_edges)
+
+
+def _for_squares(scan: Geometry, g: Array, noise: float, order: int, is_bounded: bool) -> float:
+    """The λ of least expected error, for the squared norm of f's derivative of this order.
+
+    A view's spectrum is a slice of the image's, so the views' mean power shows the signal at each
+    frequency. Even without noise, waves as short as the pixels are aliased, and must be damped.
+    """
+    power = np.mean(fft.cosine(g.astype(float), 1) ** 2, axis=(0, 1))
+    cycles = scan.frequencies * scan.pixel_size
+    power, overlap, cycles = (x[cycles <= 0.5] for x in (power, scan.overlap, cycles))
+    lams = scan.ray_gain * np.geomspace(1e-6, 1e6, 241)
+    gains, roughness = scan.ray_gain * overlap, (2 * np.sin(np.pi * cycles)) ** (2 * order)
+    kept = gains / (gains + lams[:, None] * roughness)
+    errors = (1 - kept) ** 2 * np.maximum(power - noise**2, 0) + (kept * noise) ** 2 / overlap
+    from_noise = lams[np.argmin(errors @ (1 / overlap))] * (_BOUNDED if is_bounded else 1)
+    shortest_gain = 2 / np.pi * len(scan.angles) * scan.pixel_size**3 / scan.spacing
+    return math.hypot(from_noise, _ALIASED * shortest_gain / 4**order)
+
+
+def _typical_weight(weights: ArrayLike | None, g: Array) -> float:
+    """Their root mean square in the object's shadow, as back-projected errors add in squares."""
+    if weights is None:
+        return 1.0
+    shadow = abs(g).sum(axis=0, dtype=float)
+    squares = to_host(as_weights(weights, shadow.shape)).astype(float) ** 2
+    return float(np.sqrt(ratio(np.sum(shadow * squares), shadow.sum())))
