@@ -25,8 +25,8 @@ def warm_up():
             ip.reconstruct(g, angles, fan=fan)
 
 
-def astra_pair(f, angles, fan, kind):
-    """(seconds, sinogram) of ASTRA's projection and back-projection, without their set-up."""
+def astra_projector(f, angles, fan, kind):
+    """A job that runs ASTRA's projection and back-projection, and returns the sinogram."""
     import astra
 
     beam = ("fanflat", fan[0], fan[1] - fan[0]) if fan else ("parallel",)
@@ -38,24 +38,33 @@ def astra_pair(f, angles, fan, kind):
         astra.algorithm.create({"type": name, key: astra.data2d.create("-vol", grid, f), **ids})
         for name, key in [("FP", "VolumeDataId"), ("BP", "ReconstructionDataId")]
     ]
-    seconds, _ = timed(lambda: [astra.algorithm.run(run) for run in runs], budget=1.0)
-    return seconds, astra.data2d.get(sinogram)
+
+    def job():
+        for run in runs:
+            astra.algorithm.run(run)
+        return astra.data2d.get(sinogram)
+
+    return job
 
 
-def compare_projectors(n, views, fan):
+def spot(n, views, fan):
+    """(a Gaussian spot at (n/8, n/16), the angles, its exact line integrals)."""
     angles = np.arange(views) * (360 if fan else 180) / views
-    # A Gaussian spot at (n/8, n/16), whose line integrals are known.
-    x, width = np.arange(n) - (n - 1) / 2, 6
+    x, width = np.arange(n) - (n - 1) / 2, min(6, n / 10)
     f = np.exp(-((x - n / 8) ** 2 + (x[:, None] + n / 16) ** 2) / (2 * width**2)).astype("f4")
     tilt = np.arctan(x / fan[1]) if fan else 0
     normal = np.deg2rad(angles)[:, None] - tilt
     miss = (fan[0] * np.sin(tilt) if fan else x) - n / 8 * np.cos(normal) - n / 16 * np.sin(normal)
-    exact = np.sqrt(2 * np.pi) * width * np.exp(-(miss**2) / (2 * width**2))
+    return f, angles, np.sqrt(2 * np.pi) * width * np.exp(-(miss**2) / (2 * width**2))
+
+
+def compare_projectors(n, views, fan):
+    f, angles, exact = spot(n, views, fan)
     A = ip.Radon(f.shape, angles, n, fan=fan)
     set_up, ours = timed(lambda: A @ f, 1)
     seconds, _ = timed(lambda: A.H @ (A @ f), 5)
     kinds = ["line_fanflat"] if fan else ["linear", "line"]
-    peers = [astra_pair(f, angles, fan, kind) for kind in kinds]
+    peers = [timed(astra_projector(f, angles, fan, kind), budget=1.0) for kind in kinds]
     peer = min(seconds for seconds, _ in peers)
     return {
         "beam": "fan" if fan else "parallel",
