@@ -5,12 +5,13 @@ Those on a device go to `radial_device`.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import Array, ratio
+from invprob.compute.arrays import Array
 from invprob.compute.device import on_device
+from invprob.compute.radial_profile import Profile, plain_matrix, values
 from invprob.compute.threads import parallel_map, parallel_stream, spans
 
 LINE = 64  # bytes of one feature in a panel of points
@@ -26,44 +27,10 @@ REACH = 64.0  # rounding scaled coordinates beyond this would cost kernel values
 FAR = 1e15  # far enough for every kernel to vanish, near enough for float32 to hold its square
 
 
-class Profile(NamedTuple):
-    """k = exp(−s), or with `root`, k = (1 + linear·r + quadratic·r²)·exp(−r) at r = √s.
-
-    s is Σₖ(xₖ − zₖ)², or Σₖ|xₖ − zₖ| with `manhattan`.
-    """
-
-    manhattan: bool = False
-    root: bool = False
-    linear: float = 0.0
-    quadratic: float = 0.0
-
-
 def is_fused(X: Array, Z: Array, vectors: int = 1) -> bool:
     """Whether the products here beat those with tiles of `matrix`."""
     is_narrow = X.shape[1] < _MANY_FEATURES and vectors <= _FUSED_VECTORS
     return on_device(X) or (len(X) * len(Z) > _PLAIN_ENTRIES and is_narrow)
-
-
-def plain_matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
-    """The kernel matrix without the compiler."""
-    from scipy.spatial.distance import cdist
-
-    metric, power = ("cityblock", 1) if profile.manhattan else ("sqeuclidean", 2)
-    return _values(profile, cdist(X, Z, metric, w=scale**power), dtype)
-
-
-def _values(profile: Profile, s: Array, dtype: np.dtype[Any]) -> Array:
-    """k from s, which is overwritten."""
-    r = np.sqrt(s, out=s) if profile.root else s
-    limit = -math.log(np.finfo(dtype).tiny) / 2
-    in_range = r < limit
-    np.minimum(r, limit, out=r)
-    factor = in_range
-    if profile.linear:
-        factor = in_range * (1 + r * (profile.linear + r * profile.quadratic))
-    values: Array = np.exp(np.negative(r, out=r), out=r)
-    values *= factor
-    return values.astype(dtype, copy=False)
 
 
 def matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
@@ -100,7 +67,7 @@ def _from_inner_products(
     s[is_lost] = 0
     if X is Z:
         np.fill_diagonal(is_lost, False)
-    K, rows, columns = _values(profile, s, dtype), is_lost.any(axis=1), is_lost.any(axis=0)
+    K, rows, columns = values(profile, s, dtype), is_lost.any(axis=1), is_lost.any(axis=0)
     if rows.any():
         K[np.ix_(rows, columns)] = _from_differences(profile, scale, X[rows], Z[columns], dtype)
     return K
@@ -195,23 +162,6 @@ def group_sums(profile: Profile, scale: Array, X: Array, Z: Array, factors: Arra
     factors = np.ascontiguousarray(np.pad(factors, padding))
     sum_groups(out, _aligned((4, STRIP), z.dtype), x, z, factors, shape)
     return out[:, : len(Z)]
-
-
-def stretch_gradient(profile: Profile, x: Array, K: Array, M: Array) -> Array:
-    """−∂(Σ MᵢⱼKᵢⱼ)/∂ log scaleₖ, where K is the matrix of the scaled points x and M = Mᵀ."""
-    from scipy.spatial.distance import cdist
-
-    pull = M * K
-    if profile.manhattan:
-        return np.array([np.vdot(pull, cdist(c, c, "cityblock")) for c in x.T[..., None]])
-    if profile.root:
-        squares, a, b = np.vecdot(x, x), profile.linear, profile.quadratic
-        sizes = squares[:, None] + squares
-        s = sizes - 2 * (x @ x.T)
-        r = np.sqrt(s * (s > 1e-13 * sizes))
-        pull *= ratio(1 - a + r * (a - 2 * b + b * r), 2 * r * (1 + r * (a + b * r)))
-    np.fill_diagonal(pull, 0)
-    return np.asarray(4 * (pull.sum(axis=0) @ x**2 - np.sum(x * (pull @ x), axis=0)))
 
 
 def _bands(rows: int, columns: int, work_per_entry: int) -> list[slice]:

@@ -14,7 +14,8 @@ from torch.nn.functional import pad
 
 from invprob.compute import tensors
 from invprob.compute.arrays import Array
-from invprob.compute.radial import FAR, REACH, Profile
+from invprob.compute.radial import FAR, REACH
+from invprob.compute.radial_profile import Profile
 from invprob.compute.threads import spans
 
 # ‖x‖² + ‖z‖² − 2x·z cancels. Up to these radii it costs kernel values under 1e-5, and 1e-13.

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array
-from invprob.core.operator import LinearOperator, Map
-from invprob.core.space import ArraySpace
+from invprob.core.operator import Map
 from invprob.distributed.operator import Partitioned
 from invprob.distributed.problem import Weights
 from invprob.distributed.tasks import each, keep, partitions, total
 from invprob.rkhs import sketch
-from invprob.rkhs.function import Block, KernelFunction
-from invprob.rkhs.kernel import Kernel, probe
-from invprob.rkhs.points import as_points, row_blocks
+from invprob.rkhs.expansion import Expansion
+from invprob.rkhs.function import KernelFunction
+from invprob.rkhs.kernel import probe
+from invprob.rkhs.points import as_points
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
 
@@ -37,13 +37,12 @@ class PartitionedNystrom(Partitioned):
         self.span = centers
         points = keep(as_points, partitions(X) if isinstance(X, da.Array) else X)
         shared = {"kernel": H.kernel, "centers": centers.centers, "n": total(len, points)}
-        super().__init__(keep(_Rows, points, **shared))
+        super().__init__(keep(Expansion, points, **shared))
         self._sketch: tuple[Weights, Array, int] | None = None
 
     def function(self, f: ArrayLike) -> KernelFunction:
         """The function with the coordinates f, such as `sol.f`."""
-        coefficients = self.to_blocks(self.domain.element(f, "f"))
-        return KernelFunction(self.span.kernel, [Block(self.span.centers, coefficients)])
+        return self.span.function(self.domain.element(f, "f"))
 
     def to_blocks(self, f: Array) -> Array:
         return self.span.coefficients(f)
@@ -71,35 +70,6 @@ class PartitionedNystrom(Partitioned):
             gram = features.T @ features - np.outer(cross, cross / (constant @ constant))
             self._sketch = weights, gram / weights.total, max(depths)
         return self._sketch[1:]
-
-
-class _Rows(LinearOperator):
-    """c ↦ K(X, Z)·c, in double precision, for some of n rows."""
-
-    trusted = batched = samples = True
-
-    def __init__(self, points: Array, kernel: Kernel, centers: Array, n: int) -> None:
-        kernel(points[:1], centers[:1])
-        super().__init__(len(centers), ArraySpace(len(points), weights=1 / n))
-        self.points, self.kernel, self.centers = points, kernel, centers.astype(float)
-
-    def _forward(self, c: Array) -> Array:
-        X = self.points
-        parts = [self.kernel.matvec(X[rows], self.centers, c) for rows in row_blocks(X)]
-        return np.concatenate(parts, axis=-1)
-
-    def _adjoint(self, g: Array) -> Array:
-        X, Z = self.points, self.centers
-        return np.asarray(sum(self.kernel.matvec(Z, X[b], g[..., b]) for b in row_blocks(X)))
-
-    def primal_product(self, c: Array, weights: Array) -> Array:
-        if np.iscomplexobj(c):
-            return np.asarray(super().primal_product(c, weights))
-        X, Z, w = self.points, self.centers, np.broadcast_to(weights, len(self.points))
-        flat = c.reshape(-1, len(Z))
-        normal, zero = self.kernel._normal, np.zeros(len(flat))
-        parts = (normal(np.asarray(X[b], float), Z, flat, w[b], zero) for b in row_blocks(X))
-        return np.reshape(sum(parts), c.shape)
 
 
 def _buckets(problem: Any, seed: int, share: float) -> tuple[Array, Array, int]:

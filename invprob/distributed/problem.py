@@ -149,7 +149,7 @@ class PartitionedProblem(Problem):
         return vectors, transposed, correlations, (basis * gains) @ basis.conj().T * units
 
     @cached_property
-    def _transposed_bias(self) -> Array:
+    def transposed_bias(self) -> Array:
         column = self._free[1][0].reshape(self.domain.shape) / np.sqrt(self.total_weight)
         return in_precision(column, self.g.dtype)
 

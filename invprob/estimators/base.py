@@ -11,11 +11,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from invprob.compute.arrays import Array, floating
 from invprob.compute.device import beside, on_device, to_device, to_host
 from invprob.convex.losses import Loss
-from invprob.convex.penalties import Quadratic
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
 from invprob.estimators import settings
-from invprob.estimators.rows import Rows, standardization
+from invprob.estimators.rows import Rows
 from invprob.estimators.tuning import Tuned, tune
 from invprob.rkhs import kernels
 from invprob.rkhs.centers import SELECTIONS, draw
@@ -25,10 +24,7 @@ from invprob.rkhs.nystrom import Nystrom
 from invprob.rkhs.points import frozen_points, row_blocks
 from invprob.rkhs.sampling import Sampling
 from invprob.rkhs.space import RKHS
-from invprob.rkhs.standardized import Standardized
-from invprob.solvers.convex.minimize import minimize
-from invprob.solvers.convex.problem import ConvexProblem
-from invprob.solvers.convex.validation import validate
+from invprob.rkhs.standardized import Frame
 from invprob.solvers.tikhonov import tikhonov
 
 NYSTROM_TOL = 1e-2  # less than the objective loses to a fit on few centres
@@ -110,12 +106,18 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         if is_square:
             solution = tikhonov(A, targets, chosen, **options)
         else:
+            from invprob.solvers.convex.minimize import minimize
+
             solution = minimize(A, targets, chosen, loss=self.loss_, x0=start, **options)
         self._keep(A, solution, every_center=is_square)
         return A, solution
 
     def _validated(self, A: Sampling | Nystrom, targets: Array, guess: float) -> Solution:
         """A rough fit at the λ with the least held-out loss, as `minimize` would choose it."""
+        from invprob.convex.penalties import Quadratic
+        from invprob.solvers.convex.problem import ConvexProblem
+        from invprob.solvers.convex.validation import validate
+
         problem = ConvexProblem(A, targets, loss=self.loss_, penalty=Quadratic(), bias=self._bias)
         problem.require_minimiser()
         return validate(problem, start=guess, tol=NYSTROM_TOL)
@@ -136,7 +138,8 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         if self._is_precomputed:
             X = np.arange(len(X), dtype=float)[:, None]
         elif self.standardize:
-            scaled = Standardized(kernel, *(tuple(a.tolist()) for a in standardization(X, rows)))
+            frame = Frame.of(X, rows.index)
+            scaled = frame.standardized(kernel, frame.moments(X, rows.index, rows.weights))
         tuned = Tuned(None, math.nan, 1.0)
         if search or lam is None:
             sample = proxy.take(rng.permutation(draw(proxy.weights, size, rng)[0]))

@@ -65,8 +65,8 @@ def _fit_all_rows(model: Any, parts: list[Any], sample: table.Sample) -> None:
         classes, factors, mass = _weighted_classes(model, sample)
         parts = keep(_with_signs, parts, classes=classes, factors=factors)
         weights = weights * factors[np.searchsorted(classes, sample.y)]
-    scaling = table.standardization(parts, sample.X[0]) if model.standardize else None
-    pilot, kernel, centers, lam = _pilot(model, sample, weights / mass, count, scaling)
+    scaled = table.standardized(parts, sample.X) if model.standardize else None
+    pilot, kernel, centers, lam = _pilot(model, sample, weights / mass, count, scaled)
 
     local = Nystrom(RKHS(kernel), sample.X, centers, weights)
     A = PartitionedNystrom(RKHS(kernel), keep(itemgetter(0), parts), local.span)
@@ -76,7 +76,7 @@ def _fit_all_rows(model: Any, parts: list[Any], sample: table.Sample) -> None:
     if isinstance(pilot.loss_, losses.Square):
         solution = tikhonov(A, targets, lam, weights=row_weights, bias=model._bias, tol=tol)
     else:
-        points = kernel.transform(local.centers) if scaling else local.centers
+        points = kernel.transform(local.centers) if scaled else local.centers
         start = local.span.coordinates(pilot.function_.evaluate(points))
         targets = keep(_for_loss, targets, loss=pilot.loss_)
         problem = Reweighted(A, targets, row_weights, pilot.loss_, lam, model._bias)
@@ -115,10 +115,9 @@ def _for_loss(signs: Array, loss: losses.Loss) -> Array:
 
 
 def _pilot(
-    model: Any, sample: table.Sample, shares: Array, count: int, scaling: Any
+    model: Any, sample: table.Sample, shares: Array, count: int, scaled: Standardized | None
 ) -> tuple[Any, Any, Array, float]:
     """The fit to the sample; and its kernel, centres and λ, for all rows of raw features."""
-    scaled = scaling and Standardized(None, *(tuple(a.tolist()) for a in scaling))  # type: ignore[arg-type]
     transform = scaled.transform if scaled else np.asarray
     given = as_points(model.centers, "centers") if np.ndim(model.centers) else None
     lam = None if settings.is_auto(model.lam, "lam") else require_number(model.lam, "lam")
@@ -137,8 +136,8 @@ def _pilot(
     del pilot._unseen_rows
     kernel, centers = pilot.function_.kernel, pilot.centers_
     if scaled:
-        kernel = Standardized(kernel, scaled.mean, scaled.factors)
-        centers = scaling[0] + ratio(centers, scaling[1])
+        kernel = replace(scaled, kernel=kernel)
+        centers = np.array(scaled.mean) + ratio(centers, np.array(scaled.factors))
     return pilot, kernel, centers if given is None else given, lam or pilot.lam_ * shares.sum()
 
 

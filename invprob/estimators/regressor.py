@@ -19,7 +19,8 @@ from invprob.estimators.precomputed import Precomputed
 from invprob.estimators.rows import Rows, distinct
 from invprob.rkhs.posterior import Leverage
 
-_LOSSES = "square", "absolute", "huber", "epsilon_insensitive", "pinball", "poisson"
+_SCALING_LOSSES = "absolute", "huber", "epsilon_insensitive", "pinball"
+_LOSSES = "square", *_SCALING_LOSSES, "poisson"
 
 
 class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[misc]
@@ -80,12 +81,15 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         X, y, on = self._checked(X, y, multi_output=True, y_numeric=True)
         weights = settings.sample_weights(sample_weight, len(X))
         targets = np.asarray(y, float).reshape(len(y), -1).T
-        is_square = self._is_square
+        is_square, units = self._is_square, self._output_units(targets, weights)
+        targets = targets / units[:, None]
         rows = distinct(X, targets, weights, weights, by_target=not is_square)
         proxy = rows
         if not is_square:
-            proxy = distinct(X, self._tamed(targets, rows), weights, weights, by_target=False)
+            proxy = distinct(X, _tamed(targets, rows.targets), weights, weights, by_target=False)
         A, solution = self._fit(X, rows, _in_common_units(proxy), is_square, y.ndim > 1, on)
+        if np.any(units != 1):
+            self.function_, self.intercept_ = self.function_ * units, self.intercept_ * units
         self._posterior: Leverage | None = None
         self._masses = uncertainty.masses(A) if is_square else None
         if is_square:
@@ -151,15 +155,20 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
             return require_option(self.loss, _LOSSES, "loss") == "square"
         return isinstance(self.loss, losses.Square)
 
-    def _tamed(self, targets: Array, rows: Rows) -> Array:
-        """Targets for the bandwidth search, without the outliers that the loss would ignore."""
-        limits = np.quantile(rows.targets, [0.025, 0.975], axis=1)[..., None]
-        return np.where(limits[0] < limits[1], np.clip(targets, *limits), targets)
+    def _output_units(self, targets: Array, weights: Array) -> Array:
+        """One λ and one width suit several outputs only if these have one size."""
+        is_free = isinstance(self.lam, str) and self.epsilon is None
+        if len(targets) == 1 or not is_free or self.loss not in _SCALING_LOSSES:
+            return np.ones(len(targets))
+        used = targets[:, weights > 0]
+        spread = _tamed(used, used).std(axis=1)
+        return np.where(spread > 0, ratio(spread, spread.max()), 1)
 
     def _loss(self, rows: Rows, unexplained: float) -> tuple[losses.Loss, float]:
         if self._is_square:
             return losses.Square(), 1.0
-        deviation = np.mean(self._tamed(rows.targets, rows).std(axis=1))
+        deviations = _tamed(rows.targets, rows.targets).std(axis=1)
+        deviation = deviations.min(where=deviations > 0, initial=deviations.max())
         noise = float(deviation * np.sqrt(np.clip(unexplained, 1e-6, 1))) or 1.0
         epsilon = self.epsilon
         named: dict[str, Callable[[], losses.Loss]] = {
@@ -189,6 +198,12 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         tags.target_tags.multi_output = True
         tags.target_tags.positive_only = self.loss == "poisson"
         return tags
+
+
+def _tamed(targets: Array, sample: Array) -> Array:
+    """Targets without the outliers that a robust loss would ignore, by a sample's quantiles."""
+    limits = np.quantile(sample, [0.025, 0.975], axis=1)[..., None]
+    return np.where(limits[0] < limits[1], np.clip(targets, *limits), targets)
 
 
 def _in_common_units(rows: Rows) -> Rows:

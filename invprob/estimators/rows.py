@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from invprob.compute.arrays import Array, ratio
+from invprob.compute.arrays import Array
 from invprob.rkhs.points import row_blocks
 
 
@@ -48,15 +48,6 @@ def distinct(X: Array, targets: Array, weights: Array, counts: Array, by_target:
     scatter = mean((deviations - shift[:, group]) ** 2)
     draws = np.where(scatter.any(axis=0), np.bincount(group, np.ceil(counts[used])), 1)
     return Rows(index, targets[:, index] + shift, total / total.sum(), scatter, draws)
-
-
-def standardization(X: Array, rows: Rows) -> tuple[Array, Array]:
-    """The mean of each column, and 1 over its standard deviation, or 0 if it is constant."""
-    origin = X[rows.index[0]].astype(float)
-    blocks = [(rows.index[b], rows.weights[b]) for b in row_blocks(X[: len(rows.index)])]
-    shift = sum(np.einsum("i,ij->j", w, X[index] - origin) for index, w in blocks)
-    squares = (np.einsum("i,ij->j", w, (X[index] - origin - shift) ** 2) for index, w in blocks)
-    return origin + shift, ratio(1, np.sqrt(sum(squares)))
 
 
 def _hashes(X: Array, seed: int = 0) -> Array:

@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_X_y
 
-from invprob.compute.arrays import Array, ratio
-from invprob.distributed.tasks import each, entrywise, keep, partitions, total
+from invprob.compute.arrays import Array
+from invprob.distributed.tasks import each, keep, partitions, total
 from invprob.estimators.settings import sample_weights
-from invprob.rkhs.points import row_blocks
+from invprob.rkhs.kernels import Linear
+from invprob.rkhs.standardized import Frame, Standardized
 
 Part = tuple[Array, Array, Array]
 """X, y and the weights, of rows that have weight."""
@@ -114,17 +115,8 @@ def _best(columns: list[Array], rows: int, totals: Counter[Any], size: int) -> S
     return Sample(X, y, weights, priorities, rows, totals)
 
 
-def standardization(parts: list[Any], origin: Array) -> tuple[Array, Array]:
-    """Each column's mean and 1 over its deviation (0 if constant), from sums about a row."""
-    mass, first, second = total(_moments, parts, origin=origin.astype(float), combine=entrywise)
-    shift = first / mass
-    return origin + shift, ratio(1, np.sqrt(np.maximum(second / mass - shift**2, 0)))
-
-
-def _moments(part: Part, origin: Array) -> tuple[Any, ...]:
-    X, _, weights = part
-    sums = np.zeros((2, X.shape[1]))
-    for rows in row_blocks(X):
-        deviations = X[rows] - origin
-        sums += weights[rows] @ deviations, weights[rows] @ deviations**2
-    return weights.sum(), *sums
+def standardized(parts: list[Any], sample: Array) -> Standardized:
+    """The features' standardisation, around a kernel that is yet to be replaced."""
+    frame = Frame.of(sample, np.arange(len(sample)))
+    moments = total(lambda part: frame.moments(part[0], np.arange(len(part[0])), part[2]), parts)
+    return frame.standardized(Linear(), moments)

@@ -22,6 +22,7 @@ from invprob.rkhs.neighbourhoods import compact_groups
 _ROUGH_ROWS = 5000  # for the rough stages, which use groups of half the size
 _GROUP = 640
 _HEAVIEST = 8.0  # in median weights: the most that one row's error counts
+_NEGLIGIBLE, _FEW_ROWS = 1e-3, 10  # rows so much lighter than so many others set no median
 _PRIOR_WIDTH = 0.7  # how far a log-bandwidth is expected to stray from the common one
 _FREEDOM_COST = 3.0  # in n·log(error); fitting noise alone gains about 2 for each bandwidth
 _CAUTION = 0.015  # the share of the error that is given up to lower that variance e-fold
@@ -67,7 +68,7 @@ def tune(
         theta = whole.grouped(theta, _GROUP).descend(theta, None, 10)
         return Tuned(None, whole.lam(theta), whole.error / whole.scale)
 
-    common = rough.scan(by_feature=search == "auto")
+    common = rough.scan(_shapes(rough.X, search))
     theta = rough.grouped(common, _GROUP // 2).descend(common, None, 5)
     prior = None
     if search == "auto" and len(theta) > 2:
@@ -90,16 +91,31 @@ def tune(
     return Tuned(bandwidth, whole.lam(theta), whole.error / whole.scale)
 
 
+def _shapes(X: Array, search: str) -> list[Array]:
+    """Proportions among the bandwidths that are worth a start, each about the size of the data."""
+    deviations = X.std(axis=0)
+    if search == "shared":
+        return [np.full(len(deviations), np.sqrt(np.mean(deviations**2)))]
+    # Outliers inflate a deviation. A feature that seldom varies, as the pixels at an image's edge,
+    # has no spread between its quantiles, and its deviation would magnify the few changes.
+    spread = np.ptp(np.quantile(X, [0.05, 0.95], axis=0), axis=0)
+    robust = np.where(spread > 0, spread, np.ptp(X, axis=0)) / 3.3
+    plain, robust = (np.where(shape > 0, shape, 1.0) for shape in (deviations, robust))
+    return [plain, robust] if np.std(np.log(robust / plain)) > 0.1 else [plain]
+
+
 class _Criterion:
     """The error as a function of θ: the log-bandwidths if they are searched, then log(λ/w)."""
 
     def __init__(self, kernel: Kernel, X: Array, rows: Rows, lam: float | None, bias: bool) -> None:
         self.kernel, self.X, self.rows, self.bias, self._given = kernel, X, rows, bias, lam
-        typical = float(np.median(rows.weights))
+        heavy = np.sort(rows.weights)[-min(_FEW_ROWS, 1 + len(X) // 4)]
+        counted = rows.weights >= _NEGLIGIBLE * heavy
+        typical = float(np.median(rows.weights[counted]))
         self._unit = typical * (float(np.mean(kernel.diagonal(X))) or 1.0)
         votes = np.minimum(rows.weights, _HEAVIEST * typical)
         self._votes = votes / votes.sum()
-        self._targets = rows.targets - (np.median(rows.targets, axis=1)[:, None] if bias else 0)
+        self._targets = rows.targets - bias * np.median(rows.targets[:, counted], axis=1)[:, None]
         self._scatter = rows.scatter.sum(axis=0)
         self.scale = self.error = float(self._votes @ (self._targets**2).sum(axis=0))
         self.start = np.log([_START_RIDGE if lam is None else max(lam / self._unit, 1e-300)])
@@ -117,16 +133,9 @@ class _Criterion:
         self._groups = compact_groups(coordinates, size, np.random.default_rng(0))
         return self
 
-    def scan(self, by_feature: bool) -> Array:
-        """The best of a ladder of bandwidths, from wider than the data to their spacing."""
+    def scan(self, shapes: list[Array]) -> Array:
+        """The best multiple of any of the shapes, from wider than the data to their spacing."""
         n, d = self.X.shape
-        deviations = self.X.std(axis=0)
-        shapes = [np.full(d, np.sqrt(np.mean(deviations**2)))]
-        if by_feature:
-            # Outliers inflate a deviation; a rare category has no spread between its quantiles.
-            spread = np.ptp(np.quantile(self.X, [0.05, 0.95], axis=0), axis=0) / 3.3
-            shapes = [deviations, np.where(spread > 0, spread, deviations)]
-            shapes = [np.where(shape > 0, shape, 1.0) for shape in shapes]
         steps = np.arange(math.log(d) / 2, -math.log(n) / d - 1, -1.0)
         best = []
         for shape in shapes:

@@ -2,23 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from invprob.compute.arrays import Array, as_floating, dtype_of, reuse_freed_memory
+from invprob.compute.arrays import Array, as_floating, dtype_of
 from invprob.compute.blas import blas_map, blas_stream
 from invprob.compute.device import beside, on_device, to_host
 from invprob.compute.memory import require_memory
 from invprob.compute.threads import spans
-from invprob.rkhs.points import as_given, as_points, block_size, same_points
-
-_TILE = 512  # a few tiles of this side fit in the last-level cache
+from invprob.rkhs.points import TILE, Tile, as_given, as_pair, as_points, tiles
 
 
 class Kernel(ABC):
@@ -36,22 +33,22 @@ class Kernel(ABC):
         self, X: ArrayLike, Z: ArrayLike | None = None, *, dtype: DTypeLike | None = None
     ) -> Array:
         """The matrix k(xᵢ, zⱼ), by default with Z = X and in the precision of the points."""
-        x, z, precision = _pair(X, X if Z is None else Z)
+        x, z, precision = as_pair(X, X if Z is None else Z)
         kind = np.dtype(precision if dtype is None else dtype)
-        if on_device(x) or len(x) * len(z) <= _TILE**2:
+        if on_device(x) or len(x) * len(z) <= TILE**2:
             return as_given(self._matrix(x, z, kind), X, Z)
         what = f"The {len(x):,} × {len(z):,} kernel matrix"
         require_memory(len(x) * len(z) * kind.itemsize, what, "Use kernel.matvec, or Nystrom.")
-        if not self._is_costly(x.shape[1], 0):
+        if self._fills_in_place(x.shape[1]):
             return self._matrix(x, z, kind)
         out = np.empty((len(x), len(z)), kind)
 
-        def fill(tile: _Tile) -> None:
+        def fill(tile: Tile) -> None:
             out[tile.rows, tile.columns] = values = self._matrix(tile.X, tile.Z, kind)
             if tile.is_mirrored:
                 out[tile.columns, tile.rows] = values.T
 
-        blas_map(fill, _tiles(x, z))
+        blas_map(fill, tiles(x, z))
         return out
 
     def matvec(
@@ -62,7 +59,7 @@ class Kernel(ABC):
         By default the precision is the highest among X, Z and v.
         """
         given = X, Z, v
-        X, Z, precision = _pair(*given)
+        X, Z, precision = as_pair(*given)
         v = beside(as_floating(v, "v"), X)
         if v.shape[-1:] != (len(Z),):
             raise ValueError(
@@ -90,16 +87,16 @@ class Kernel(ABC):
 
     def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
         """v·K(X, Z)ᵀ for real v of shape (b, len(Z)), in the precision of v."""
-        if len(X) * len(Z) <= _TILE**2:
+        if len(X) * len(Z) <= TILE**2:
             return v @ self._matrix(X, Z, v.dtype).T
 
-        def multiply(tile: _Tile) -> list[tuple[slice, Array]]:
+        def multiply(tile: Tile) -> list[tuple[slice, Array]]:
             K = self._matrix(tile.X, tile.Z, v.dtype)
             mirrored = [(tile.columns, v[:, tile.rows] @ K)] if tile.is_mirrored else []
             return [(tile.rows, v[:, tile.columns] @ K.T), *mirrored]
 
         out = np.zeros((len(v), len(X)), v.dtype, like=v)
-        for rows, term in chain.from_iterable(blas_stream(multiply, _tiles(X, Z), on=X)):
+        for rows, term in chain.from_iterable(blas_stream(multiply, tiles(X, Z), on=X)):
             out[:, rows] += term
         return out
 
@@ -116,12 +113,12 @@ class Kernel(ABC):
             K = self._matrix(X[rows], Z, v.dtype)
             return np.asarray(((v @ K.T - mean[:, None]) * weights[rows]) @ K)
 
-        return np.asarray(sum(blas_stream(multiply, spans(len(X), max(256, _TILE**2 // len(Z))))))
+        return np.asarray(sum(blas_stream(multiply, spans(len(X), max(256, TILE**2 // len(Z))))))
 
     def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
         """Σᵢ factors[g, i]·k(xᵢ, Z) over each group g of consecutive rows of X."""
         groups, out = X.reshape(*factors.shape, -1), np.empty((len(factors), 1, len(Z)), like=X)
-        for some in spans(len(groups), max(1, _TILE // 2 // factors.shape[1])):
+        for some in spans(len(groups), max(1, TILE // 2 // factors.shape[1])):
             tile = self._matrix(groups[some].reshape(-1, X.shape[1]), Z, out.dtype)
             out[some] = factors[some, None] @ tile.reshape(-1, factors.shape[1], len(Z))
         return out[:, 0]
@@ -140,6 +137,10 @@ class Kernel(ABC):
         """Whether `_matvec` is slower than reading the matrix from memory."""
         return True
 
+    def _fills_in_place(self, features: int) -> bool:
+        """Whether `_matrix` needs no temporaries, and is faster than copying its mirror image."""
+        return False
+
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
@@ -151,27 +152,6 @@ class Kernel(ABC):
         return NotImplemented
 
     __rmul__ = __mul__
-
-
-class _Tile(NamedTuple):
-    rows: slice
-    columns: slice
-    X: Array
-    Z: Array
-    is_mirrored: bool
-    """Whether its transpose is part of the matrix too, and is not listed."""
-
-
-def _tiles(X: Array, Z: Array) -> Iterator[_Tile]:
-    reuse_freed_memory()
-    side = math.isqrt(block_size(_TILE**2, X))
-    for rows in spans(len(X), side * max(1, side // len(Z))):
-        x = X[rows]
-        for columns in spans(len(Z), side * max(1, side // len(X))):
-            if X is Z and columns == rows:
-                yield _Tile(rows, columns, x, x, False)
-            elif X is not Z or columns.start > rows.start:
-                yield _Tile(rows, columns, x, Z[columns], X is Z)
 
 
 def probe(kernel: Kernel, points: Array) -> None:
@@ -187,24 +167,6 @@ def not_positive_definite(kernel: Kernel) -> ValueError:
         f"The matrix of {kernel} is not symmetric positive semi-definite on these points, so the "
         "fit has no minimum. Use a similarity that is an inner product of features, not a distance."
     )
-
-
-def _pair(X: ArrayLike, Z: ArrayLike, v: Any = None) -> tuple[Array, Array, np.dtype[Any]]:
-    """Both sets in float64, as one array if they are equal, and the precision they came in.
-
-    They go to the device of the first argument that has one.
-    """
-    x = as_points(X)
-    z = x if Z is X else as_points(Z, "Z")
-    if x.shape[1] != z.shape[1]:
-        raise ValueError(
-            f"Points with {x.shape[1]} features cannot be compared with points that have "
-            f"{z.shape[1]}. A 1-D array is read as many points on a line: one point is x[None]."
-        )
-    if places := [array for array in (x, z, v) if on_device(array)]:
-        x, z = beside(x, places[0]), beside(z, places[0])
-    first = x.astype(float, copy=False)
-    return first, first if same_points(x, z) else z.astype(float, copy=False), np.result_type(x, z)
 
 
 @dataclass(frozen=True)
@@ -277,3 +239,6 @@ class Scaled(Kernel):
 
     def _is_costly(self, features: int, vectors: int) -> bool:
         return self.kernel._is_costly(features, vectors)
+
+    def _fills_in_place(self, features: int) -> bool:
+        return self.kernel._fills_in_place(features)

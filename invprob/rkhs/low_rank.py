@@ -85,4 +85,4 @@ class PivotedCholesky:
         if ratio(residual, self.diagonal).min() < -0.1:
             raise not_positive_definite(self.kernel)
         residual[residual <= ROUNDING * self.diagonal] = 0
-        return columns, rank + count, residual
+        return columns, rank + int(count), residual

@@ -1,7 +1,6 @@
 """Sampling restricted to the span of a few centres, for any number of rows."""
 
 import math
-from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
@@ -16,9 +15,10 @@ from invprob.compute.threads import spans
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
 from invprob.rkhs.centers import select
-from invprob.rkhs.function import Block, KernelFunction
+from invprob.rkhs.expansion import Expansion
+from invprob.rkhs.function import KernelFunction
 from invprob.rkhs.kernel import probe
-from invprob.rkhs.points import as_points, row_blocks
+from invprob.rkhs.points import as_points, require_dense, row_blocks
 from invprob.rkhs.sketch import bucket_count, covariance, shifted_solve, slack
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
@@ -79,9 +79,9 @@ class Nystrom(LinearOperator):
             candidates = as_points(self.points[rows])
         else:
             raise ValueError(f"centers is {centers!r}. Give a positive count, or the points.")
-        self.kernel(self.points[:1], candidates[:1])
         probe(self.kernel, candidates)
         self.span = Span(self.kernel, candidates)
+        self._expansion = Expansion(self.points, self.kernel, self.span.centers, n)
         super().__init__(ArraySpace(len(self.span), codomain.dtype), codomain)
         self._rough, self._is_single = rough and not on_device(self.points), False
         self._stored: Array | None = None
@@ -94,8 +94,7 @@ class Nystrom(LinearOperator):
 
     def function(self, f: ArrayLike) -> KernelFunction:
         """The function with the coordinates f, such as `sol.f`."""
-        coefficients = self.span.coefficients(beside(self.domain.element(f, "f"), self.points))
-        return KernelFunction(self.kernel, [Block(self.span.centers, coefficients)])
+        return self.span.function(beside(self.domain.element(f, "f"), self.points))
 
     def full_gap(self, solution: Any) -> float:
         """A bound on how far the objective of `minimize`'s solution is above that over all of H.
@@ -115,17 +114,12 @@ class Nystrom(LinearOperator):
     def _forward(self, f: Array) -> Array:
         if (stored := self.matrix()) is not None:
             return beside(f @ stored.T, f)
-        c, X = self.span.coefficients(beside(f, self.points)), self.points
-        parts = [self.kernel.matvec(X[rows], self.span.centers, c) for rows in row_blocks(X)]
-        return beside(np.concatenate(parts, axis=-1), f)
+        return beside(self._expansion.apply(self.span.coefficients(beside(f, self.points))), f)
 
     def _adjoint(self, g: Array) -> Array:
         if (stored := self.matrix()) is not None:
             return beside(g @ stored, g)
-        factors = beside(g, self.points)
-        values = np.zeros((*g.shape[:-1], len(self.span)), like=factors)
-        for rows, X in self._blocks(factors):
-            values += self.kernel.matvec(self.span.centers, X, factors[..., rows])
+        values = self._expansion.apply_transpose(in_precision(beside(g, self.points), float))
         return beside(self.span.coordinates(values), g)
 
     def primal_product(self, f: Array, weights: Array) -> Array:
@@ -143,14 +137,9 @@ class Nystrom(LinearOperator):
 
     def _normal(self, f: Array, weights: Array, mean: Array, precision: Any) -> Array:
         """AᴴW(Af − mean). Only this may take float32 values, so no certificate rests on them."""
-        c = self.span.coefficients(beside(f, self.points)).reshape(-1, len(self.span))
-        Z, w = self.span.centers.astype(float, copy=False), self._per_row(weights)
-        values, unit = np.zeros_like(c), 2.0 ** math.frexp(float(abs(c).max()))[1]
-        c = in_precision(c / unit, precision)
-        for rows, X in self._blocks(w):
-            values += self.kernel._normal(X, Z, c, w[rows], np.ravel(mean) / unit)
-        product = self.span.coordinates(unit * values.reshape(f.shape))
-        return beside(in_precision(product, f.dtype), f)
+        c = self.span.coefficients(beside(f, self.points))
+        values = self._expansion.normal(c, self._per_row(weights), mean, precision)
+        return beside(in_precision(self.span.coordinates(values), f.dtype), f)
 
     def primal_preconditioner(self, weights: Array, lam: float) -> Map:
         """The inverse of covariance + λ, which is what remains of AᴴWA + λ beside an intercept.
@@ -193,12 +182,6 @@ class Nystrom(LinearOperator):
         rows = beside(np.reshape(1.0 if weights is None else weights, -1), self.points)
         return np.broadcast_to(rows, (len(self.points),))
 
-    def _blocks(self, factors: Array) -> Iterator[tuple[Array, Array]]:
-        """Indices and float64 points of the rows with a non-zero factor, a block at a time."""
-        used = np.flatnonzero(factors.reshape(-1, len(self.points)).any(axis=0))
-        for block in row_blocks(self.points[: len(used)]):
-            yield used[block], self.points[used[block]].astype(float, copy=False)
-
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_stored": None, "_sketch": None}
 
@@ -212,7 +195,7 @@ def _require_room(centers: int) -> None:
 
 def _checked_in_blocks(X: ArrayLike) -> Array:
     """X as rows, in its own memory and type, once every block has passed for points."""
-    points = as_array(X) if on_device(X) else np.asanyarray(X)
+    points = as_array(X) if on_device(X) else np.asanyarray(require_dense(X, "X"))
     points = points.reshape(-1, 1) if points.ndim < 2 else points
     if len(points) == 0:
         raise ValueError("X has no rows, so there is nothing to sample. Pass at least one point.")

@@ -33,7 +33,8 @@ def exact_leverage(kernel: Kernel, X: Array, weights: Array, lam: float, bias: b
         columns = kernel(x, X, dtype=float).T
         seen = solve_triangular(lower, columns, lower=True, overwrite_b=True, check_finite=False).T
         variance = np.maximum(kernel.diagonal(x.astype(float)) - np.vecdot(seen, seen), 0)
-        return np.asarray(variance + bias * (1 - np.vecdot(seen, ones)) ** 2 / (ones @ ones)) / lam
+        of_bias = bias * (1 - np.vecdot(seen, ones)) ** 2 / (ones @ ones)
+        return np.asarray((variance + of_bias) / lam)
 
     return lambda x: np.concatenate([part(x[rows]) for rows in spans(len(x), 1024)])
 

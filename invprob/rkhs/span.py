@@ -9,6 +9,7 @@ from invprob.compute.arrays import EPS, Array, ratio
 from invprob.compute.blas import serial_blas
 from invprob.compute.device import as_array, on_device
 from invprob.compute.threads import spans
+from invprob.rkhs.function import Block, KernelFunction
 from invprob.rkhs.kernel import Kernel, not_positive_definite
 from invprob.rkhs.points import frozen_points
 
@@ -61,6 +62,9 @@ class Span:
         """c such that Σ cⱼ·k(·, zⱼ) has these coordinates, in double precision."""
         with serial_blas():
             return as_array(coordinates @ self._inverse)
+
+    def function(self, coordinates: Array) -> KernelFunction:
+        return KernelFunction(self.kernel, [Block(self.centers, self.coefficients(coordinates))])
 
     def features(self, X: Array) -> Array:
         """The basis functions at X, of shape (len(X), len(self))."""

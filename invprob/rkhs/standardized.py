@@ -1,12 +1,13 @@
 """A kernel on standardised features, for points that stay raw."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, ratio
 from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.points import row_blocks
 
 
 @dataclass(frozen=True)
@@ -48,3 +49,34 @@ class Standardized(Kernel):
 
     def _is_costly(self, features: int, vectors: int) -> bool:
         return self.kernel._is_costly(features, vectors)
+
+    def _fills_in_place(self, features: int) -> bool:
+        return self.kernel._fills_in_place(features)
+
+
+class Frame(NamedTuple):
+    """A centre and units for the features, in which their squares neither cancel nor overflow."""
+
+    origin: Array
+    scale: Array
+
+    @staticmethod
+    def of(X: Array, index: Array) -> "Frame":
+        some = np.sort(X[index[:: len(index) // 256 + 1]].astype(float), axis=0)
+        return Frame(some[len(some) // 2], 2.0 ** -np.frexp(some[-1] - some[0])[1])
+
+    def moments(self, X: Array, index: Array, weights: Array) -> Array:
+        """Σw, Σwx and Σwx² of each feature over these rows. Those of a table's parts add up."""
+        sums = np.zeros((3, X.shape[1]))
+        sums[0] = weights.sum()
+        for block in row_blocks(X[: len(index)]):
+            x, w = (X[index[block]] - self.origin) * self.scale, weights[block]
+            sums[1:] += np.einsum("i,ij->j", w, x), np.einsum("i,ij,ij->j", w, x, x)
+        return sums
+
+    def standardized(self, kernel: Kernel, moments: Array) -> Standardized:
+        """The kernel on features of mean 0 and variance 1, without those that are constant."""
+        shift, square = moments[1:] / moments[0]
+        factors = ratio(self.scale, np.sqrt(np.maximum(square - shift**2, 0)))
+        mean = self.origin + shift / self.scale
+        return Standardized(kernel, tuple(mean.tolist()), tuple(factors.tolist()))

@@ -1,6 +1,7 @@
 """The dual side: (AAᴴ + λI)c = g and f = Aᴴc. For an RKHS this is the representer theorem."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -12,16 +13,17 @@ from invprob.core.krylov import conjugate_gradient
 from invprob.core.operator import Map
 from invprob.core.space import ArraySpace, Vector
 from invprob.solvers.certificate import Method, Point, Step, bounded, certify, relative
+from invprob.solvers.iterative import lsqr
 from invprob.solvers.problem import Problem
 
-# An operator that prefers iterating is still factored up to these sizes, if that has to be or pays.
-_MAX_INTERPOLATED, _MAX_SHARED = 16_384, 8192
+_MAX_FACTORED = 8192
+_INTERPOLATION_STEPS = 200
 _ROWS_PER_MEMBER = 100  # iterating on a batch of rows/100 members costs about one factorisation
 
 
 def dual_gradients(problem: Problem, lam: float, precondition: Map | None = None) -> Method | None:
     """CG on the dual system, with the operator's preconditioner unless one is given."""
-    if problem.L is not None or lam == 0:
+    if problem.L is not None or (lam == 0 and precondition is None):
         return None
     precondition = precondition or problem.A.dual_preconditioner(problem.weights, lam)
     A, space = problem.whitened, problem.codomain
@@ -34,6 +36,8 @@ def dual_gradients(problem: Problem, lam: float, precondition: Map | None = None
         # Single-precision products can be wrong alike in the iteration and in its check.
         c = problem.fit_bias(in_precision(c, float))[1]
         f = problem.transpose(c)
+        if lam == 0:
+            return certify(problem, lam, f)
         image = A.apply(f)
         bias, misfit = problem.fit_bias(problem.g - image)
         objective = (space.dot(misfit, misfit) + lam * np.maximum(space.dot(c, image), 0)) / 2
@@ -55,10 +59,11 @@ def dual_gradients(problem: Problem, lam: float, precondition: Map | None = None
         reached = space.dot(start, problem.data + b) / 2
         for state in conjugate_gradient(product, b, space, constrained):
             c, gap = start + state.x, state.squared_residual / 2
-            estimate = relative(problem, gap, lam * (reached + state.decrease) + gap)
+            size = lam * (reached + state.decrease) + gap if lam else space.dot(b, b) / 2
+            estimate = relative(problem, gap, size)
             yield Step(estimate, lambda c=c: A.apply_transpose(c), lambda c=c: certify_dual(c))  # type: ignore[misc]
 
-    return Method("preconditioned dual cg" if precondition else "dual cg", steps, True)
+    return Method("preconditioned dual cg" if precondition else "dual cg", steps, lam > 0)
 
 
 def offered_dual(problem: Problem, lam: float) -> Method | None:
@@ -66,24 +71,36 @@ def offered_dual(problem: Problem, lam: float) -> Method | None:
     if problem.L is not None:
         return None
     if (gram := _matrix_to_factor(problem, lam)) is not None:
-        return dual_cholesky(
-            problem, lam, problem.whitened_gram(beside(gram, problem.g))
-        ) or _dual_pivoted(problem, lam, gram)
-    precondition = problem.A.dual_preconditioner(problem.weights, lam) if lam > 0 else None
-    if precondition is None and isinstance(problem.domain, ArraySpace):
-        return None
-    return dual_gradients(problem, lam, precondition)
+        direct = dual_cholesky(problem, lam, problem.whitened_gram(beside(gram, problem.g)))
+        return direct or _dual_pivoted(problem, lam, gram)
+    is_array = isinstance(problem.domain, ArraySpace)
+    if lam == 0:
+        return None if is_array else _interpolation(problem)
+    precondition = problem.A.dual_preconditioner(problem.weights, lam)
+    return None if precondition is None and is_array else dual_gradients(problem, lam, precondition)
 
 
 def _matrix_to_factor(problem: Problem, lam: float) -> Array | None:
-    if (gram := problem.A.dual_matrix()) is not None:
-        return gram
-    rows = problem.codomain.size
-    is_shared = problem.squared_data.size * _ROWS_PER_MEMBER >= rows
-    limit = _MAX_INTERPOLATED if lam == 0 else _MAX_SHARED * is_shared
-    if rows <= limit and fits_in_memory(4 * 8 * rows**2):
+    """The operator's offer; or all of its entries, where iterating would be slower or unsure."""
+    gram, rows = problem.A.dual_matrix(), problem.codomain.size
+    pays = lam == 0 or problem.squared_data.size * _ROWS_PER_MEMBER >= rows
+    if gram is None and pays and rows <= _MAX_FACTORED and fits_in_memory(4 * 8 * rows**2):
         return problem.A.dual_block(np.arange(rows))
-    return None
+    return gram
+
+
+def _interpolation(problem: Problem) -> Method | None:
+    """For λ = 0: preconditioned CG, which needs data that can be met, and else LSQR."""
+    quick = dual_gradients(problem, 0.0, problem.A.dual_preconditioner(problem.weights, 0.0))
+    if quick is None:
+        return None
+
+    def steps(f: Vector | None) -> Iterator[Step]:
+        if f is None:
+            yield from islice(quick.steps(None), _INTERPOLATION_STEPS)
+        yield from lsqr(problem, 0.0).steps(f)
+
+    return quick._replace(steps=steps)
 
 
 def dual_cholesky(problem: Problem, lam: float, gram: Array) -> Method | None:

@@ -13,9 +13,11 @@ from invprob.compute.arrays import (
     in_precision,
     ratio,
     require_finite,
+    require_moderate,
     reuse_freed_memory,
 )
-from invprob.compute.device import as_array, beside, is_array
+from invprob.compute.device import as_array, beside, is_array, on_device
+from invprob.compute.memory import require_memory
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Identity, Scaled, is_trusted
 from invprob.core.checks import AdjointWitness, check_exact_offers, own_generator
@@ -24,6 +26,9 @@ from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace, Space, Vector, as_weights
 from invprob.core.spectrum import Spectrum, in_one_basis
 from invprob.solvers.nullspace import Projection, null_vectors
+
+# No method does with fewer vectors of unknowns.
+_LEAST_VECTORS = 3
 
 
 class Fit(NamedTuple):
@@ -76,6 +81,16 @@ class Problem:
         g = A.codomain.element(g, "g")
         if not g.size:
             raise ValueError(f"g has shape {g.shape}, an empty batch. Give at least one problem.")
+        if np.ndim(bias):
+            raise ValueError("bias says whether to fit a constant. Subtract a known one from g.")
+        if isinstance(A.domain, ArraySpace) and not on_device(g):
+            unknowns = A.domain.size * (g.size // A.codomain.size)
+            need = _LEAST_VECTORS * unknowns * g.itemsize
+            require_memory(
+                need,
+                f"Solving for {unknowns:,} unknowns",
+                "Use a coarser grid, float32, or smaller batches.",
+            )
         reuse_freed_memory()
         self._arguments = A, g, {"L": L, "prior": prior, "weights": weights, "bias": bias}
         self.weights = beside(_total_weights(A.codomain, weights), g)
@@ -98,6 +113,9 @@ class Problem:
         if self.whitened is not self.A:
             g = g * in_precision(self.root, g.dtype)
         self.g: Array = g + 0j if self.codomain.is_complex else g
+        with np.errstate(over="ignore"):
+            if not np.all((self.squared_data > 1e-280) & (self.squared_data < 1e280)):
+                require_moderate(self.g, "g")
         self.bias = Projection(self._bias_column[None], 0) if bias else None
         self.operator: LinearOperator = self.bias @ self.whitened if self.bias else self.whitened
         self.data: Array = self.bias.apply(self.g) if self.bias else self.g
@@ -202,7 +220,14 @@ class Problem:
     @cached_property
     def rhs(self) -> Vector:
         """The right side of the normal equations."""
-        return self.transpose(self.data)
+        is_shared = self.bias and self.A.samples and isinstance(self.domain, ArraySpace)
+        if self._witness or not is_shared:
+            return self.transpose(self.data)
+        # A pass over many samples takes the bias's column along for next to nothing.
+        members = self.data.reshape(-1, *self.codomain.shape)
+        both = self.transpose(np.concatenate([members, self._unit_bias[None]]))
+        self.transposed_bias = both[-1]
+        return both[:-1].reshape(self.batch_shape(self.data) + self.domain.shape)
 
     @cached_property
     def squared_rhs(self) -> Array:
@@ -236,7 +261,7 @@ class Problem:
         """Hf, where H = (QDA)ᴴQDA + λLᴴL."""
         product = self.A.primal_product(f, self.weights)
         if self.bias:
-            column = self._transposed_bias
+            column = self.transposed_bias
             product -= self.domain.scale(self.domain.inner(column, f), column)
         product += lam * (f if self.L is None else self.L.primal_product(f, np.ones(())))
         return product
@@ -288,10 +313,14 @@ class Problem:
         return np.broadcast_to(self.root, self.codomain.shape)
 
     @cached_property
-    def _transposed_bias(self) -> Vector:
+    def transposed_bias(self) -> Vector:
         """a, such that projecting the bias out takes aaᴴ from (DA)ᴴDA."""
+        return self.whitened.apply_transpose(self._unit_bias)
+
+    @property
+    def _unit_bias(self) -> Array:
         column = self._bias_column / self.codomain.norm(self._bias_column)
-        return self.whitened.apply_transpose(beside(column.astype(self.g.dtype), self.g))
+        return beside(column.astype(self.g.dtype), self.g)
 
     def fit_bias(self, residual: Array) -> tuple[Array, Array]:
         """The best bias for a whitened residual, and the residual that is left."""

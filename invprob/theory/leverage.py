@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, ratio, squared_modulus
+from invprob.compute.memory import require_memory
 from invprob.core.adapters import asoperator
 from invprob.core.bases import Fourier
 from invprob.core.operator import Map
@@ -14,6 +15,7 @@ from invprob.theory.equation import Columns, Equation
 
 _MAX_PROBES, _MIN_PROBES = 192, 12
 _BATCH_ENTRIES = 2**23
+_VECTORS = 10  # for each probe, during the solve
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,6 +56,8 @@ def leverage(
         count = default if probes is None else int(require_number(probes, "probes"))
         if count < 3:
             raise ValueError(f"probes is {probes}. An estimate needs at least 3.")
+        what = f"Leverage from {count:,} probes of {size:,} data"
+        require_memory(8 * _VECTORS * count * size, what, "Use fewer probes.")
         scores = _estimate(equation, lam, count)
     scores = np.clip(scores, 0, 1).reshape(shape) * (equation.problem.weights > 0)
     values = ratio(scores, equation.problem.weights)
@@ -108,7 +112,7 @@ def _exactly(equation: Equation, lam: float) -> Array | None:
 
         lower = cholesky(gram + lam * np.eye(len(gram)), lower=True, overwrite_a=True)
         explained = squared_modulus(solve_triangular(lower, gram, lower=True)).sum(axis=0)
-        return np.asarray(gram.diagonal().real - explained) / lam
+        return np.asarray((gram.diagonal().real - explained) / lam)
     spectrum = equation.data_spectrum
     if spectrum is not None and isinstance(spectrum.basis, Fourier):
         values = spectrum.unfolded().values

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from invprob.compute import radial
-from invprob.compute.radial import Profile
+from invprob.compute.radial_profile import Profile
 
 PROFILES = [
     Profile(),

@@ -14,7 +14,7 @@ import pytest
 import invprob as ip
 from invprob.compute import projection, radial
 from invprob.compute.device import as_array, to_device, to_host
-from invprob.compute.radial import Profile
+from invprob.compute.radial_profile import Profile
 
 torch = pytest.importorskip("torch")
 HAS_CARD = torch.cuda.is_available()

@@ -25,7 +25,12 @@ def test_scikit_learns_checks(estimator, check):
 
 @pytest.mark.slow
 @parametrize_with_checks(
-    [KernelClassifier(), KernelRegressor(loss="huber"), KernelRegressor(centers=30)]
+    [
+        KernelClassifier(),
+        KernelClassifier(loss="hinge"),
+        KernelRegressor(loss="huber"),
+        KernelRegressor(centers=30),
+    ]
 )
 def test_scikit_learns_checks_with_validation_and_centres(estimator, check):
     check(estimator)

@@ -171,3 +171,31 @@ def test_rows_too_many_to_copy_are_dropped_by_weight():
     copied, kept = (KernelRegressor(**PLAIN, centers=10, memory=m).fit(x, g) for m in (1, 1e-5))
     assert_allclose(copied.predict(T), kept.predict(T))
     assert_allclose(copied.noise_, kept.noise_)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_features_whose_squares_leave_the_range_of_floats(unit):
+    model = KernelRegressor(bandwidth=1.5, lam=1e-3)
+    assert_allclose(clone(model).fit(X * unit, y).predict(T * unit), model.fit(X, y).predict(T))
+
+
+@pytest.mark.parametrize("loss", ["huber", "epsilon_insensitive"])
+def test_outputs_in_different_units_are_fitted_alike(loss):
+    small, large = KernelRegressor(loss=loss).fit(X, np.c_[y, 1e4 * y + 5]).predict(T).T
+    assert rms(small - truth(T)) < 0.25
+    assert_allclose((large - 5) / 1e4, small, atol=1e-2)
+
+
+def test_a_majority_of_negligible_weight_does_not_steer_the_tuning():
+    counts = np.arange(len(X)) < 60
+    spoiled = np.where(counts, y, np.random.default_rng(5).normal(size=len(X)))
+    faint, dropped = (KernelRegressor().fit(X, spoiled, counts + w).predict(T) for w in (1e-9, 0))
+    assert rms(faint - truth(T)) < 1.2 * rms(dropped - truth(T))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_bands_from_a_few_centres_agree_with_the_exact_ones(intercept):
+    model = KernelRegressor(**PLAIN, centers=None, fit_intercept=intercept).fit(X[:, :1], y)
+    exact = clone(model).fit(X[:, :1], y).predict(T[:, :1], return_std=True)[1]
+    spanned = model.set_params(memory=1e-4).predict(T[:, :1], return_std=True)[1]
+    assert_allclose(spanned, exact, rtol=1e-3)

@@ -59,6 +59,18 @@ def test_matrix_product_and_diagonal(name, n, m, dtype):
             assert abs(ours - theirs).max() <= 100 * np.finfo(dtype).eps * abs(theirs).max()
 
 
+@pytest.mark.parametrize("name", ["gaussian", "matern 0.5", "laplacian", "polynomial"])
+@pytest.mark.parametrize(("d", "vectors"), [(3, 40), (170, 1)])
+def test_tiles_serve_many_features_and_many_vectors(name, d, vectors):
+    kernel, oracle = (Matern(0.5), reference.Matern(nu=0.5)) if "0.5" in name else CASES[name]
+    rng = np.random.default_rng(0)
+    X, v = rng.normal(size=(600, d)) / d**0.5, rng.normal(size=(vectors, 600))
+    K = oracle(X, X)
+    assert_allclose(kernel(X), K, atol=1e-13)
+    assert_allclose(kernel.matvec(X, X, v), v @ K, atol=1e-11)
+    assert_allclose(kernel.matvec(X[50:], X, v), v @ K[:, 50:], atol=1e-11)
+
+
 def test_periodic_sobolev_has_its_stated_eigenvalues():
     values = np.linalg.eigvalsh(PeriodicSobolev()(np.arange(400) / 400) / 400)[::-1]
     assert_allclose(values[:5], 1 / (1 + 4 * np.pi**2 * np.array([0, 1, 1, 4, 4])), rtol=1e-3)

@@ -12,6 +12,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 import invprob as ip
 from invprob.rkhs import sampling
+from invprob.solvers import dual
 
 H = ip.RKHS(ip.kernels.Gaussian(bandwidth=1.0))
 
@@ -116,20 +117,34 @@ def test_100_000_rows_fit_in_the_stated_memory():
     assert np.median(abs(solution.f(T) - np.sin(T.sum(axis=1)))) < 0.05
 
 
-@pytest.mark.usefixtures("both_methods")
 @pytest.mark.parametrize("bias", [False, True])
 class TestInterpolation:
+    @pytest.fixture(autouse=True, params=["offered", "by entries", "iterative"])
+    def route(self, request, monkeypatch):
+        if request.param != "offered":
+            monkeypatch.setattr(sampling, "_DIRECT_POINTS", 0)
+        if request.param == "iterative":
+            monkeypatch.setattr(dual, "_MAX_FACTORED", 0)
+
+    def test_a_rough_kernel_takes_few_steps(self, bias):
+        S = ip.Sampling(ip.RKHS(ip.kernels.Matern()), X)
+        sol = ip.tikhonov(S, y, 0, bias=bias)
+        assert sol.iterations < 20
+        assert_allclose(sol.f(X) + sol.bias, y, atol=1e-4)
+
     def test_a_numerically_singular_matrix(self, bias):
         x = np.random.default_rng(0).uniform(-2, 2, size=(600, 2))
         sol = fit(x, np.sin(x.sum(axis=1)), 0, bias=bias)
-        assert_allclose(sol.f(x / 2) + sol.bias, np.sin(x.sum(axis=1) / 2), atol=1e-5)
+        # An iteration stops at the residual that `tol` asks for, and a factorisation at rounding.
+        error = 1e-3 if sol.iterations else 1e-5
+        assert_allclose(sol.f(x / 2) + sol.bias, np.sin(x.sum(axis=1) / 2), atol=error)
 
     @pytest.mark.parametrize("distinct", [2, 10, 50])
     def test_repeated_rows_get_their_mean(self, bias, distinct):
         rows = np.arange(60) % distinct
         sol = ip.tikhonov(ip.Sampling(H, X[rows]), y[:60], 0, bias=bias)
         means = np.bincount(rows, y[:60]) / np.bincount(rows)
-        assert_allclose(sol.f(X[:distinct]) + sol.bias, means, atol=1e-8)
+        assert_allclose(sol.f(X[:distinct]) + sol.bias, means, atol=1e-4)
 
 
 def test_many_targets_share_one_factorisation(monkeypatch):

@@ -1,0 +1,59 @@
+"""A radial kernel as a function of distance, in plain NumPy."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array, ratio
+
+
+class Profile(NamedTuple):
+    """k = exp(−s), or with `root`, k = (1 + linear·r + quadratic·r²)·exp(−r) at r = √s.
+
+    s is Σₖ(xₖ − zₖ)², or Σₖ|xₖ − zₖ| with `manhattan`.
+    """
+
+    manhattan: bool = False
+    root: bool = False
+    linear: float = 0.0
+    quadratic: float = 0.0
+
+
+def plain_matrix(profile: Profile, scale: Array, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+    """The kernel matrix without the compiler."""
+    from scipy.spatial.distance import cdist
+
+    metric, power = ("cityblock", 1) if profile.manhattan else ("sqeuclidean", 2)
+    return values(profile, cdist(X, Z, metric, w=scale**power), dtype)
+
+
+def values(profile: Profile, s: Array, dtype: np.dtype[Any]) -> Array:
+    """k from s, which is overwritten."""
+    r = np.sqrt(s, out=s) if profile.root else s
+    limit = -math.log(np.finfo(dtype).tiny) / 2
+    in_range = r < limit
+    np.minimum(r, limit, out=r)
+    factor: Array = in_range
+    if profile.linear:
+        factor = in_range * (1 + r * (profile.linear + r * profile.quadratic))
+    k: Array = np.exp(np.negative(r, out=r), out=r)
+    k *= factor
+    return k.astype(dtype, copy=False)
+
+
+def stretch_gradient(profile: Profile, x: Array, K: Array, M: Array) -> Array:
+    """−∂(Σ MᵢⱼKᵢⱼ)/∂ log scaleₖ, where K is the matrix of the scaled points x and M = Mᵀ."""
+    from scipy.spatial.distance import cdist
+
+    pull = M * K
+    if profile.manhattan:
+        return np.array([np.vdot(pull, cdist(c, c, "cityblock")) for c in x.T[..., None]])
+    if profile.root:
+        squares, a, b = np.vecdot(x, x), profile.linear, profile.quadratic
+        sizes = squares[:, None] + squares
+        s = sizes - 2 * (x @ x.T)
+        r = np.sqrt(s * (s > 1e-13 * sizes))
+        pull *= ratio(1 - a + r * (a - 2 * b + b * r), 2 * r * (1 + r * (a + b * r)))
+    np.fill_diagonal(pull, 0)
+    return np.asarray(4 * (pull.sum(axis=0) @ x**2 - np.sum(x * (pull @ x), axis=0)))

@@ -1,0 +1,55 @@
+"""Work that cannot fit is refused before it starts, and so is input that kernels do not take."""
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+import invprob as ip
+from invprob.compute import memory
+from invprob.estimators import KernelRegressor
+
+H = ip.RKHS(ip.kernels.Gaussian())
+X = np.random.default_rng(0).normal(size=(5000, 2))
+y = np.sin(X[:, 0])
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    monkeypatch.setattr(memory, "spare_memory", lambda: 50e6)
+
+
+def fitted():
+    return KernelRegressor(bandwidth=1.0, lam=1e-2).fit(X, y)
+
+
+@pytest.mark.usefixtures("little_memory")
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: H.kernel(X), r"5,000 × 5,000 kernel matrix needs about 0\.2 GB.*matvec"),
+        (lambda: ip.Nystrom(H, X, 4000), "fewer centres"),
+        (lambda: ip.Nystrom(H, X, X), "fewer centres"),
+        (lambda: KernelRegressor(bandwidth=1.0, lam=1.0, centers=4000).fit(X, y), "fewer centres"),
+        (lambda: fitted().loo_residuals(X, y), "number of centers"),
+        (lambda: fitted().predict(X[:1], return_std=True), "Lower the model's `memory`"),
+        (lambda: ip.tikhonov(ip.Sampling(H, X), y, "loo"), "Pass lam"),
+        (lambda: ip.leverage(ip.Sampling(H, X), 1e-2, probes=2000), "fewer probes"),
+    ],
+)
+def test_the_size_and_the_alternative_are_named(call, message):
+    with pytest.raises(MemoryError, match=message):
+        call()
+
+
+@pytest.mark.usefixtures("little_memory")
+def test_a_solve_iterates_if_the_matrix_does_not_fit():
+    sol = ip.tikhonov(ip.Sampling(H, X), np.tile(y, (50, 1)), 1e-2, tol=1e-2)
+    assert sol.converged and "cg" in sol.method
+
+
+@pytest.mark.parametrize(
+    "use", [H.kernel, lambda X: ip.Sampling(H, X), lambda X: ip.Nystrom(H, X, 5)]
+)
+def test_sparse_points_are_named(use):
+    with pytest.raises(TypeError, match="toarray"):
+        use(csr_array(X))
