@@ -19,7 +19,7 @@ from invprob.compute.device import to_host
 from invprob.compute.toeplitz import ToeplitzInverse
 from invprob.core.bases import Basis, Cosine, Fourier
 from invprob.core.operator import Map
-from invprob.solvers.holes import Holes
+from invprob.solvers.holes import Holes, is_scattered
 
 _MAX_WIDTH = 2048
 
@@ -46,7 +46,10 @@ def missing_data_preconditioner(
         for axis, run in runs.items()
     ]
     rest = ~(observed | covered(runs, observed.shape))
-    if rest.any():
+    if rest.any() and is_scattered(rest):
+        diagonal = float(to_host(kernel).flat[0].real)
+        parts.append((Constant(position[rest]), lambda r: r / diagonal))
+    elif rest.any():
         # The grid's seam, which no tile crosses, is put in the middle of the bands.
         shift = [-runs[k][len(runs[k]) // 2] if k in runs else 0 for k in range(rest.ndim)]
         roll = partial(np.roll, shift=shift, axis=range(rest.ndim))

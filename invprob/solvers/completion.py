@@ -18,110 +18,40 @@ import numpy as np
 from invprob.compute.arrays import Array, flatten, in_precision, ratio, real_dot, trailing
 from invprob.compute.device import as_array
 from invprob.core.krylov import conjugate_gradient
-from invprob.core.operator import Index, Map
+from invprob.core.operator import Map
 from invprob.core.space import ArraySpace, Vector
-from invprob.core.spectrum import Spectrum
 from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.certificate import Method, Point, Step, bounded, relative
+from invprob.solvers.incomplete import Incomplete, on_complete_grid
 from invprob.solvers.interpolation import interpolated
 from invprob.solvers.problem import Problem
 from invprob.solvers.spectral import invert, synthesised
 
-# The preconditioner takes data with less than this share of the largest weight for missing.
-_NEGLIGIBLE_WEIGHT = 1e-4
 # Above this mean share, allowing for the weights costs more than the steps that it saves.
 _NEARLY_EVEN = 0.25
 
 
-class Incomplete(NamedTuple):
-    """A problem laid out on the grid of its complete data."""
+class Guess(NamedTuple):
+    """An iterate of CG. It is only valid until the next."""
 
-    data: Spectrum
-    penalty: Spectrum
-    g: Array
-    """The data, whitened by the largest weight, with 0 where they are missing."""
-    weights: Array
-    """As shares of the largest; boolean if all are 0 or 1."""
-    window: Index
-    """Where on the grid the problem's data lie."""
-
-    @property
-    def is_masked(self) -> bool:
-        return self.weights.dtype == np.bool_
-
-    @property
-    def trusted(self) -> Array:
-        return self.weights if self.is_masked else self.weights > _NEGLIGIBLE_WEIGHT
-
-
-def on_complete_grid(problem: Problem) -> Incomplete | None:
-    """The problem as a diagonal one with missing data, if it is one."""
-    if problem.bias:
-        return None
-    root = problem.root.max()
-    whole, index = problem.A.completion() or (problem.A, ())
-    spectra = problem.joint_spectra(whole if root == 1 else root * whole)
-    if spectra is None or spectra[0].symbol is None:
-        return None
-    data, penalty = spectra
-    # Only a free constant is provided for: it is the first coefficient, and A must keep it.
-    free = np.flatnonzero(penalty.values <= 1e-28 * penalty.values.max())
-    if len(free) and (
-        free.any()
-        or data.basis.name not in ("fft", "dct")
-        or data.values.flat[0] <= 1e-20 * data.values.max()
-    ):
-        return None
-    g = np.zeros(
-        problem.codomain.batch_shape(problem.g) + data.basis.shape, problem.g.dtype, like=problem.g
-    )
-    g[..., *index] = problem.g
-    if np.all((problem.root == root) | (problem.root == 0)):
-        weights = np.zeros(data.basis.shape, bool, like=g)
-        weights[index] = problem.root > 0
-    else:
-        g[..., *index] *= ratio(root, problem.root)
-        weights = np.zeros(data.basis.shape, g.real.dtype, like=g)
-        weights[index] = (problem.root / root) ** 2
-        # The steps grow as the root of the ratio between the largest weight and a typical one.
-        if weights.mean(where=weights > 0) < 10 * _NEGLIGIBLE_WEIGHT:
-            return None
-    return Incomplete(data, penalty, g, weights, index)
+    fill: Callable[[], Array]
+    residual: Array
+    objective: Array
 
 
 class Completion:
-    """The system for the missing data at one λ."""
+    """The system for the missing data at one λ. Under uneven weights all data count as missing."""
 
     def __init__(self, problem: Problem, lam: float, grid: Incomplete) -> None:
         self._problem, self._grid, self._basis = problem, grid, grid.data.basis
-        self._missing = np.flatnonzero(grid.weights < 1)
-        self._space = ArraySpace(len(self._missing))
+        missing = np.flatnonzero(~grid.weights) if grid.is_masked else np.arange(grid.weights.size)
+        self._missing = missing if grid.is_masked else slice(None)
+        self._space = ArraySpace(len(missing))
+        self._weights = w = 0.0 if grid.is_masked else grid.weights.ravel()
+        self._slack = (1 - w) ** 0.5
         gains, trusted = self._diagonalise(lam), grid.trusted
-        fill = missing_data_preconditioner(
-            self._basis, gains, trusted, self._missing, problem.g.dtype
-        )
-        self._precondition: Map | None = fill
-        self._weights: Array | float = 0.0
-        self._slack: Array | float = 1.0
-        if not grid.is_masked:
-            self._weights = self._gather(grid.weights)
-            self._slack = np.sqrt(1 - self._weights)
-            self._precondition = fill and self._with_weights(fill, trusted)
-
-    def _with_weights(self, fill: Map, trusted: Array) -> Map:
-        """Adds the inverse I + S·(R/(I − R) + W)⁻¹·S, with the mean weight in place of W."""
-        typical, is_trusted = float(self._grid.weights.mean(where=trusted)), self._gather(trusted)
-        if typical > _NEARLY_EVEN:
-            return lambda r: fill(r) + is_trusted * r
-        kept = 1 - self._gains
-        gains = kept / (self._gains + typical * kept)
-        return lambda r: fill(r) + is_trusted * r + self._filter(gains, r)
-
-    def _filter(self, gains: Array, t: Array) -> Array:
-        """S·(the convolution with these eigenvalues)·S·t."""
-        coefficients = self._analyse(self._slack * t, np.zeros_like(self._grid.g))
-        coefficients *= gains
-        return self._slack * self._gather(self._synthesise(coefficients))
+        fill = missing_data_preconditioner(self._basis, gains, trusted, missing, problem.g.dtype)
+        self._precondition = self._with_weights(fill) if fill and not grid.is_masked else fill
 
     def _diagonalise(self, lam: float) -> Array:
         """Keep H's parts in the data's precision, and return R's eigenvalues in double."""
@@ -134,39 +64,54 @@ class Completion:
             in_precision(as_array(x), self._problem.g.dtype)
             for x in (data.symbol, inverse, gains, penalty)
         )
-        # The certificate weighs a residual at the missing data by about this much.
-        self._sensitivity = float(np.mean(ratio(data.values, penalty)))
+        # The certificate weighs a datum's residual by about this much.
+        reach = float(np.mean(ratio(data.values, penalty)))
+        self._sensitivity = self._slack * reach / (1 + reach * self._weights)
         return as_array(gains)
+
+    def _with_weights(self, fill: Map) -> Map:
+        """Adds the inverse I + S·(R/(I − R) + W)⁻¹·S, with the mean weight in place of W."""
+        trusted = self._grid.trusted.ravel()
+        typical = float(np.mean(self._weights, where=trusted))
+        if typical > _NEARLY_EVEN:
+            return lambda r: fill(r) + trusted * r
+        gains = (1 - self._gains) / (self._gains + typical * (1 - self._gains))
+        return lambda r: self._filter(gains, r) + fill(r) + trusted * r
 
     def _synthesise(self, coefficients: Array) -> Array:
         return synthesised(self._problem, self._basis, coefficients)
 
     def _gather(self, x: Array) -> Array:
-        return flatten(x, len(self._basis.shape)).take(self._missing, -1)
+        return flatten(x, len(self._basis.shape))[..., self._missing]
 
-    def _analyse(self, fill: Array, onto: Array) -> Array:
-        flatten(onto, len(self._basis.shape))[..., self._missing] = fill
-        return self._basis.analyse(onto)
+    def _analyse(self, fill: Array, blank: Callable[[Array], Array]) -> Array:
+        """The transform of `fill` at the missing data, and of blank(g) at the others."""
+        if not self._grid.is_masked:
+            return self._basis.analyse(fill.reshape(self._grid.g.shape))
+        whole = blank(self._grid.g)
+        flatten(whole, len(self._basis.shape))[..., self._missing] = fill
+        return self._basis.analyse(whole)
 
-    def coefficients(self, fill: Array) -> Array:
-        """The transform of the data completed with `fill`."""
-        return self._analyse(fill, self._grid.g.copy())
+    def _filter(self, gains: Array, t: Array) -> Array:
+        """S·(the convolution with these eigenvalues)·S·t."""
+        coefficients = self._analyse(self._slack * t, np.zeros_like)
+        coefficients *= gains
+        filtered = self._gather(self._synthesise(coefficients))
+        filtered *= self._slack
+        return filtered
 
-    def _solution(self, fill: Array) -> Array:
-        f = self._adjoint_in_place(self.coefficients(fill))
-        f *= self._inverse
-        return f
+    def coefficients(self, fill: Array, weight: float = 1.0) -> Array:
+        """The transform of complete data that give the solution for `fill`, at this one weight."""
+        coefficients = self._analyse(fill, lambda g: g.copy())
+        if weight != 1:
+            coefficients *= 1 + self._gains * (1 / weight - 1)
+        return coefficients
 
-    def _adjoint_in_place(self, coefficients: Array) -> Array:
-        np.conjugate(coefficients, out=coefficients)
-        coefficients *= self._symbol
-        return as_array(np.conjugate(coefficients, out=coefficients))
-
-    def _fills(self, start: Array | None) -> Iterator[tuple[Callable[[], Array], Array, Array]]:
-        """Makers of CG's iterates from `start` or a guess, with their ‖residual‖² and objective."""
+    def _guesses(self, start: Array | None) -> Iterator[Guess]:
+        """CG's iterates, from `start` or from an interpolation."""
         grid, w, s = self._grid, self._weights, self._slack
         first = self._gather(interpolated(grid.g, grid.trusted)) if start is None else start
-        t = 0 * first if grid.is_masked else (first - self._gather(grid.g)) / s
+        t = ratio(first - self._gather(grid.g), s).astype(first.dtype, copy=False)
         coefficients = self.coefficients(first)
         misfit = coefficients * self._gains
         cost = (self._basis.dot(coefficients, misfit) + self._space.dot(w * t, t)) / 2
@@ -182,48 +127,50 @@ class Completion:
 
         for state in conjugate_gradient(product, b, self._space, self._precondition):
             objective = np.maximum(cost - state.decrease, self._problem.eps * cost)
-            yield fill, state.squared_residual, objective
-
-    def _mean(self, x: Array) -> Array:
-        """Under the data's weights, in a shape that broadcasts to x."""
-        weights, axes = self._grid.weights, tuple(range(-len(self._basis.shape), 0))
-        total = np.sum(x * weights, axes, np.result_type(x, float), keepdims=True)
-        return as_array(total / weights.sum(dtype=float)).astype(x.dtype)
+            yield Guess(fill, state.residual, objective)
 
     def rough_fill(self, start: Array | None) -> Array:
         """Missing data that are good enough to judge the spectrum of the rest by."""
         previous = np.inf
-        for fill, _, objective in islice(self._fills(start), 100):  # noqa: B007
-            if objective.sum() > (1 - 1e-3) * previous:
+        for guess in islice(self._guesses(start), 100):
+            if guess.objective.sum() > (1 - 1e-3) * previous:
                 break
-            previous = objective.sum()
-        return fill()
-
-    def evened(self, fill: Array, weight: float) -> Array:
-        """The transform of the data that give the same solution if all have this weight."""
-        coefficients = self.coefficients(fill)
-        if weight != 1:
-            coefficients *= 1 + self._gains * (1 / weight - 1)
-        return coefficients
+            previous = guess.objective.sum()
+        return guess.fill()
 
     def steps(self, f: Vector | None) -> Iterator[Step]:
         start = None
         if f is not None:
             start = self._gather(self._synthesise(self._symbol * self._basis.analyse(f)))
             start += self._weights * (self._gather(self._grid.g) - start)
-        for fill, squared_residual, objective in self._fills(start):
-            estimate = relative(self._problem, self._sensitivity * squared_residual / 2, objective)
-            yield Step(estimate, partial(self._iterate, fill), partial(self._certify, fill))
+        for guess in self._guesses(start):
+            gap = self._space.dot(guess.residual, self._sensitivity * guess.residual) / 2
+            estimate = relative(self._problem, gap, guess.objective)
+            yield Step(estimate, partial(self._iterate, guess), partial(self._certify, guess))
 
-    def _iterate(self, fill: Callable[[], Array]) -> Array:
-        return self._synthesise(self._solution(fill()))
+    def _solution(self, guess: Guess) -> Array:
+        f = self._adjoint_in_place(self.coefficients(guess.fill()))
+        f *= self._inverse
+        return f
 
-    def _certify(self, fill: Callable[[], Array]) -> Point:
-        """The gap of `certificate.certify`, from the coefficients that are at hand."""
-        basis, weights, f = self._basis, self._grid.weights, self._solution(fill())
+    def _adjoint_in_place(self, coefficients: Array) -> Array:
+        np.conjugate(coefficients, out=coefficients)
+        coefficients *= self._symbol
+        return as_array(np.conjugate(coefficients, out=coefficients))
+
+    def _iterate(self, guess: Guess) -> Array:
+        return self._synthesise(self._solution(guess))
+
+    def _certify(self, guess: Guess) -> Point:
+        """The gap of `certificate.certify`, from the coefficients that are at hand.
+
+        Under weights the data answer for part of the gradient r. For any d, ⟨r, H⁻¹r⟩ is at most
+        ⟨d, Wd⟩ plus the penalty's bound on r − AᴴWd, and CG's residual shows a good d.
+        """
+        basis, weights, f = self._basis, self._grid.weights, self._solution(guess)
         misfit = self._synthesise(self._symbol * f)
         np.subtract(self._grid.g, misfit, out=misfit)
-        if not self._penalty.flat[0]:
+        if is_free := not self._penalty.flat[0]:
             misfit -= (offset := self._mean(misfit))
             first = trailing([slice(1)] * weights.ndim)
             f[first] += offset * (weights.size**0.5 / self._symbol.flat[0]).item()
@@ -231,14 +178,27 @@ class Completion:
         objective = real_dot(misfit, weighted, weights.ndim) / 2
         # Arrays go as soon as they can, since this is the peak of memory.
         del misfit
+        gap = np.zeros_like(objective)
+        if not self._grid.is_masked:
+            d = (self._sensitivity * guess.residual).reshape(weighted.shape)
+            d -= self._mean(d) if is_free else 0
+            gap = real_dot(d, d * weights, weights.ndim) / 2
+            weighted -= d * weights
+            del d
         r = self._adjoint_in_place(basis.analyse(weighted))
         del weighted
         pull = self._penalty * f
         objective += basis.dot(f, pull) / 2
         r -= pull
-        gap = basis.dot(r, np.divide(r, self._penalty, out=pull, where=self._penalty > 0)) / 2
+        gap += basis.dot(r, np.divide(r, self._penalty, out=pull, where=self._penalty > 0)) / 2
         del r, pull
         return bounded(self._problem, self._synthesise(f), np.zeros_like(objective), objective, gap)
+
+    def _mean(self, x: Array) -> Array:
+        """Under the data's weights, in a shape that broadcasts to x."""
+        weights, axes = self._grid.weights, tuple(range(-len(self._basis.shape), 0))
+        total = np.sum(x * weights, axes, np.result_type(x, float), keepdims=True)
+        return as_array(total / weights.sum(dtype=float)).astype(x.dtype)
 
 
 def completion(problem: Problem, lam: float) -> Method | None:

@@ -17,8 +17,7 @@ from invprob.compute.constant import Constant
 _SPLINE = np.array([1, 4, 6, 4, 1]) / 8
 _TILINGS = 2
 _TILE_SIZE = 64
-# Points of which a smaller share have a given neighbour in the hole gain nothing from tiles.
-_SCATTERED = 0.3
+_SCATTERED = 0.3  # the share of a hole's points whose next neighbour is in it too
 # The tiles' inverses hold at most this many numbers for each point of the grid.
 _BUDGET = 8
 # Tiles are padded to a multiple of this size, so that few sizes occur.
@@ -36,10 +35,7 @@ class Holes:
         budget = budget or max(_BUDGET * hole.size, 2**22)
         flat = np.flatnonzero(hole)
         points = np.array(np.unravel_index(flat, hole.shape))
-        inner = _spline_centres(hole)
-        touching = np.mean([np.roll(hole, 1, axis)[hole].mean() for axis in range(hole.ndim)])
-        is_scattered = touching < _SCATTERED and not inner.any()
-        side = 1 if is_scattered else round(_TILE_SIZE ** (1 / hole.ndim))
+        side = round(_TILE_SIZE ** (1 / hole.ndim))
         while _cost(tilings := list(_tilings(points, hole.shape, side)), side**hole.ndim) > budget:
             side = 3 * side // 4
         self._tiles = [
@@ -47,6 +43,7 @@ class Holes:
             for tiling in tilings
             for group in _inverted(kernel, side, *tiling, dtype)
         ]
+        inner = _spline_centres(hole)
         self._coarse = None
         if inner.any():
             self._splines = Constant(
@@ -68,6 +65,13 @@ class Holes:
             splines = self._splines.near(r)
             z[:-1] += splines.T @ self._coarse._solve_columns(splines @ r)
         return z[:-1]
+
+
+def is_scattered(hole: Array) -> bool:
+    """Whether its points lie so far apart that R's diagonal does as well as tiles."""
+    touching = sum(np.count_nonzero(hole & np.roll(hole, 1, axis)) for axis in range(hole.ndim))
+    is_loose = touching < _SCATTERED * hole.ndim * np.count_nonzero(hole)
+    return bool(is_loose) and not _spline_centres(hole).any()
 
 
 def _tilings(points: Array, shape: Shape, side: int) -> Iterator[tuple[Array, Array, Array]]:

@@ -21,9 +21,9 @@ from invprob.solvers.certificate import (
     estimate_error,
     tolerance,
 )
-from invprob.solvers.completion import on_complete_grid
 from invprob.solvers.driver import report, solve, step_limit
 from invprob.solvers.dual import dual_gradients
+from invprob.solvers.incomplete import on_complete_grid
 from invprob.solvers.matrices import is_worth_factoring
 from invprob.solvers.models.factored import decompose
 from invprob.solvers.models.lanczos import is_plain

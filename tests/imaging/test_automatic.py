@@ -95,3 +95,22 @@ def test_the_microscopy_stack(data):
     )
     f = ip.deblur(stack, psf, bounds=(0, None)).f
     assert f.min() >= 0 and np.corrcoef(f.ravel(), truth.ravel())[0, 1] >= 0.55
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        np.random.default_rng(3).lognormal(size=(90, 100)),
+        np.random.default_rng(3).random((90, 100)) < 0.7,
+        np.random.default_rng(3).random((90, 100)) < 0.15,
+        np.exp(-np.linspace(0, 3, 100)) * np.ones((90, 1)),
+    ],
+)
+def test_uneven_weights_and_many_gaps_get_a_good_lam_without_a_search(weights, monkeypatch):
+    monkeypatch.setattr("invprob.solvers.choose.sampled", None)
+    psf, weights = ip.psfs.gaussian(1.5), 50 * weights
+    image, sharp = (x[:90, 40:140] for x in observe(CAMERA, psf, noise=0))
+    image += 0.07 * np.random.default_rng(4).normal(size=image.shape) / (weights + 1e-9) ** 0.5
+    sol = ip.deblur(image, psf, weights=weights)
+    best = min(rms(ip.deblur(image, psf, k * sol.lam, weights=weights).f - sharp) for k in (0.3, 3))
+    assert rms(sol.f - sharp) < 1.03 * best

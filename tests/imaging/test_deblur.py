@@ -3,6 +3,8 @@ import pytest
 from scipy import ndimage
 
 import invprob as ip
+from invprob.compute import memory
+from invprob.imaging import frames
 from tests.imaging.scenes import BLURRED, CAMERA, SHAKE, SHARP, observe, rms
 
 
@@ -234,3 +236,48 @@ def test_faint_tails_share_a_margin_at_no_cost():
     )
     assert min(grids) == (96, 96) < max(grids)
     assert np.std(shared - scene[30:-30, 30:-30]) < 1.02 * np.std(whole - scene[30:-30, 30:-30])
+
+
+@pytest.mark.parametrize(
+    ("shape", "psf", "options", "message"),
+    [
+        ((10**5, 10**5), SHAKE, {}, "result .* 60.0 GB .* in parts"),
+        ((4, 300, 300), np.ones((3, 3, 3)), {"penalty": "tv"}, "grid of 15 × 320 × 320"),
+        ((30, 30, 30), np.ones((151, 151, 151)), {}, "crop the psf"),
+    ],
+)
+def test_work_too_large_for_memory_is_refused(shape, psf, options, message, monkeypatch):
+    monkeypatch.setattr(memory, "spare_memory", lambda: 2e8)
+    with pytest.raises(MemoryError, match=message):
+        ip.deblur(np.broadcast_to(np.float32(1), shape), psf, **options)
+
+
+def test_small_frames_under_a_wide_psf_are_batched_by_their_padded_size(monkeypatch):
+    monkeypatch.setattr(frames, "_BATCH_SIZE", 5000)
+    sizes, series = [], np.random.default_rng(0).random((5, 6, 6))
+    ip.deblur(series, np.ones((31, 31)), 1.0, callback=lambda f: sizes.append(f.size))
+    assert 0 < max(sizes) <= 5000
+
+
+def test_complex_images_keep_both_parts():
+    image = BLURRED[:50, :60] + 1j * BLURRED[50:100, 60:120]
+    sol = ip.deblur(image, SHAKE)
+    parts = [ip.deblur(x, SHAKE, sol.lam).f for x in (image.real, image.imag)]
+    assert 1 / 3 < sol.lam / ip.deblur(image.imag, SHAKE).lam < 3
+    assert rms(abs(sol.f - parts[0] - 1j * parts[1])) < 1e-3
+
+
+@pytest.mark.parametrize("lam", [-1, np.nan, "best"])
+@pytest.mark.parametrize("penalty", ["gradient", "tv"])
+def test_a_bad_lam_is_named(lam, penalty):
+    with pytest.raises(ValueError, match="lam"):
+        ip.deblur(BLURRED, SHAKE, lam, penalty=penalty)
+
+
+def test_a_black_image_stays_black():
+    assert not ip.deblur(np.zeros((40, 40)), SHAKE).f.any()
+
+
+def test_the_limit_on_steps_is_reported():
+    with pytest.warns(ip.ConvergenceWarning, match="max_iter"):
+        assert not ip.deblur(BLURRED, SHAKE, 1e-4, max_iter=1).converged

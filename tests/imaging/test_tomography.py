@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from skimage.transform import iradon, iradon_sart
 
 import invprob as ip
+from invprob.compute import memory
 
 # (x, y, radius, density) of discs, whose line integrals are known.
 DISCS = [(2, -1, 24, 1.0), (10, 6, 7, 0.6), (-9, -8, 5, -1.0), (-4, 13, 3, 1.0)]
@@ -232,3 +235,33 @@ def test_raw_counts_are_named():
     counts = 1000 * np.exp(-0.05 * (ip.Radon(disc.shape, angles, 32) @ disc))
     with pytest.raises(ValueError, match="raw counts"):
         ip.reconstruct(counts, angles)
+
+
+@pytest.mark.parametrize("noise", [0, 0.03])
+@pytest.mark.parametrize("penalty", ["gradient", "identity"])
+def test_the_lam_of_a_quadratic_penalty_is_near_the_best(penalty, noise):
+    angles = HALF_TURN[::3]
+    solve = partial(ip.reconstruct, scan(angles, noise=noise), angles, penalty=penalty, tol=0.01)
+    chosen = solve()
+    assert error(chosen.f) < 1.15 * min(error(solve(k * chosen.lam).f) for k in (0.25, 4))
+
+
+@pytest.mark.parametrize("penalty", ["gradient", "identity"])
+def test_the_lam_of_a_quadratic_penalty_scales_with_the_units(penalty):
+    solve = partial(ip.reconstruct, angles_deg=HALF_TURN, penalty=penalty, bounds=None)
+    g = scan(HALF_TURN, noise=0.01)
+    assert solve(1e-8 * g, detector_size=1e3).lam == pytest.approx(solve(g).lam * 1e6)
+
+
+@pytest.mark.parametrize("method", [ip.reconstruct, ip.fbp])
+def test_a_shape_too_large_for_memory_is_refused(method, monkeypatch):
+    monkeypatch.setattr(memory, "spare_memory", lambda: 1e9)
+    with pytest.raises(MemoryError, match=r"20,000 × 20,000 pixels.*smaller shape"):
+        method(scan(HALF_TURN), HALF_TURN, shape=(20_000, 20_000))
+
+
+def test_the_axis_of_very_many_views_needs_no_pairs_of_them():
+    angles = np.linspace(0, 360, 100_000)
+    spot = 5.25 + 9 * np.cos(np.deg2rad(angles))[:, None]
+    g = np.exp(-((np.arange(16) - spot) ** 2) / 8)
+    assert ip.find_axis(g, angles) == pytest.approx(5.25, abs=0.1)

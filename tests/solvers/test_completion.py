@@ -5,6 +5,7 @@ from scipy import linalg, ndimage
 import invprob as ip
 from invprob.compute import toeplitz
 from invprob.solvers import holes
+from invprob.solvers.interpolation import interpolated
 
 RNG = np.random.default_rng(0)
 PSF = ip.psfs.gaussian(1.5)
@@ -68,3 +69,31 @@ def test_toeplitz_systems_in_chunks(order, monkeypatch):
         np.testing.assert_allclose(
             solved[..., i, j] @ linalg.toeplitz(columns[:, i, j]).T, x[..., i, j]
         )
+
+
+def test_a_slanted_blur_with_a_zero_boundary_takes_few_steps():
+    assert ip.deblur(IMAGE, ip.psfs.motion(13, 55), 0.01, boundary="zero").iterations <= 22
+
+
+@pytest.mark.parametrize("spread", [0.1, 1.5])
+@pytest.mark.parametrize("steps", [0, 1, 3, 8])
+@pytest.mark.parametrize("L", [None, ip.Gradient((17, 20), "periodic")])
+def test_the_gap_under_weights_bounds_the_excess_at_every_step(L, steps, spread):
+    rng = np.random.default_rng(2)
+    A = ip.Convolution(rng.random((3, 4)), (17, 20), "valid")
+    g, weights = 5 + rng.random(A.codomain.shape), rng.lognormal(0, spread, A.codomain.shape)
+    exact = ip.tikhonov(A, g, 2.0, L=L, weights=weights, method="qr")
+    with pytest.warns(ip.ConvergenceWarning):
+        sol = ip.tikhonov(A, g, 2.0, L=L, weights=weights, max_iter=steps, tol=0)
+    assert sol.method == "fft completion" and 0 < sol.objective - exact.objective <= sol.gap
+
+
+@pytest.mark.parametrize("shape", [(50,), (23, 18), (9, 1, 12)])
+def test_the_first_guess_keeps_the_data_and_stays_within_them(shape):
+    rng = np.random.default_rng(3)
+    observed = rng.random(shape) < 0.4
+    observed[-3:] = False
+    g = rng.uniform(5, 6, (2, *shape)) * observed
+    guess = interpolated(g, observed)
+    np.testing.assert_array_equal(guess * observed, g)
+    assert guess.min() >= 5 and guess.max() <= 6

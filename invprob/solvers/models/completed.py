@@ -10,7 +10,8 @@ from invprob.compute.arrays import Array
 from invprob.compute.device import to_host
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement
-from invprob.solvers.completion import Completion, Incomplete, on_complete_grid
+from invprob.solvers.completion import Completion
+from invprob.solvers.incomplete import Incomplete, on_complete_grid
 from invprob.solvers.interpolation import interpolated
 from invprob.solvers.models.diagonal import Bins, skewness
 from invprob.solvers.problem import Problem
@@ -67,7 +68,7 @@ def _completed(problem: Problem, grid: Incomplete, penalty: Spectrum, present: A
     for _ in range(_MAX_ROUNDS):
         system, weight = Completion(problem, lam, grid), _effective_weight(weights, bins, lam)
         fill = system.rough_fill(fill)
-        coefficients = system.evened(fill, weight)
+        coefficients = system.coefficients(fill, weight)
         del system
         wanted = yield replace(bins.model(coefficients, share, weight), skewness=skew)
         # A fill at too large a λ leaves an edge that passes for noise or for signal, so the choice

@@ -17,7 +17,7 @@ from invprob.core.operator import Map
 from invprob.core.space import ArraySpace
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement
-from invprob.solvers.completion import Incomplete
+from invprob.solvers.incomplete import Incomplete
 from invprob.solvers.models.completed import filled_in
 from invprob.solvers.problem import Problem
 

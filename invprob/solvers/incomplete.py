@@ -1,0 +1,69 @@
+"""A problem as a diagonal one of which some data are missing, or have less weight."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array, ratio
+from invprob.core.operator import Index
+from invprob.core.spectrum import Spectrum
+from invprob.solvers.problem import Problem
+
+# The preconditioner takes data with less than this share of the largest weight for missing.
+_NEGLIGIBLE_WEIGHT = 1e-4
+
+
+class Incomplete(NamedTuple):
+    """A problem laid out on the grid of its complete data."""
+
+    data: Spectrum
+    penalty: Spectrum
+    g: Array
+    """The data, whitened by the largest weight, with 0 where they are missing."""
+    weights: Array
+    """As shares of the largest; boolean if all are 0 or 1."""
+    window: Index
+    """Where on the grid the problem's data lie."""
+
+    @property
+    def is_masked(self) -> bool:
+        return self.weights.dtype == np.bool_
+
+    @property
+    def trusted(self) -> Array:
+        return self.weights if self.is_masked else self.weights > _NEGLIGIBLE_WEIGHT
+
+
+def on_complete_grid(problem: Problem) -> Incomplete | None:
+    """The problem as a diagonal one with missing data, if it is one."""
+    if problem.bias:
+        return None
+    root = problem.root.max()
+    whole, index = problem.A.completion() or (problem.A, ())
+    spectra = problem.joint_spectra(whole if root == 1 else root * whole)
+    if spectra is None or spectra[0].symbol is None:
+        return None
+    data, penalty = spectra
+    # Only a free constant is provided for: it is the first coefficient, and A must keep it.
+    free = np.flatnonzero(penalty.values <= 1e-28 * penalty.values.max())
+    if len(free) and (
+        free.any()
+        or data.basis.name not in ("fft", "dct")
+        or data.values.flat[0] <= 1e-20 * data.values.max()
+    ):
+        return None
+    g = np.zeros(
+        problem.codomain.batch_shape(problem.g) + data.basis.shape, problem.g.dtype, like=problem.g
+    )
+    g[..., *index] = problem.g
+    if np.all((problem.root == root) | (problem.root == 0)):
+        weights = np.zeros(data.basis.shape, bool, like=g)
+        weights[index] = problem.root > 0
+    else:
+        g[..., *index] *= ratio(root, problem.root)
+        weights = np.zeros(data.basis.shape, g.real.dtype, like=g)
+        weights[index] = (problem.root / root) ** 2
+        # The steps grow as the root of the ratio between the largest weight and a typical one.
+        if weights.mean(where=weights > 0) < 10 * _NEGLIGIBLE_WEIGHT:
+            return None
+    return Incomplete(data, penalty, g, weights, index)
