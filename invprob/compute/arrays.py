@@ -74,6 +74,16 @@ def require_finite(x: Array, name: str, remedy: str = "Remove or replace them.")
     return x
 
 
+def require_moderate(x: Array, name: str, decades: int = 140) -> None:
+    """Refuse numbers whose squares would overflow or vanish in double precision."""
+    size = float(abs(x).max()) if x.size else 0.0
+    if size and abs(math.log10(size)) > decades:
+        raise ValueError(
+            f"{name} has numbers of size {size:.0e}, outside the limits of 1e±{decades}, within "
+            "which their powers can be computed. Change its units."
+        )
+
+
 def finite_array(x: Any, name: str) -> Array:
     """x as a floating-point array on the host, with no NaN or infinity."""
     return require_finite(as_floating(to_host(x), name), name)

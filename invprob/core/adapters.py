@@ -100,6 +100,10 @@ def asoperator(thing: Any, *, like: Any = None) -> LinearOperator:
             "A function alone is not an operator, since its adjoint is needed too. "
             "Use FunctionOperator(forward, adjoint, domain, codomain)."
         )
+    if isinstance(thing, str):
+        raise TypeError(
+            f"{thing!r} is no operator. Give a matrix, or an operator such as ip.Gradient(shape)."
+        )
     if not hasattr(thing, "rmatvec"):
         return matrix.Matrix(thing)
     domain = getattr(thing, "dims", thing.shape[1])
@@ -119,7 +123,16 @@ def asoperator(thing: Any, *, like: Any = None) -> LinearOperator:
 
 
 def _on_shape(product: Map, target: Any) -> Map:
-    return lambda x: np.reshape(product(x.ravel()), target.shape)
+    def shaped(x: Array) -> Array:
+        try:
+            return np.reshape(product(x.ravel()), target.shape)
+        except NotImplementedError as error:
+            raise TypeError(
+                f"The operator is incomplete: {error}. Every solver needs the adjoint too, so give "
+                "it both matvec and rmatvec."
+            ) from error
+
+    return shaped
 
 
 def to_scipy(A: LinearOperator) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import Array, flatten, require_finite
+from invprob.compute.arrays import Array, flatten, require_finite, require_moderate
 from invprob.compute.device import beside, is_array, on_device, to_host
 from invprob.core.adapters import asoperator
 from invprob.core.operator import LinearOperator, Map
@@ -66,6 +66,8 @@ class AdjointWitness:
         if on_device(near) and is_array(self._probe):
             self._probe = beside(self._probe, near)
         self._image = _finite_image(A, self._probe, "forward map")
+        if is_array(self._image):
+            require_moderate(self._image, f"The result of {A}")
 
     def verify(self, g: Vector, transposed: Vector) -> None:
         A = self._A

@@ -11,6 +11,7 @@ from invprob.compute.arrays import (
     in_precision,
     ratio,
     require_finite,
+    require_moderate,
     squared_modulus,
 )
 from invprob.compute.constant import Constant
@@ -35,9 +36,9 @@ class Matrix(LinearOperator):
             layout = sparse.csc_array if matrix.format == "csc" else sparse.csr_array
             matrix = layout(matrix, dtype=floating(matrix.dtype))
             if not np.isfinite(matrix.data).all():
-                entries = matrix.tocoo()
-                first = np.argmin(np.isfinite(entries.data))
-                where = int(entries.row[first]), int(entries.col[first])
+                listed = matrix.tocoo()
+                first = np.argmin(np.isfinite(listed.data))
+                where = int(listed.row[first]), int(listed.col[first])
                 raise ValueError(f"The matrix has NaN or infinity at index {where}. Replace it.")
         else:
             matrix = require_finite(as_floating(matrix, "An operator"), "The matrix")
@@ -47,6 +48,8 @@ class Matrix(LinearOperator):
                 "Use Diagonal for weights, or Convolution for a point spread function."
             )
         rows, columns = matrix.shape
+        entries = matrix.data if is_sparse(matrix) else matrix
+        require_moderate(entries[:: 1 + len(entries) // 64], "The matrix")
         super().__init__(ArraySpace(columns, matrix.dtype), ArraySpace(rows, matrix.dtype))
         self._matrix, self._constant = matrix, Constant(matrix)
 

@@ -34,3 +34,10 @@ def require_count(value: Any, name: str, *, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} is {value!r}. Give an integer of at least {least}.")
     return int(value)
+
+
+def require_callback(value: Any) -> Any:
+    """`value`, which must be a function or None."""
+    if not (value is None or callable(value)):
+        raise TypeError(f"callback is {value!r}. Give a function of the iterate f.")
+    return value

@@ -36,7 +36,10 @@ class Auto(Rule):
         if sweep.variance is None and _is_flat(sweep):
             doubt = "the operator treats all components alike, so signal and noise look the same"
             return Verdict(float(lams[0]), robust.criterion, doubt, others)
-        (signal, noise, _), low, high = _fit_and_limits(sweep, robust, others)
+        fit, low, high = _fit_and_limits(sweep, robust, others)
+        if points := _as_points(sweep, fit):
+            fit, low, high = points, 0.0, np.inf
+        signal, noise = fit.signal, fit.noise
         ideal = signal / (signal + noise.max() * (noise / noise.max()) ** _BELIEF)
         verdict = minimum(lams, np.sqrt(sweep.distance(sweep.kept - ideal)))
         others[self.name] = verdict.lam
@@ -91,6 +94,16 @@ def _fit_and_limits(
     # Correlated data tell as much as so many times fewer independent ones.
     firm = _first_valley(sweep, RobustGCV(1 / (1 + 9 * colour)))
     return separate(sweep, guesses, True), firm.lam, np.inf if robust.doubt else 5 * firm.lam
+
+
+def _as_points(sweep: Sweep, fit: Separation) -> Separation | None:
+    """Stars or speckle have the blur's own spectrum, which passes for noise in any other fit and
+    in cross-validation. This fit has the fewest parameters, so it need only be about as good."""
+    if not _is_blur(sweep) or sweep.size < 10 * _MANY:
+        return None
+    points = separate(sweep, [int(np.argmax(sweep.dof < 0.2 * sweep.size))], False, points=True)
+    fits = (1 - _TELLING) * points.misfit < fit.misfit
+    return points if fits and points.share_of_points > 0.25 else None
 
 
 def _consulted(sweep: Sweep) -> list[Rule]:

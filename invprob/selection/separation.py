@@ -1,9 +1,9 @@
 """Split the data's spectrum into signal and noise, by the most probable smooth laws for each.
 
 Each component is taken as Gaussian, with a variance that is a sum of terms exp(offset + X·θ).
-The signal follows a power law: of the frequency for waves, or else of the eigenvalue. The noise
-is flat, plus a part that falls with the frequency, or slowly with the eigenvalue, if it is
-correlated.
+The signal follows a power law: of the frequency for waves, or else of the eigenvalue. A scene of
+points has instead the same power at every frequency, over a smooth background. The noise is flat,
+plus a part that falls with the frequency, or slowly with the eigenvalue, if it is correlated.
 """
 
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from invprob.selection.sweep import Sweep
 # Real spectra stray from any smooth law, so a node of many waves counts as no more than this.
 _MOST_TRUSTED_COUNT = 5
 _VAGUE = 1e-3
+_BACKGROUND_SLOPE = 1.25
 
 
 class _Parameter(NamedTuple):
@@ -42,27 +43,34 @@ class Separation(NamedTuple):
     noise: Array
     misfit: float
     """The deviance from the nodes' own variances, if each has both a power and a count."""
+    share_of_points: float
+    """Of the signal's power."""
 
 
-def separate(sweep: Sweep, guesses: list[int], correlated: bool) -> Separation:
+def separate(
+    sweep: Sweep, guesses: list[int], correlated: bool, points: bool = False
+) -> Separation:
     """The variances of signal and of noise at each node, searched for from these points of the
     sweep. The noise is no less than the sweep's, if that is known."""
-    fits = [_posterior(sweep, guess, correlated) for guess in guesses]
+    fits = [_posterior(sweep, guess, correlated, points) for guess in guesses]
     starts: list[dict[int, float]] = [{}]
     if correlated and sweep.model.frequency is not None:
         starts.append({-2: 2.0, -1: 1.0})
     climbs = [(fit, fit.climb(start)) for fit in fits for start in starts]
     fit, best = min(climbs, key=lambda climb: climb[1].cost)
     signal, *noise = best.terms * _unit(sweep)
+    background = noise.pop() if points else 0
     own = np.log(np.maximum(ratio(fit.power, fit.count), 1e-80))
-    return Separation(signal, sum(noise[1:], noise[0]), best.cost - fit.count @ (own + 1))
+    misfit = best.cost - fit.count @ (own + 1)
+    share = float(ratio(sweep.model.count @ signal, sweep.model.count @ (signal + background)))
+    return Separation(signal + background, sum(noise[1:], noise[0]), misfit, share * points)
 
 
 def _unit(sweep: Sweep) -> float:
     return float(sweep.model.power.sum() / sweep.size)
 
 
-def _posterior(sweep: Sweep, guess: int, correlated: bool) -> "_Posterior":
+def _posterior(sweep: Sweep, guess: int, correlated: bool, points: bool) -> "_Posterior":
     """Term 0 is the signal. At θ = 0 it equals the residual's variance where s is the guessed λ."""
     model, unit = sweep.model, _unit(sweep)
     level = np.log(
@@ -88,11 +96,16 @@ def _posterior(sweep: Sweep, guess: int, correlated: bool) -> "_Posterior":
         waves = model.frequency > 0
         weights = waves / (1 + model.count / _MOST_TRUSTED_COUNT)
         octave = np.log(np.where(waves, model.frequency, model.frequency[waves].min() / 4))
-        scene = np.log(np.maximum(model.gain / model.gain.max(), 1e-40)) - octave
+        blur = np.log(np.maximum(model.gain / model.gain.max(), 1e-40))
+        scene = blur if points else blur - octave
         knee = model.count / np.cosh(strength)
         offsets[0] = level + scene + np.average(strength - scene, weights=knee)
-        octave -= np.average(octave, weights=knee)
-        prior += [_Parameter(0, octave, -0.3, 4), _Parameter(0, model.frequency, -0.2, 200)]
+        if points:
+            prior.append(_Parameter(len(offsets), 1.0, 0.0))
+            offsets.append(offsets[0] - _BACKGROUND_SLOPE * (octave - octave.min() - 2))
+        else:
+            octave -= np.average(octave, weights=knee)
+            prior += [_Parameter(0, octave, -0.3, 4), _Parameter(0, model.frequency, -0.2, 200)]
         colour = _Parameter(len(offsets), -model.frequency, 0.0, 1)
     if correlated:
         prior += [_Parameter(len(offsets), 1.0, 0.0), colour]

@@ -117,7 +117,10 @@ class Sweep:
         if folds is None and self.model.leave_one_out:
             return self.model.leave_one_out(self.lams)
         if folds is None:
-            raise ValueError("Leave-one-out needs a dense decomposition. Subclass LeaveOneOut.")
+            raise ValueError(
+                "Leaving one datum out needs a dense decomposition. Derive your rule from "
+                "ip.rules.LeaveOneOut, which asks for one."
+            )
         return self.sparsely(lambda rows: self._setting.k_fold(self.lams[rows], folds), 3)
 
     def sparsely(self, measure: Callable[[Array], Array], per_decade: int) -> Array:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, require_moderate
 from invprob.compute.device import beside, to_host
 from invprob.core.checks import own_generator
 from invprob.core.choice import Choice, ChoiceWarning
@@ -39,6 +39,8 @@ def choose(
     """The λ that a rule picks, without a warning. `name` is the argument that gave the rule."""
     rule = as_rule(rule, name, problem.A.samples)
     noise = None if noise is None else require_number(noise, "noise")
+    # Rules take fourth powers of the data.
+    require_moderate(np.sqrt(problem.squared_data), "g, for a rule to choose λ,", 70)
     problem.test_adjoint()
     mean_weight = problem.total_weight / problem.observed_count
     setting = Setting(family, noise, mean_weight, partial(_k_fold, problem, {}))

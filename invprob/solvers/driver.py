@@ -8,7 +8,7 @@ import numpy as np
 
 from invprob.compute.arrays import in_precision
 from invprob.compute.device import is_array, native
-from invprob.core.options import require_count
+from invprob.core.options import require_callback, require_count
 from invprob.core.progress import Progress
 from invprob.core.solution import Solution
 from invprob.core.space import Vector
@@ -38,7 +38,7 @@ def solve(
     working, chosen = problem, plan(problem, lam, method)
     wanted, tol = tol, tolerance(problem, tol, chosen.is_certified)
     with Progress(chosen.name, tol) as progress:
-        run = _Run(tol, step_limit(max_iter), callback, progress)
+        run = _Run(tol, step_limit(max_iter), require_callback(callback), progress)
         # Only a start at 0 leads to the least-squares solution of minimum norm.
         best = run.follow(working, chosen, start if lam > 0 else None)
         if chosen.successor and best.error.max() > tol and not run.ending:

@@ -17,7 +17,7 @@ from invprob.compute.arrays import Array, in_precision, ratio
 from invprob.compute.device import is_array, native, to_host
 from invprob.core import krylov
 from invprob.core.choice import Choice
-from invprob.core.options import require_count, require_number
+from invprob.core.options import require_callback, require_count, require_number, require_option
 from invprob.core.solution import Solution, for_the_user
 from invprob.core.space import Vector
 from invprob.selection import filters
@@ -48,7 +48,7 @@ def landweber(
     >>> landweber(np.diag([1.0, 0.5]), [1.0, 0.5], steps=2, step_size=1).f
     array([1.    , 0.4375])
     """
-    form = StandardForm(Problem(A, g, **terms))
+    form = StandardForm(_problem(A, g, terms))
     B, limit = form.operator, float(ratio(1, _squared_norm(form))) or 1.0
     size = limit if step_size is None else require_number(step_size, "step_size")
     if size >= 2 * limit:
@@ -82,7 +82,7 @@ def cgls(
     >>> cgls(np.diag([1.0, 0.5]), [1.0, 0.5], steps=2).f.round(9)
     array([1., 1.])
     """
-    form = StandardForm(Problem(A, g, **terms))
+    form = StandardForm(_problem(A, g, terms))
     choice = _choice(form.problem, steps, noise, filters.conjugate_gradients)
     limit, target = filters.MAX_STEPS, -np.inf
     if choice is None:
@@ -122,7 +122,7 @@ def iterated_tikhonov(
     >>> iterated_tikhonov(np.eye(1), [8.0], lam=1.0, steps=3).f
     array([7.])
     """
-    problem, lam = Problem(A, g, **terms), require_number(lam, "lam")
+    problem, lam = _problem(A, g, terms), require_number(lam, "lam")
 
     def iterates() -> Iterator[Vector]:
         data, settled = problem.g, (100 * problem.eps) ** 2 * problem.squared_rhs
@@ -154,7 +154,7 @@ def tsvd(
     >>> tsvd(np.diag([2.0, 1e-9]), [2.0, 1.0], rank=1).f
     array([1., 0.])
     """
-    problem = Problem(A, g, **terms)
+    problem = _problem(A, g, terms)
     values, solution = _spectrum(problem)
     falling = np.sort(to_host(values[values > 0]))[::-1]
     choice = _choice(problem, rank, noise, filters.truncation, "rank")
@@ -162,6 +162,12 @@ def tsvd(
     least = lam * (1 - 1e-9)
     kept = int(np.count_nonzero(falling >= least))
     return _solution(problem, solution(least), "tsvd", kept, float(lam), choice)
+
+
+def _problem(A: Any, g: ArrayLike, terms: dict[str, Any]) -> Problem:
+    for name in terms:
+        require_option(name, ("L", "prior", "weights", "bias"), "A keyword")
+    return Problem(A, g, **terms)
 
 
 def _spectrum(problem: Problem) -> tuple[Array, Callable[[float], Vector]]:
@@ -202,7 +208,7 @@ def _choice(
 
 
 def _last(problem: Problem, iterates: Iterator[Vector], callback: Callback | None) -> Vector | None:
-    f = None
+    f, callback = None, require_callback(callback)
     for f in iterates:
         if callback:
             callback(native(problem.restore(f * 1.0)))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.device import to_host
+from invprob.compute.memory import require_memory
 from invprob.core.options import require_number
 from invprob.core.solution import ConvergenceWarning, Solution, for_the_user
 from invprob.core.space import Vector
@@ -102,7 +103,14 @@ def tikhonov_path(
     given = [require_number(lam, "Each of lams", allow_zero=True) for lam in np.asarray(lams)]
     options: dict[str, Any] = {"prior": prior, "weights": weights, "bias": bias}
     falling = np.array(sorted(set(given) - {0}, reverse=True))
-    found = {s.lam: s for s in path(pose(A, g, L=L, **options), falling, tol, max_iter)}
+    problem = pose(A, g, L=L, **options)
+    each = problem.squared_data.size * getattr(problem.domain, "size", 0) + problem.g.size
+    require_memory(
+        4 * len(falling) * each * problem.g.itemsize,
+        f"A path of {len(falling):,} solutions",
+        "Give fewer lams at a time.",
+    )
+    found = {s.lam: s for s in path(problem, falling, tol, max_iter)}
     if 0 in given:
         found[0] = solve(pose(A, g, **options), 0.0, tol=tol, max_iter=max_iter)
     if failed := [s for s in found.values() if not s.converged]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import invprob as ip
 
@@ -37,3 +38,19 @@ def test_a_function_may_be_penalised_by_an_operator():
     Sn = ip.Sampling(ip.RKHS(ip.kernels.Laplacian(0.3)), x)
     sol = ip.tikhonov(Sn, x, "discrepancy", L=Sn, noise=0.1)
     assert np.allclose(sol.f(x), x / (1 + sol.lam), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::invprob.ChoiceWarning")
+@pytest.mark.parametrize("sigma", [0.4, 0.6, 1.0])
+@pytest.mark.parametrize("scene", ["stars", "speckle"])
+def test_barely_blurred_points_are_not_taken_for_noise(scene, sigma):
+    rng = np.random.default_rng(3)
+    truth = rng.random((128, 128))
+    truth *= rng.random(truth.shape) < (0.02 if scene == "stars" else 1)
+    psf = ip.psfs.gaussian(sigma)
+    image = ndimage.convolve(truth, psf, mode="wrap") + 1e-3 * rng.normal(size=truth.shape)
+
+    def error(lam):
+        return np.linalg.norm(ip.deblur(image, psf, lam).f - truth)
+
+    assert error("auto") < 1.3 * min(map(error, np.logspace(-6, -1, 6)))

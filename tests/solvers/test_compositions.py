@@ -60,10 +60,7 @@ def dense(A):
     return np.stack([np.ravel(A @ unit) for unit in units], axis=1)
 
 
-KNOWN_FAULTS = {
-    130: pytest.mark.xfail(reason="the bias explains all of A, and λ is fitted to rounding"),
-}
-MORE = [pytest.param(k, marks=KNOWN_FAULTS.get(k, pytest.mark.slow)) for k in range(100, 500)]
+MORE = [pytest.param(k, marks=pytest.mark.slow) for k in range(100, 500)]
 
 
 @pytest.mark.parametrize("seed", [*range(100), *MORE])

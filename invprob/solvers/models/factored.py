@@ -16,6 +16,7 @@ from invprob.compute.arrays import (
 from invprob.compute.device import beside, is_array, to_host
 from invprob.compute.memory import require_memory
 from invprob.compute.memory import fits_in_memory
+from invprob.core.checks import own_generator
 from invprob.core.dense import MAX_SIDE, has_matrix_form, materialise, numerical_rank
 from invprob.core.space import ArraySpace, Vector
 from invprob.selection.model import Refinement, SpectralModel, full_span, patch
@@ -47,6 +48,11 @@ class Decomposition:
             factors = _svd_by_gram(matrix) if rough else np.linalg.svd(matrix, full_matrices=False)
             left, singular, right = map(to_host, factors)
             rank = numerical_rank(singular, max(matrix.shape))
+            rank = min(rank, problem.observed_count - len(form.free))
+            if problem.bias:
+                # Taking the bias out of A leaves the rounding of what it explained.
+                explained = problem.domain.norm(form.unknown(problem.transposed_bias))
+                rank = min(rank, int(np.count_nonzero(singular > 100 * problem.eps * explained)))
             self.left, self.values = left[:, :rank], singular[:rank] ** 2
             self._right = right[:rank].conj().reshape(rank, *problem.domain.shape)
             self._floor = max(_ROUGH_FLOOR if rough else 1e-24, (100 * problem.eps) ** 2)
@@ -66,12 +72,14 @@ class Decomposition:
             vectors = self._form.unknown(self._right)
             gain = values / self._problem.domain.dot(vectors, vectors)
         power = squared_modulus(self._coefficients).sum(axis=0)
+        # With nothing left to penalise any λ will do, if it does not magnify the rounding in Lf.
+        scales = values if len(values) else np.array([1e-2 * _balance(self._problem)])
         return SpectralModel(
             values=np.append(values, 0),
             power=np.append(power, squared_modulus(self._outside).sum()),
             count=members * np.append(np.ones(len(values)), max(self._spare, 0)),
             gain=np.append(gain, 0),
-            span=full_span(values, self._floor * values.max(initial=0)),
+            span=full_span(scales, self._floor * scales.max(initial=0)),
             free=members * len(self._form.free),
             filtered=self._filtered,
             leave_one_out=self._leave_one_out,
@@ -114,6 +122,15 @@ class Decomposition:
                 )
                 total += np.einsum("ki,ki->k", errors, errors)
         return total
+
+
+def _balance(problem: Problem) -> float:
+    """The λ at which a random f costs as much in the penalty as in the fit."""
+    if problem.L is None:
+        return 0.0
+    f = problem.domain.random(own_generator())
+    fit, penalty = (A.codomain.unweighted().norm(A.apply(f)) for A in (problem.whitened, problem.L))
+    return float(ratio(fit, penalty)) ** 2
 
 
 def _svd_by_gram(M: Array) -> tuple[Array, Array, Array]:
