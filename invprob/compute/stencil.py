@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from invprob.compute.arrays import Array, Shape, in_precision, trailing
+from invprob.compute.arrays import Array, Shape, in_precision
 
 _BLOCK = 8192  # entries: BLAS would start threads for more
 
@@ -23,4 +23,4 @@ def convolved(x: Array, kernel: Array, centre: Shape, wrap: bool) -> Array:
         block, rest = target[start : min(start + _BLOCK, end)], source[start:]
         for weight, shift in taps:
             axpy(rest[shift : shift + len(block)], block, a=weight)
-    return target.reshape(padded.shape)[trailing(map(slice, x.shape[-kernel.ndim :]))]
+    return target.reshape(padded.shape)[tuple(map(slice, x.shape))]

@@ -1,27 +1,26 @@
 """Many small Hermitian positive definite Toeplitz systems at once."""
 
-from functools import partial
-
 import numpy as np
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, in_precision, squared_modulus
 from invprob.compute.constant import Constant
-from invprob.compute.device import on_device
+from invprob.compute.device import as_array, on_device
 from invprob.compute.threads import spans
 
-_CHUNK_SIZE, _DEVICE_CHUNK_SIZE = 2**18, 2**24
+# Transforms up to this order are matrix products, on chunks too small for BLAS to start threads.
+_SMALL_ORDER, _CHUNK_WORK = 64, 2**16
 
 
 class ToeplitzInverse:
     """T⁻¹ for each first column `columns[:, k...]`, in O(p²) time and O(p) memory apiece.
 
-    Levinson's recursion finds a with Ta = e₁·E. By the formula of Gohberg and Semencul,
-    T⁻¹ = (AAᴴ − BBᴴ)/E for the triangular Toeplitz matrices of a and of its reversal.
+    Levinson's recursion finds a with Ta = e₁·E. By the formula of Ammar and Gader,
+    T⁻¹ = (SCᴴ + SᴴC)/2E for the circulant C and the skew-circulant S with first column a.
     """
 
     def __init__(self, columns: Array) -> None:
-        self._shape, order = columns.shape, len(columns)
+        self._order = order = len(columns)
         columns = columns.reshape(order, -1)
         a = np.zeros_like(columns)
         a[0] = 1
@@ -31,28 +30,37 @@ class ToeplitzInverse:
             reflection = -np.einsum("i...,i...->...", columns[k:0:-1], a[:k]) / power
             a[: k + 1] += reflection * a[k::-1].conj()
             power = power * (1 - squared_modulus(reflection))
-        a /= np.sqrt(power)
-        length = fft.fast_length(2 * order)
-        self._factor = Constant(np.ascontiguousarray(fft.along("fft", a.T, length)))
-        # The transform of a's reversal is the conjugate of a's, times this.
-        self._reversal = Constant(np.exp(-2j * np.pi * order * np.arange(length) / length))
+        a /= np.sqrt(2 * power)
+        # A skew-circulant matrix is a circulant one between these phases.
+        self._phases = Constant(np.exp(1j * np.pi * np.arange(order) / order)[:, None])
+        self._matrices: list[Constant] = []
+        if order <= _SMALL_ORDER:
+            stages = [self._stage(k, np.eye(order, dtype=complex)) for k in range(3)]
+            self._matrices = list(map(Constant, stages))
+        self._spectra = [
+            Constant(fft.along("fft", x, order, 0)) for x in (a * self._phases.value, a)
+        ]
+
+    def _stage(self, k: int, x: Array) -> Array:
+        """0: into C's eigenvectors. 1: from those to S's. 2: from those back. It overwrites x."""
+        if self._matrices:
+            return as_array(self._matrices[k].near(x) @ x)
+        if k:
+            phases = self._phases.near(x)
+            x = fft.along("ifft", x, self._order, -2) * (phases if k == 1 else phases.conj())
+        return x if k == 2 else fft.along("fft", x, self._order, -2)
 
     def apply(self, x: Array) -> Array:
         """T⁻¹x, for x shaped as the columns after any batch axes."""
-        factor, reversal = self._factor.near(x), self._reversal.near(x)
-        order, (count, length) = self._shape[0], factor.shape
-        forward, inverse = (partial(fft.along, name, length=length) for name in ("fft", "ifft"))
-        room = _DEVICE_CHUNK_SIZE if on_device(x) else _CHUNK_SIZE
-        systems = x.reshape(-1, order, count).swapaxes(1, 2)
+        skew, circulant = (spectrum.near(x) for spectrum in self._spectra)
+        order, count = skew.shape
+        systems = x.reshape(-1, order, count)
         solved = np.empty_like(systems)
-        for chunk in spans(count, max(1, room // (length * len(systems)))):
-            a, part = factor[chunk], systems[:, chunk]
+        step = count if on_device(x) else max(16, _CHUNK_WORK // order**2)
+        for chunk in spans(count, step):
+            s, c = skew[:, chunk], circulant[:, chunk]
             # The two terms nearly cancel, so they are formed in double precision.
-            spectrum = forward(in_precision(part, float))
-            first, second = (
-                c * forward(inverse(c.conj() * spectrum)[..., :order])
-                for c in (a, a.conj() * reversal)
-            )
-            first -= second
-            solved[:, chunk] = inverse(first)[..., :order]
-        return solved.swapaxes(1, 2).reshape(x.shape)
+            y = self._stage(0, in_precision(systems[..., chunk], float).copy())
+            y = s * self._stage(1, c.conj() * y) + s.conj() * self._stage(1, c * y)
+            solved[..., chunk] = self._stage(2, y)
+        return solved.reshape(x.shape)

@@ -30,15 +30,22 @@ def test_convolution_is_that_of_the_extended_scene(case, boundary):
     ip.check_operator(A)
 
 
-@pytest.mark.parametrize("size", [(3, 5), (4, 2)])
-def test_convolution_agrees_with_scipy(size):
+@pytest.mark.parametrize("size", [(3, 5), (4, 2), (9, 8)])
+@pytest.mark.parametrize("shape", [(11, 13), (131, 149)])
+def test_convolution_agrees_with_scipy(shape, size):
     rng = np.random.default_rng(0)
-    f, psf = rng.normal(size=(11, 13)), rng.normal(size=size)
+    f, psf = rng.normal(size=shape), rng.normal(size=size) * (rng.random(size) < 0.9)
     for boundary, mode in MODES.items():
         expected = ndimage.convolve(f, psf, mode=mode)
         np.testing.assert_allclose(ip.Convolution(psf, f.shape, boundary) @ f, expected, atol=1e-12)
     expected = signal.convolve(f, psf, "valid")
     np.testing.assert_allclose(ip.Convolution(psf, f.shape, "valid") @ f, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("boundary", ["valid", *MODES])
+@pytest.mark.parametrize("psf", [[[1, 2j, 0], [0, 3, 4]], [[0, 0], [0, 0]], np.tri(10)])
+def test_convolution_by_few_taps_or_many_has_its_adjoint(psf, boundary):
+    ip.check_operator(ip.Convolution(psf, (97, 101), boundary, center=(1, 0)))
 
 
 @pytest.mark.parametrize("boundary", ["reflect", "periodic"])

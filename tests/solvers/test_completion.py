@@ -58,14 +58,14 @@ def test_the_preconditioner_is_symmetric_and_nearly_inverts(shape, budget):
     assert values.min() > 0 and (budget or values.max() / values.min() < 12)
 
 
-@pytest.mark.parametrize("order", [1, 2, 8])
+@pytest.mark.parametrize("order", [1, 2, 8, 67])
 def test_toeplitz_systems_in_chunks(order, monkeypatch):
-    monkeypatch.setattr(toeplitz, "_CHUNK_SIZE", 70)
+    monkeypatch.setattr(toeplitz, "_CHUNK_WORK", 70)
     rng = np.random.default_rng(0)
-    columns = np.fft.ifft(0.1 + rng.random((20, 3, 5)), axis=0)[:order]
-    x = rng.normal(size=(2, order, 3, 5)) + 1j
+    columns = np.fft.ifft(0.1 + rng.random((90, 4, 5)), axis=0)[:order]
+    x = rng.normal(size=(2, order, 4, 5)) + 1j
     solved = toeplitz.ToeplitzInverse(columns).apply(x)
-    for i, j in np.ndindex(3, 5):
+    for i, j in np.ndindex(4, 5):
         np.testing.assert_allclose(
             solved[..., i, j] @ linalg.toeplitz(columns[:, i, j]).T, x[..., i, j]
         )
