@@ -27,7 +27,7 @@ from invprob.solvers.interpolation import interpolated
 from invprob.solvers.problem import Problem
 from invprob.solvers.spectral import invert, synthesised
 
-# Above this mean share, allowing for the weights costs more than the steps that it saves.
+# Above this typical share, allowing for the weights costs more than the steps that it saves.
 _NEARLY_EVEN = 0.25
 
 
@@ -70,9 +70,8 @@ class Completion:
         return as_array(gains)
 
     def _with_weights(self, fill: Map) -> Map:
-        """Adds the inverse I + S·(R/(I − R) + W)⁻¹·S, with the mean weight in place of W."""
-        trusted = self._grid.trusted.ravel()
-        typical = float(np.mean(self._weights, where=trusted))
+        """Adds the inverse I + S·(R/(I − R) + W)⁻¹·S, with a typical weight in place of W."""
+        trusted, typical = self._grid.trusted.ravel(), self._grid.typical_weight
         if typical > _NEARLY_EVEN:
             return lambda r: fill(r) + trusted * r
         gains = (1 - self._gains) / (self._gains + typical * (1 - self._gains))

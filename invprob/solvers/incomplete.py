@@ -1,19 +1,22 @@
 """A problem as a diagonal one of which some data are missing, or have less weight."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
+from invprob.compute.device import to_host
 from invprob.core.operator import Index
 from invprob.core.spectrum import Spectrum
 from invprob.solvers.problem import Problem
 
-# The preconditioner takes data with less than this share of the largest weight for missing.
-_NEGLIGIBLE_WEIGHT = 1e-4
+# The preconditioner takes data with less than this share of a typical weight for missing.
+_NEGLIGIBLE = 1e-2
 
 
-class Incomplete(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Incomplete:
     """A problem laid out on the grid of its complete data."""
 
     data: Spectrum
@@ -29,9 +32,29 @@ class Incomplete(NamedTuple):
     def is_masked(self) -> bool:
         return self.weights.dtype == np.bool_
 
-    @property
+    @cached_property
     def trusted(self) -> Array:
-        return self.weights if self.is_masked else self.weights > _NEGLIGIBLE_WEIGHT
+        return self.weights if self.is_masked else self.weights > _NEGLIGIBLE * self.typical_weight
+
+    @cached_property
+    def typical_weight(self) -> float:
+        """The mean of those that are not 0, without the pull of a few outliers."""
+        weights = to_host(self.weights)
+        return 1.0 if self.is_masked else float(quantiles(weights[weights > 0])[:990].mean())
+
+    def capped(self, factor: float) -> "Incomplete":
+        """The problem with no weight above `factor` times a typical one."""
+        cap = factor * self.typical_weight
+        if cap >= 1:
+            return self
+        data, weights = self.data.scaled(np.sqrt(cap)), np.minimum(self.weights / cap, 1)
+        return replace(self, data=data, g=self.g * cap**0.5, weights=weights)
+
+
+def quantiles(weights: Array) -> Array:
+    """A thousand rising numbers that are distributed like these."""
+    ranks = (np.arange(1000) + 0.5) * len(weights) / 1000
+    return np.asarray(np.sort(weights)[ranks.astype(int)], float)
 
 
 def on_complete_grid(problem: Problem) -> Incomplete | None:
@@ -63,7 +86,4 @@ def on_complete_grid(problem: Problem) -> Incomplete | None:
         g[..., *index] *= ratio(root, problem.root)
         weights = np.zeros(data.basis.shape, g.real.dtype, like=g)
         weights[index] = (problem.root / root) ** 2
-        # The steps grow as the root of the ratio between the largest weight and a typical one.
-        if weights.mean(where=weights > 0) < 10 * _NEGLIGIBLE_WEIGHT:
-            return None
     return Incomplete(data, penalty, g, weights, index)

@@ -11,7 +11,7 @@ from invprob.compute.device import to_host
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement
 from invprob.solvers.completion import Completion
-from invprob.solvers.incomplete import Incomplete, on_complete_grid
+from invprob.solvers.incomplete import Incomplete, on_complete_grid, quantiles
 from invprob.solvers.interpolation import interpolated
 from invprob.solvers.models.diagonal import Bins, skewness
 from invprob.solvers.problem import Problem
@@ -19,6 +19,8 @@ from invprob.solvers.problem import Problem
 # Filled-in data have no noise. That can be allowed for while few observed data border on them.
 _MAX_BORDERING = 0.35
 _MAX_ROUNDS = 10
+# A datum with so many times a typical weight is all but fitted. More would only spoil a rough fill.
+_HEAVIEST = 100
 # Weights average out only under a blur, which damps some component to this share of its power,
 # and among this many data.
 _BLURRED, _MANY_DATA = 0.1, 1024
@@ -28,7 +30,7 @@ def completed(problem: Problem, roughly: bool = False) -> Refinement | None:
     grid = on_complete_grid(problem)
     if grid is None or grid.data.basis.angles is None:
         return None
-    return filled_in(problem, grid, grid.penalty, roughly)
+    return filled_in(problem, grid.capped(_HEAVIEST), grid.penalty, roughly)
 
 
 def filled_in(
@@ -61,7 +63,7 @@ def _eroded(x: Array, reach: int = 1) -> Array:
 def _completed(problem: Problem, grid: Incomplete, penalty: Spectrum, present: Array) -> Refinement:
     """Fill in the missing data at one λ, and choose the next from the data so completed."""
     bins, share = Bins(problem, grid.data, penalty), float(present.mean())
-    weights = _quantiles(grid.weights[present])
+    weights = quantiles(to_host(grid.weights[present]))
     skew = skewness(interpolated(grid.g, grid.trusted)[..., *grid.window], problem.codomain.ndim)
     lam = 0.04 * float(weights.mean() * grid.data.values.max() / grid.penalty.values.mean())
     fill, has_fallen = None, False
@@ -77,13 +79,6 @@ def _completed(problem: Problem, grid: Incomplete, penalty: Spectrum, present: A
             return
         has_fallen = wanted < lam
         lam = float(np.clip(wanted / 3, lam / 100, lam * 100))
-
-
-def _quantiles(weights: Array) -> Array:
-    """A few numbers that are distributed like these."""
-    if weights.dtype == np.bool_:
-        return np.asarray(np.linspace(0, 1, 1000, endpoint=False) < float(weights.mean()), float)
-    return np.asarray(np.quantile(to_host(weights), np.linspace(0.0005, 0.9995, 1000)), float)
 
 
 def _effective_weight(weights: Array, bins: Bins, lam: float) -> float:
