@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, Shape
+from invprob.compute.memory import require_memory
+
+_BYTES_PER_VALUE = 14  # at least, for the stored values, their copies, the masks and the result
 
 
 class CommandError(Exception):
@@ -29,6 +32,7 @@ class Request:
                 f"{self.path} holds {' × '.join(map(str, shape))} values, above the limit of "
                 f"{self.max_values:,}. Crop it, or raise --max-values if there is memory for it."
             )
+        require_memory(_BYTES_PER_VALUE * math.prod(shape), "Holding its values", "Crop it.")
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,9 @@ def deblur(
         _require_room(grid, frames.dtype, is_quadratic, is_direct=A.codomain.shape == grid)
     images, x0 = {"f": frames.blank_image()}, getattr(x0, "f", x0)
     if is_quadratic:
-        solve: Callable[..., Solution] = partial(tikhonov, L=L, tol=_TOL if tol is None else tol)
+        # At λ = 0 there is no gap, and so loose a limit on the residual would mean nothing.
+        tol = _TOL if tol is None and lam != 0 else tol
+        solve: Callable[..., Solution] = partial(tikhonov, L=L, tol=tol)
     else:
         solve = partial(
             minimize,

@@ -72,7 +72,7 @@ def scanner(
     """The operator that measured g: by default, with a pixel for each ray at the axis."""
     if isinstance(axis, str):
         require_option(axis, ["auto"], "axis, unless it is a detector index,")
-        axis = find_axis(g, angles_deg, fan)
+        axis = find_axis(g, angles_deg, fan, detector_size)
     if pixel_size is None:
         pixel_size = require_number(detector_size, "detector_size") / magnification(as_fan(fan))
     detectors = g.shape[-1]

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, trailing
-from invprob.compute.device import as_array, beside, contiguous, native
+from invprob.compute.device import as_array, beside, contiguous, native, to_host
 from invprob.convex.bounds import as_bounds
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.core.gradient import Gradient
 from invprob.core.options import require_option
-from invprob.core.space import ArraySpace, ShapeLike
+from invprob.core.space import ArraySpace, ShapeLike, as_weights
 from invprob.imaging.fbp import filter_and_back_project, require_room, scanner
 from invprob.imaging.overhang import overhang
 from invprob.imaging.scan_choice import choose
@@ -75,7 +75,7 @@ def reconstruct(
         detector_size: As in `Radon`.
         fan: As in `Radon`.
         noise: The standard deviation of a datum, if known.
-        weights: As in `minimize`.
+        weights: As in `minimize`. A datum of weight 0 is ignored like one that is NaN.
         x0: An image or an earlier solution to start from, in place of filtered back-projection.
         options: `loss`, `tol`, `max_iter` and `callback` of `minimize`.
 
@@ -89,6 +89,8 @@ def reconstruct(
     g = as_sinogram(sinogram, angles_deg)
     if detectors not in (None, g.shape[-1]):
         raise ValueError(f"detectors is {detectors}, but sinogram has {g.shape[-1]}. Leave it out.")
+    if weights is not None:
+        g = np.where(to_host(as_weights(weights, g.shape[-2:])) > 0, g, np.nan)
     unseen = np.isnan(g).reshape(-1, *g.shape[-2:]).all(axis=0)
     g = filled(g)
     asked = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan).geometry
@@ -110,7 +112,7 @@ def reconstruct(
 
     data = beside(g, sinogram)
     start, choice = filter_and_back_project(data, A.geometry, "hann"), None
-    if penalty == "tv":
+    if penalty == "tv" and lam != 0:
         options.setdefault("tol", _TV_TOL)
     if isinstance(lam, str) and lam == "auto" and "loss" not in options:
         choice = choose(

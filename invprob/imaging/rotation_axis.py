@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array
+from invprob.core.options import require_number
 from invprob.imaging.sinograms import as_sinogram, filled
 from invprob.operators.radon_geometry import as_fan, as_radians
 
@@ -29,14 +30,17 @@ class _Estimate(NamedTuple):
 
 
 def find_axis(
-    sinogram: Any, angles_deg: ArrayLike, fan: tuple[float, float] | None = None
+    sinogram: Any,
+    angles_deg: ArrayLike,
+    fan: tuple[float, float] | None = None,
+    detector_size: float = 1,
 ) -> float:
     """The detector index at which the rotation axis is seen, for a sinogram or a stack of them.
 
     In a parallel beam the centre of mass of a view swings about the axis like a sine, which
     serves from three angles on if the detector sees the whole object. Otherwise the axis is
-    where opposite views mirror each other. A fan beam needs a full turn, whose mean view is
-    symmetric; with less, the middle of the detector is taken.
+    where opposite views mirror each other. In a fan beam the mean view of a full turn is
+    symmetric; with less, the rays are sorted into parallel views, which takes `detector_size`.
 
     >>> angles = np.arange(0, 180, 20)
     >>> spot = 40.25 + 9 * np.cos(np.deg2rad(angles))[:, None]
@@ -49,10 +53,13 @@ def find_axis(
     if not np.ptp(g, axis=1).any():
         return middle
     g /= g.flat[np.argmax(abs(g))]
-    methods = [_from_mean_view] if as_fan(fan) else [_from_centres_of_mass, _from_opposite_views]
-    doubt, axis = min(method(g, angles) for method in methods)
+    if fan := as_fan(fan):
+        pitch = require_number(detector_size, "detector_size") / fan[1]
+        doubt, axis = _from_mean_view(g, angles) or _from_parallel_rays(g, angles, pitch)
+    else:
+        doubt, axis = min(_from_centres_of_mass(g, angles), _from_opposite_views(g, angles))
     axis = axis if abs(axis - middle) > doubt else middle
-    if doubt > _DOUBTFUL and fan is None:
+    if doubt > _DOUBTFUL:
         warnings.warn(
             f"These views do not fix the rotation axis. It is taken at detector {axis:.1f}; the "
             "object is cut off, or the angles are few. A wrong axis draws arcs: give axis.",
@@ -97,13 +104,33 @@ def _from_opposite_views(g: Array, angles: Array) -> _Estimate:
     return _Estimate(0.5 / math.sqrt(len(meetings)) + closest * detectors / 12, axis)
 
 
-def _from_mean_view(g: Array, angles: Array) -> _Estimate:
+def _from_mean_view(g: Array, angles: Array) -> _Estimate | None:
     turn = np.sort(angles % (2 * np.pi))
     gaps = np.diff(turn, append=turn[0] + 2 * np.pi)
     if gaps.max() > np.pi / 6:
-        return _Estimate(math.inf, 0)
+        return None
     mean = (gaps + np.roll(gaps, 1)) @ g[np.argsort(angles % (2 * np.pi))]
     return _Estimate(0.1 + gaps.max(), _mirror(mean[None], mean[None]))
+
+
+def _from_parallel_rays(g: Array, angles: Array, pitch: float) -> _Estimate:
+    """For part of a turn in a fan beam whose middle cells each span the angle `pitch`."""
+    turn = np.sort(angles % (2 * np.pi))
+    first = turn[np.argmax(np.diff(turn, prepend=turn[-1] - 2 * np.pi))]
+    angles = first + (angles - first + 1e-9) % (2 * np.pi)
+    g, angles, cells = g[np.argsort(angles)], np.sort(angles), np.arange(g.shape[1])
+    found = _Estimate(math.inf, float(cells.mean()))
+    for _ in range(2):
+        tilts = np.arctan((cells - found.axis) * pitch)
+        normals = angles[(angles + tilts[0] >= angles[0]) & (angles + tilts[-1] <= angles[-1])]
+        if len(normals) < 4:
+            break
+        rays = [np.interp(normals + tilt, angles, g[:, k]) for k, tilt in enumerate(tilts)]
+        places = found.axis + np.sin(tilts) / pitch
+        views = np.array([np.interp(cells, places, view) for view in np.transpose(rays)])
+        found = _from_centres_of_mass(views, normals)
+    # The errors of views so made are not independent.
+    return _Estimate(3 * found.doubt, found.axis)
 
 
 def _around(targets: Array, angles: Array) -> Array:

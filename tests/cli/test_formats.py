@@ -256,6 +256,13 @@ def test_the_size_limit(refused, name):
     assert "limit of 1,000" in refused(name, *OPTIONS, "-o", "out.npy", "--max-values", "1000")
 
 
+@pytest.mark.parametrize("side", [6000, 2000])
+def test_an_image_too_large_for_memory_is_refused_with_its_size(refused, side, monkeypatch):
+    monkeypatch.setattr("invprob.compute.memory.spare_memory", lambda: 1.2e8)
+    np.lib.format.open_memmap("wide.npy", "w+", np.uint8, (side, side))
+    assert "but only 0.1 GB" in refused("wide.npy", "--psf", "disc:2", "-o", "out.npy")
+
+
 def test_a_huge_image_is_refused_by_its_header(refused):
     tifffile.imwrite("huge.tif", noise((9, 14)), metadata=None)
     with tifffile.TiffFile("huge.tif", mode="r+") as file:

@@ -114,3 +114,12 @@ def test_uneven_weights_and_many_gaps_get_a_good_lam_without_a_search(weights, m
     sol = ip.deblur(image, psf, weights=weights)
     best = min(rms(ip.deblur(image, psf, k * sol.lam, weights=weights).f - sharp) for k in (0.3, 3))
     assert rms(sol.f - sharp) < 1.03 * best
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_huge_weight_changes_little(dtype):
+    image, weights = BLURRED[:60, 60:130].astype(dtype), np.ones((60, 70))
+    weights[5, 5] = 1e8
+    plain, sol = ip.deblur(image, SHAKE), ip.deblur(image, SHAKE, weights=weights)
+    assert sol.lam == pytest.approx(plain.lam, rel=0.3) and rms(sol.f - plain.f) < 3e-3
+    assert sol.iterations < 150

@@ -281,3 +281,8 @@ def test_a_black_image_stays_black():
 def test_the_limit_on_steps_is_reported():
     with pytest.warns(ip.ConvergenceWarning, match="max_iter"):
         assert not ip.deblur(BLURRED, SHAKE, 1e-4, max_iter=1).converged
+
+
+def test_lam_zero_is_not_called_converged_at_the_tolerance_of_the_eye():
+    with pytest.warns(ip.ConvergenceWarning):
+        assert not ip.deblur(BLURRED, SHAKE, 0, max_iter=20).converged

@@ -71,6 +71,8 @@ def test_fbp_filters_run_from_sharp_to_quiet():
         (HALF_TURN, 40, 16.7, None),
         (np.arange(45) * 8, 42, 8.2, None),
         (np.arange(60) * 6, 80, 43.4, FAN),
+        (np.arange(0, 220, 4), 80, 43.4, FAN),
+        (np.arange(70, -70, -5), 80, 36.2, FAN),
     ],
 )
 def test_the_axis_is_found_despite_noise_and_a_poor_flat_field(angles, detectors, axis, fan):
@@ -81,6 +83,8 @@ def test_the_axis_is_found_despite_noise_and_a_poor_flat_field(angles, detectors
 def test_views_that_cannot_fix_the_axis_say_so():
     with pytest.warns(ip.AxisWarning, match="give axis"):
         assert ip.find_axis(scan([0, 90]), [0, 90]) == (N - 1) / 2
+    with pytest.warns(ip.AxisWarning, match="give axis"):
+        ip.find_axis(scan([0, 5, 10, 15], fan=FAN), [0, 5, 10, 15], FAN)
 
 
 def test_counts_become_a_stack_of_sinograms_without_their_dead_pixels():
@@ -155,6 +159,12 @@ def test_masked_and_nan_data_are_ignored():
     g = scan(HALF_TURN, noise=0.005)
     g[:, 20], g[7] = np.nan, 1e9
     assert error(ip.reconstruct(np.ma.masked_greater(g, 1e6), HALF_TURN).f) < 0.05
+
+
+def test_data_of_weight_zero_sway_neither_the_axis_nor_lam():
+    g = scan(HALF_TURN, noise=0.005)
+    g[:, 20:23] = 1e6
+    assert error(ip.reconstruct(g, HALF_TURN, weights=g < 1e6).f) < 0.06
 
 
 @pytest.mark.parametrize(("detectors", "limit"), [(N, 0.05), (40, 0.15)])
