@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision, ratio, real_dot, trailing
-from invprob.compute.device import as_array
+from invprob.compute.device import as_array, beside
 from invprob.core.krylov import conjugate_gradient
 from invprob.core.operator import Map
 from invprob.core.space import ArraySpace, Vector
@@ -71,7 +71,10 @@ class Completion:
 
     def _with_weights(self, fill: Map) -> Map:
         """Adds the inverse I + S·(R/(I − R) + W)⁻¹·S, with a typical weight in place of W."""
-        trusted, typical = self._grid.trusted.ravel(), self._grid.typical_weight
+        trusted, typical = (
+            beside(self._grid.trusted.ravel(), self._gains),
+            self._grid.typical_weight,
+        )
         if typical > _NEARLY_EVEN:
             return lambda r: fill(r) + trusted * r
         gains = (1 - self._gains) / (self._gains + typical * (1 - self._gains))

@@ -33,13 +33,19 @@ class Incomplete:
         return self.weights.dtype == np.bool_
 
     @cached_property
+    def host_weights(self) -> Array:
+        return np.asarray(to_host(self.weights))
+
+    @cached_property
     def trusted(self) -> Array:
-        return self.weights if self.is_masked else self.weights > _NEGLIGIBLE * self.typical_weight
+        """Where the weight is not negligible, on the host."""
+        weights = self.host_weights
+        return weights if self.is_masked else weights > _NEGLIGIBLE * self.typical_weight
 
     @cached_property
     def typical_weight(self) -> float:
         """The mean of those that are not 0, without the pull of a few outliers."""
-        weights = to_host(self.weights)
+        weights = self.host_weights
         return 1.0 if self.is_masked else float(quantiles(weights[weights > 0])[:990].mean())
 
     def capped(self, factor: float) -> "Incomplete":

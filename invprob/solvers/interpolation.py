@@ -3,17 +3,18 @@
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
-from invprob.compute.device import as_array, beside, to_host
+from invprob.compute.device import as_array, beside
 from invprob.solvers.bands import covered, missing_runs
 
 
 def interpolated(g: Array, observed: Array) -> Array:
     """A copy of the batch g, with ramps across the missing bands and local means in the holes."""
-    runs = missing_runs(to_host(observed))
-    if np.all(to_host(observed) | covered(runs, observed.shape)):
+    runs = missing_runs(observed)
+    if np.all(observed | covered(runs, observed.shape)):
         g = g.copy()
     else:
-        g = _local_means(g * observed, observed.astype(g.real.dtype))
+        counts = beside(observed.astype(g.real.dtype), g)
+        g = _local_means(g * counts, counts)
     for axis, run in runs.items():
         lines = np.moveaxis(g, axis - observed.ndim, -1)
         before, after = (lines[..., k % lines.shape[-1], None] for k in (run[0] - 1, run[-1] + 1))
@@ -27,12 +28,12 @@ def _local_means(sums: Array, counts: Array) -> Array:
     means = ratio(sums, counts)
     if counts.all():
         return means
-    for_each_axis = range(-counts.ndim, 0)
+    axes = range(-counts.ndim, 0)
     coarse_sums, coarse_counts = sums, counts
-    for axis in for_each_axis:
+    for axis in axes:
         coarse_sums, coarse_counts = _halved(coarse_sums, axis), _halved(coarse_counts, axis)
     coarse = _local_means(coarse_sums, coarse_counts)
-    for axis in reversed(for_each_axis):
+    for axis in reversed(axes):
         coarse = _doubled(coarse, axis, counts.shape[axis])
     return np.where(counts > 0, means, coarse)
 

@@ -25,6 +25,7 @@ CASES = {
     "bytes": (IMAGE[..., 0].astype(np.uint8), {"boundary": "reflect"}),
     "holes": (HOLED, {}),
     "weights": (IMAGE, {"lam": 0.1, "mask": NOISE > 2.5, "weights": 1.0 + DISC, "x0": IMAGE}),
+    "uneven": (IMAGE[..., 0], {"weights": np.exp(NOISE[..., 1]) * (NOISE[..., 2] < 1)}),
     "tv": (IMAGE[..., 0], {"lam": 1.0, "penalty": "tv", "bounds": (0, None)}),
 }
 

@@ -7,7 +7,6 @@ from functools import reduce
 import numpy as np
 
 from invprob.compute.arrays import Array
-from invprob.compute.device import to_host
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement
 from invprob.solvers.completion import Completion
@@ -63,7 +62,7 @@ def _eroded(x: Array, reach: int = 1) -> Array:
 def _completed(problem: Problem, grid: Incomplete, penalty: Spectrum, present: Array) -> Refinement:
     """Fill in the missing data at one λ, and choose the next from the data so completed."""
     bins, share = Bins(problem, grid.data, penalty), float(present.mean())
-    weights = quantiles(to_host(grid.weights[present]))
+    weights = quantiles(grid.host_weights[present])
     skew = skewness(interpolated(grid.g, grid.trusted)[..., *grid.window], problem.codomain.ndim)
     lam = 0.04 * float(weights.mean() * grid.data.values.max() / grid.penalty.values.mean())
     fill, has_fallen = None, False
