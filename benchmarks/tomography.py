@@ -171,7 +171,7 @@ def sizes():
         }
 
 
-def weight(n=128):
+def weight(n=128, penalty="tv"):
     """dB lost by lam="auto" against the best λ, over four objects projected from finer pixels"""
     rng = np.random.default_rng(0)
     circle = np.hypot(*np.ogrid[-1 : 1 : 3j * n, -1 : 1 : 3j * n]) < 0.9
@@ -202,10 +202,17 @@ def weight(n=128):
             losses = []
             for fine in objects:
                 g = noisy(ip.Radon(fine.shape, angles, n, pixel_size=1 / 3, fan=fan) @ fine)
-                solve = partial(ip.reconstruct, g.astype("f4"), angles, axis=None, fan=fan)
+                solve = partial(
+                    ip.reconstruct, g.astype("f4"), angles, axis=None, fan=fan, penalty=penalty
+                )
                 losses.append(loss_of_auto(solve, fine.reshape(n, 3, n, 3).mean(axis=(1, 3))))
             row[f"{kind}: mean (worst)"] = f"{np.mean(losses):.2f} ({max(losses):.2f})"
         yield row
+
+
+def gradient_weight():
+    """The same for penalty="gradient", on 96² pixels"""
+    return weight(96, "gradient")
 
 
 def loss_of_auto(solve, truth):
@@ -221,4 +228,4 @@ def loss_of_auto(solve, truth):
 
 
 if __name__ == "__main__":
-    main(projector, tooth, disc, sizes, weight)
+    main(projector, tooth, disc, sizes, weight, gradient_weight)
