@@ -1,5 +1,6 @@
 """The estimators against scikit-learn: grid searches, gradient boosting and Nyström features."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -239,7 +240,40 @@ def first_fit():
         }
 
 
+FIRST_LOOPS = """
+import time
+import numpy as np
+from invprob.estimators import KernelRegressor
+X = np.random.default_rng(0).normal(size=(20_000, 4))
+for n, centers in (1000, None), (20_000, 300):
+    times = []
+    for _ in range(2):
+        start = time.perf_counter()
+        model = KernelRegressor(bandwidth=0.5, lam=1e-3, centers=centers).fit(X[:n], X[:n, 0])
+        model.predict(X[:n])
+        times.append(time.perf_counter() - start)
+    print(times[0] - times[1])
+"""
+
+
+def compilation():
+    """What the first fit and prediction of a process take beyond the second, in seconds"""
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"env": os.environ | {"NUMBA_CACHE_DIR": folder}}
+        for state in "empty", "filled":
+            output = subprocess.check_output([sys.executable, "-c", FIRST_LOOPS], **options)
+            exact, nystrom = map(float, output.split())
+            yield {"cache": state, "exact, 1,000 rows": exact, "then Nyström": nystrom}
+
+
 if __name__ == "__main__":
     main(
-        against_grid, against_boosting, nystrom, nystrom_logistic, memory_map, prediction, first_fit
+        against_grid,
+        against_boosting,
+        nystrom,
+        nystrom_logistic,
+        memory_map,
+        prediction,
+        first_fit,
+        compilation,
     )

@@ -236,6 +236,12 @@ def regressors():
     search = GridSearchCV(KernelRidge(kernel="rbf"), grid, cv=3)
     yield race("all automatic, 1,000 × 784", regression(1000, 784), KernelRegressor(), grid=search)
 
+    wide = regression(700, 100)[:3]
+    rough, smooth = (
+        partial(predictions, KernelRegressor(k), *wide) for k in ("laplacian", "gaussian")
+    )
+    yield Floor("all automatic, Laplacian, 700 × 100", rough, "the Gaussian", smooth)
+
     model = ours(1e-4).fit(*data[:2])
     with tempfile.TemporaryDirectory() as folder:
 
@@ -282,6 +288,17 @@ def classifiers():
     )
 
 
+def on_dask():
+    """A Dask array of 4 chunks, on two worker processes of one thread"""
+    from benchmarks.cluster import cluster, table
+
+    model = KernelRegressor(bandwidth=4.0, lam=1e-6, centers=300)
+    with cluster(workers=2):
+        lazy = [column.persist() for column in table(400_000, 100_000)]
+        local = partial(model.fit, *(column.compute() for column in lazy))
+        yield Floor("300 centres, 400,000 × 10", partial(model.fit, *lazy), "in memory", local)
+
+
 def growth():
     """Ten times the rows"""
 
@@ -296,4 +313,4 @@ def growth():
     yield Growth("all automatic, 3 features", partial(job, KernelRegressor(), 3), 400)
 
 
-GROUPS = [products, ridge, regressors, classifiers, growth]
+GROUPS = [products, ridge, regressors, classifiers, on_dask, growth]

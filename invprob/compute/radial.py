@@ -11,7 +11,7 @@ import numpy as np
 
 from invprob.compute.arrays import Array
 from invprob.compute.device import on_device
-from invprob.compute.radial_profile import Profile, plain_matrix, values
+from invprob.compute.radial_profile import Profile, plain_matrix, stretch_gradient, values
 from invprob.compute.threads import parallel_map, parallel_stream, spans
 
 LINE = 64  # bytes of one feature in a panel of points
@@ -162,6 +162,17 @@ def group_sums(profile: Profile, scale: Array, X: Array, Z: Array, factors: Arra
     factors = np.ascontiguousarray(np.pad(factors, padding))
     sum_groups(out, _aligned((4, STRIP), z.dtype), x, z, factors, shape)
     return out[:, : len(Z)]
+
+
+def scale_gradient(profile: Profile, x: Array, pull: Array) -> Array:
+    """`stretch_gradient`. Under the L1 distance it takes a pass over `pull` for each feature."""
+    if not profile.manhattan or pull.size * x.shape[1] <= 8 * _PLAIN_ENTRIES:
+        return stretch_gradient(profile, x, pull)
+    from invprob.compute.radial_loops import sum_gaps
+
+    out, padding = np.zeros(x.shape[1]), ((0, 0), (0, -len(x) % (LINE // 8)))
+    sum_gaps(out, *(np.ascontiguousarray(np.pad(a, padding)) for a in (pull, x.T)))
+    return out
 
 
 def _bands(rows: int, columns: int, work_per_entry: int) -> list[slice]:

@@ -42,11 +42,10 @@ def values(profile: Profile, s: Array, dtype: np.dtype[Any]) -> Array:
     return k.astype(dtype, copy=False)
 
 
-def stretch_gradient(profile: Profile, x: Array, K: Array, M: Array) -> Array:
-    """−∂(Σ MᵢⱼKᵢⱼ)/∂ log scaleₖ, where K is the matrix of the scaled points x and M = Mᵀ."""
+def stretch_gradient(profile: Profile, x: Array, pull: Array) -> Array:
+    """−∂(Σ MᵢⱼKᵢⱼ)/∂ log scaleₖ at the scaled points x, from pull = M∘K, which is overwritten."""
     from scipy.spatial.distance import cdist
 
-    pull = M * K
     if profile.manhattan:
         return np.array([np.vdot(pull, cdist(c, c, "cityblock")) for c in x.T[..., None]])
     if profile.root:

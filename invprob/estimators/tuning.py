@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, reuse_freed_memory
-from invprob.compute.blas import blas_map
+from invprob.compute.blas import blas_map, serial_blas
 from invprob.estimators.leave_one_out import LeaveOneOut
 from invprob.estimators.precomputed import Precomputed
 from invprob.estimators.rows import Rows
@@ -39,6 +39,7 @@ class Tuned(NamedTuple):
     """The mean squared leave-one-out residual, as a share of the targets' variance."""
 
 
+@serial_blas()
 def tune(
     kernel: Kernel,
     X: Array,

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from invprob.compute import radial
 from invprob.compute.arrays import Array
 from invprob.compute.device import beside, on_device, to_host
-from invprob.compute.radial_profile import Profile, stretch_gradient
+from invprob.compute.radial_profile import Profile
 from invprob.rkhs.kernel import Kernel
 
 __all__ = [
@@ -97,7 +97,7 @@ class _Radial(_WithBandwidth):
     def _bandwidth_gradient(self, X: Array, K: Array, M: Array) -> Array:
         """The derivatives of Σ MᵢⱼKᵢⱼ in each log-bandwidth, for K = K(X, X) and a symmetric M."""
         profile, scale = self._form(X)
-        return stretch_gradient(profile, (X - np.median(X, axis=0)) * scale, K, M)
+        return radial.scale_gradient(profile, (X - np.median(X, axis=0)) * scale, M * K)
 
 
 @dataclass(frozen=True)

@@ -40,8 +40,8 @@ class Nystrom(LinearOperator):
     hides their rounding. That halves the cost of a product. Gradients and gaps stay exact.
 
     X is read in blocks and never copied, so it may be a memory map, and must not change while the
-    operator is in use. Memory is a few m × m matrices and a few vectors of length n. If X is on a
-    device, so is the work.
+    operator is in use. Memory is a few m × m matrices and a few vectors of length n, or the n × m
+    matrix where that is small. If X is on a device, so is the work.
 
     >>> from invprob import RKHS, kernels, tikhonov
     >>> x = np.linspace(0, 3, 5000)

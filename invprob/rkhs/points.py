@@ -13,6 +13,7 @@ from invprob.compute.device_array import is_native
 from invprob.compute.threads import spans
 
 _BLOCK_ENTRIES = 2**19
+_TASK_ENTRIES = 2**20, 2**24
 _DEVICE_FACTOR = 128
 TILE = 512  # a few tiles of this side fit in the last-level cache
 
@@ -88,6 +89,15 @@ def same_points(X: Array, Z: Array) -> bool:
 def row_blocks(X: Array) -> list[slice]:
     """Blocks of rows that are small enough to copy, whatever the size of X."""
     return spans(len(X), max(256, block_size(_BLOCK_ENTRIES, X) // max(1, X.shape[1])))
+
+
+def row_tasks(X: Array, centers: int) -> list[slice]:
+    """Blocks of rows, each of which one thread reads, prepares and compares with the centres."""
+    if on_device(X):
+        return row_blocks(X)
+    least, most = (entries // centers for entries in _TASK_ENTRIES)
+    rows = min(max(len(X) // 16, least), most, _BLOCK_ENTRIES // X.shape[1])
+    return spans(len(X), max(256, rows))
 
 
 class Tile(NamedTuple):

@@ -12,7 +12,7 @@ from invprob.rkhs.kernel import Kernel
 from invprob.rkhs.low_rank import ROUNDING
 from invprob.rkhs.span import Span
 
-_BUCKETS_PER_CENTRE = 4
+_BUCKETS_PER_CENTRE = 4, 32  # beyond the second, more buckets hardly save a step
 _FEWEST_BUCKETS = 4096
 _SKETCH_WORK = 64  # multiply-adds on the buckets for each kernel value: about two passes' time
 _TASK_DEPTH = 64  # rows of each bucket that are read at a time
@@ -22,7 +22,8 @@ _HELD_BUCKETS = 4096
 
 def bucket_count(span: Span, rows: int = 0) -> int:
     """Where a pass over the rows is dear, more buckets save passes."""
-    return max(_BUCKETS_PER_CENTRE * len(span), _SKETCH_WORK * rows // len(span), _FEWEST_BUCKETS)
+    fewest, most = (count * len(span) for count in _BUCKETS_PER_CENTRE)
+    return max(fewest, min(_SKETCH_WORK * rows // len(span), most), _FEWEST_BUCKETS)
 
 
 def deal(weights: Array, buckets: int, seed: int = 0) -> tuple[Array, Array]:

@@ -171,8 +171,11 @@ class Problem:
     def whitened_gram(self, gram: Array, *, without_bias: bool = False) -> Array:
         """D·gram·D as a new matrix, with the bias projected out of both sides on request."""
         root = beside(np.broadcast_to(self.root, self.codomain.shape).ravel(), gram)
-        gram = gram * root[:, None]
-        gram *= root
+        if self.root.ndim:
+            gram = gram * root[:, None]
+            gram *= root
+        else:
+            gram = gram * float(self.weights)
         if without_bias and self.bias:
             unit = beside(self.bias.orthonormal[0], gram)
             gram -= np.outer(unit, unit @ gram)
