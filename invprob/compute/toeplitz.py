@@ -1,15 +1,19 @@
 """Many small Hermitian positive definite Toeplitz systems at once."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from invprob.compute import fft
-from invprob.compute.arrays import Array, in_precision, squared_modulus
+from invprob.compute.arrays import Array, squared_modulus
 from invprob.compute.constant import Constant
-from invprob.compute.device import as_array, on_device
+from invprob.compute.device import on_device
 from invprob.compute.threads import spans
 
 # Transforms up to this order are matrix products, on chunks too small for BLAS to start threads.
-_SMALL_ORDER, _CHUNK_WORK = 64, 2**16
+_SMALL_ORDER, _CHUNK_WORK = 48, 2**16
+_CHUNK_SIZE = 2**15
 
 
 class ToeplitzInverse:
@@ -20,7 +24,7 @@ class ToeplitzInverse:
     """
 
     def __init__(self, columns: Array) -> None:
-        self._order = order = len(columns)
+        order = len(columns)
         columns = columns.reshape(order, -1)
         a = np.zeros_like(columns)
         a[0] = 1
@@ -32,35 +36,35 @@ class ToeplitzInverse:
             power = power * (1 - squared_modulus(reflection))
         a /= np.sqrt(2 * power)
         # A skew-circulant matrix is a circulant one between these phases.
-        self._phases = Constant(np.exp(1j * np.pi * np.arange(order) / order)[:, None])
-        self._matrices: list[Constant] = []
+        phases = np.exp(1j * np.pi * np.arange(order) / order)[:, None]
+        self._phases = Constant(phases)
+        self._spectra = Constant(fft.along("fft", np.stack([a * phases, a]), order, 1))
+        self._matrices = None
         if order <= _SMALL_ORDER:
-            stages = [self._stage(k, np.eye(order, dtype=complex)) for k in range(3)]
-            self._matrices = list(map(Constant, stages))
-        self._spectra = [
-            Constant(fft.along("fft", x, order, 0)) for x in (a * self._phases.value, a)
-        ]
-
-    def _stage(self, k: int, x: Array) -> Array:
-        """0: into C's eigenvectors. 1: from those to S's. 2: from those back. It overwrites x."""
-        if self._matrices:
-            return as_array(self._matrices[k].near(x) @ x)
-        if k:
-            phases = self._phases.near(x)
-            x = fft.along("ifft", x, self._order, -2) * (phases if k == 1 else phases.conj())
-        return x if k == 2 else fft.along("fft", x, self._order, -2)
+            matrices = [change(np.eye(order, dtype=complex)) for change in _changes(phases)]
+            self._matrices = Constant(np.stack(matrices))
 
     def apply(self, x: Array) -> Array:
         """T⁻¹x, for x shaped as the columns after any batch axes."""
-        skew, circulant = (spectrum.near(x) for spectrum in self._spectra)
+        skew, circulant = self._spectra.near(x)
         order, count = skew.shape
+        if self._matrices:
+            changes = [matrix.__matmul__ for matrix in self._matrices.near(x)]
+            step = _CHUNK_WORK // order**2
+        else:
+            changes, step = _changes(self._phases.near(x)), _CHUNK_SIZE // order
+        into, across, back = changes
         systems = x.reshape(-1, order, count)
         solved = np.empty_like(systems)
-        step = count if on_device(x) else max(16, _CHUNK_WORK // order**2)
-        for chunk in spans(count, step):
+        for chunk in spans(count, count if on_device(x) else step):
             s, c = skew[:, chunk], circulant[:, chunk]
             # The two terms nearly cancel, so they are formed in double precision.
-            y = self._stage(0, in_precision(systems[..., chunk], float).copy())
-            y = s * self._stage(1, c.conj() * y) + s.conj() * self._stage(1, c * y)
-            solved[..., chunk] = self._stage(2, y)
+            y = into(systems[..., chunk].astype(complex))
+            solved[..., chunk] = back(s * across(c.conj() * y) + s.conj() * across(c * y))
         return solved.reshape(x.shape)
+
+
+def _changes(phases: Array) -> list[Callable[[Array], Array]]:
+    """Of basis: into C's eigenvectors, across to S's, and back. Each overwrites its columns."""
+    forward, inverse = (partial(fft.along, n, length=len(phases), axis=-2) for n in ("fft", "ifft"))
+    return [forward, lambda x: forward(phases * inverse(x)), lambda x: phases.conj() * inverse(x)]

@@ -24,8 +24,6 @@ from invprob.imaging.frames import Batch, Frames
 from invprob.operators.differences import Laplacian
 from invprob.selection.rule import Rule
 from invprob.solvers.choose import choose, warn_if_in_doubt
-from invprob.solvers.convex.minimize import minimize
-from invprob.solvers.convex.trials import voters
 from invprob.solvers.problem import Problem
 from invprob.solvers.tikhonov import tikhonov
 
@@ -105,6 +103,8 @@ def deblur(
         tol = _TOL if tol is None and lam != 0 else tol
         solve: Callable[..., Solution] = partial(tikhonov, L=L, tol=tol)
     else:
+        from invprob.solvers.convex.minimize import minimize
+
         solve = partial(
             minimize,
             loss=loss or Square(),
@@ -150,6 +150,8 @@ def _require_room(grid: Shape, dtype: np.dtype[Any], is_quadratic: bool, is_dire
 
 def _median_choice(vote: Callable[[Batch], Choice], batches: list[Batch]) -> Choice:
     """Of a few batches spread over the series, leaving out those whose data do not decide."""
+    from invprob.solvers.convex.trials import voters
+
     votes = sorted(map(vote, voters(batches)), key=lambda choice: choice.lam)
     votes = [choice for choice in votes if not choice.doubt] or votes
     return votes[len(votes) // 2]

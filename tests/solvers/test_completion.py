@@ -61,6 +61,7 @@ def test_the_preconditioner_is_symmetric_and_nearly_inverts(shape, budget):
 @pytest.mark.parametrize("order", [1, 2, 8, 67])
 def test_toeplitz_systems_in_chunks(order, monkeypatch):
     monkeypatch.setattr(toeplitz, "_CHUNK_WORK", 70)
+    monkeypatch.setattr(toeplitz, "_CHUNK_SIZE", 500)
     rng = np.random.default_rng(0)
     columns = np.fft.ifft(0.1 + rng.random((90, 4, 5)), axis=0)[:order]
     x = rng.normal(size=(2, order, 4, 5)) + 1j
