@@ -261,7 +261,7 @@ def rules():
         {"`lstsq`": partial(lambda cut: linalg.lstsq(A, g, cut)[0], _cut(A, 100))},
         distance_from(truth),
     )
-    B, image = smoothing((127, 131))
+    B, image = smoothing((61, 67))
     noise = 0.01 * image.std()
     one = partial(ip.tikhonov, B, image, 1e-3)
     for rule in (
@@ -270,7 +270,7 @@ def rules():
     ):
         known = noise if rule in ("discrepancy", "upre") else None
         ours = partial(ip.tikhonov, B, image, rule, noise=known)
-        yield Floor(f'a PyLops blur, 127 × 131, "{rule}"', ours, "one solve", one)
+        yield Floor(f'a PyLops blur, 61 × 67, "{rule}"', ours, "one solve", one)
     yield Race(
         "the same, 60 steps of `cgls`",
         lambda: ip.cgls(B, image, 60).f,

@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from invprob.compute import fft
 from invprob.compute.arrays import Array, flatten, ratio, squared_modulus
 from invprob.selection.model import SpectralModel
 
@@ -106,8 +105,8 @@ class Sweep:
             )
         assert model.filtered is not None
         patches = model.filtered(shares)
-        shape = patches.shape[2:]
-        power = flatten(squared_modulus(fft.fourier(patches, shape, False)), len(shape) + 1)
+        waves = np.fft.fftn(patches, axes=range(2, patches.ndim), norm="ortho")
+        power = flatten(squared_modulus(waves), patches.ndim - 1)
         return ratio(np.mean(power**2, axis=1), 2 * np.mean(power, axis=1) ** 2)
 
     def held_out(self, folds: int | None) -> Array:

@@ -114,7 +114,9 @@ def bounded(problem: Problem, f: Vector, bias: Array, objective: Array, gap: Arr
     rounding = problem.eps * np.sqrt(problem.squared_data)
     gap = np.minimum((np.sqrt(np.maximum(gap, 0)) + rounding) ** 2, objective)
     # Data that are fitted to rounding leave an objective that is itself only rounding.
-    error = np.where(gap <= (30 * rounding) ** 2, 0, ratio(gap, objective))
+    # Single precision has fewer digits to spare for that.
+    spare = 30 if problem.eps > 1e-10 else 100
+    error = np.where(gap <= (spare * rounding) ** 2, 0, ratio(gap, objective))
     return Point(f, bias, objective, gap, error)
 
 
