@@ -48,23 +48,35 @@ class Regulariser(Term):
 
 
 class Misfit(Term):
-    """Σ wᵢ·loss(uᵢ, gᵢ), whose dual variable is −z."""
+    """Σ wᵢ·loss(uᵢ, gᵢ), whose dual variable is −z. Where `is_linear`, its slope is 1."""
 
-    def __init__(self, loss: Loss, g: Array, weights: Array, limits: tuple[Numbers, Numbers]):
+    def __init__(
+        self,
+        loss: Loss,
+        g: Array,
+        weights: Array,
+        limits: tuple[Numbers, Numbers],
+        is_linear: Array,
+    ) -> None:
         self._loss, self._g = loss, g
-        self._counts = None if weights.all() else weights > 0
+        is_known = (weights == 0) | is_linear
+        self._unknown = ~is_known if is_known.any() else None
+        self._known = in_precision(as_array(weights * is_linear), g.dtype)
         self._weights = in_precision(np.where(weights > 0, weights, weights.max()), g.dtype)
         self._limits = [in_precision(as_array(self._weights * s), g.dtype) for s in limits]
 
     def dual_prox(self, t: Array, step: Numbers) -> Array:
         t -= step * self._loss.prox(t / step, self._g, self._weights / step)
-        return self._masked(t)
+        return self._with_known(t)
 
     def confine(self, y: Array, like: Array) -> Array:
-        return self._masked(y if np.iscomplexobj(y) else np.clip(y, *self._limits, out=y))
+        return self._with_known(y if np.iscomplexobj(y) else np.clip(y, *self._limits, out=y))
 
-    def _masked(self, y: Array) -> Array:
-        return y if self._counts is None else np.multiply(y, self._counts, out=y)
+    def _with_known(self, y: Array) -> Array:
+        if self._unknown is not None:
+            y *= self._unknown
+            y += self._known
+        return y
 
 
 @dataclass(frozen=True, eq=False)

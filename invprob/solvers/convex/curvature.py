@@ -62,7 +62,7 @@ class Curvature:
     def project(self, x: Array) -> Array:
         """The part of x that RQ does not ignore."""
         if self.couples:
-            x = x - self._root_h * (self._root_h * x).sum(axis=0)
+            x = x - self.root_h * (self.root_h * x).sum(axis=0)
         if self._has_bias:
             x = x - self._root * self._centred(self.bias_for(self._right(x)))
         return x
@@ -72,7 +72,7 @@ class Curvature:
         return as_array(np.sqrt(self.scale))
 
     @cached_property
-    def _root_h(self) -> Array:
+    def root_h(self) -> Array:
         return as_array(np.sqrt(self._h))
 
     def _centred(self, v: Array) -> Array:

@@ -27,6 +27,7 @@ from invprob.solvers.problem import Problem
 
 _FORCING = 1e-2  # the share of a step's gain that CG may leave
 _MAX_CG_STEPS = 300
+_CLASS_CG_STEPS = 60  # cost about as much as tying the classes together exactly
 _EARLY_CG_STEPS = 6  # with an offered preconditioner, in the first Newton steps on a smooth loss
 _DIRECT_ROWS = 2000  # up to here factoring a block of AAᴴ beats an approximate inverse
 _PROBED_UNKNOWNS = 256  # up to here any operator is made a matrix, by one call per unknown
@@ -70,9 +71,9 @@ class PrimalSide(Primal):
             return out + self.lam * self.pull(x, H.diagonal)
 
         space, gain, limit = _Joint(self.form.domain), 0.0, _MAX_CG_STEPS
-        # A factor serves later steps too, until CG has spent on them what a new one costs.
+        # A factor serves later steps too, until CG has spent on them twice what it cost.
         is_due = self._kept is None and self._factoring_cost <= _USUAL_CG_STEPS
-        if self._spent < self._factoring_cost and not is_due:
+        if self._spent < 2 * self._factoring_cost and not is_due:
             limit = self._factoring_cost
         else:
             self._kept, self._spent = self._preconditioner(H), 0
@@ -179,7 +180,8 @@ def _row_products(problem: ConvexProblem) -> Array:
 class DualSide(Dual):
     """(HK + λ)δ = −gradient for the coefficients, made symmetric by δ = δ₀ + Rx."""
 
-    _needs_factors = False
+    _rung = 0
+    """The first way to precondition classes that has not yet proved too weak."""
 
     def gradient(self, x: Array, image: Array, force: Array, H: Curvature) -> Array:
         """The coefficients of the objective's gradient."""
@@ -207,7 +209,8 @@ class DualSide(Dual):
         def product(x: Array) -> Array:
             return H.root_transpose(self.image(H.root(x))) + lam * x
 
-        def solve(precondition: Map | None, limit: int) -> tuple[Array, bool]:
+        def solve(inverse: Map | None, limit: int) -> tuple[Array, bool]:
+            precondition = inverse and (lambda r: H.project(inverse(H.project(r))))
             steps = conjugate_gradient(product, b, _Joint(self.problem.codomain), precondition)
             for count, state in enumerate(steps):
                 # By duality, this much is the most that the step can gain.
@@ -217,16 +220,41 @@ class DualSide(Dual):
             return as_array(flat + H.root(state.x)), bool(is_solved)
 
         b = -rho - H.root_transpose(flat_image)
-        if H.couples and not self._needs_factors:
-            # Classes share each product with K but not its factors, so plain CG goes first.
-            step, is_solved = solve(None, self._factoring_cost)
-            if is_solved:
+        if not H.couples:
+            return solve(self._inverse(H.diagonal), _MAX_CG_STEPS)[0]
+        # Classes share each product with K but not its factors, so the cheapest way goes first.
+        ladder: list[tuple[Callable[[], Map | None], int]] = [
+            (lambda: None, self._factoring_cost),
+            (lambda: _for_each_class(self._inverse, H.diagonal), _MAX_CG_STEPS),
+        ]
+        if (
+            self.problem.codomain.size <= _DIRECT_ROWS
+            and self.A.dual_block(np.arange(1)) is not None
+        ):
+            ladder[1] = ladder[1][0], _CLASS_CG_STEPS
+            ladder.append((lambda: self._inverse_for_all_classes(H), _MAX_CG_STEPS))
+        while True:
+            build, limit = ladder[self._rung]
+            step, is_solved = solve(build(), limit)
+            if is_solved or self._rung == len(ladder) - 1:
                 return step
-            self._needs_factors = True
-        inverse = (
-            _for_each_class(self._inverse, H.diagonal) if H.couples else self._inverse(H.diagonal)
+            self._rung += 1
+
+    def _inverse_for_all_classes(self, H: Curvature) -> Map:
+        """Exact but for the bias: the classes' own inverses, less what would move them together."""
+        inverses: list[Any] = [self._inverse(weights) for weights in H.scale]
+        roots, apart = H.root_h, _stacked(inverses)
+        units = np.eye(roots[0].size, like=roots).reshape(-1, *roots[0].shape)
+        schur = sum(
+            root * inverse(root * units) for root, inverse in zip(roots, inverses, strict=True)
         )
-        return solve(inverse and (lambda r: H.project(inverse(H.project(r)))), _MAX_CG_STEPS)[0]
+        together = _solver(schur.reshape(len(units), -1), 0.0)
+
+        def solve(r: Array) -> Array:
+            x = apart(r)
+            return as_array(x - apart(roots * together((roots * x).sum(axis=0))))
+
+        return solve
 
     @cached_property
     def _factoring_cost(self) -> int:
@@ -251,9 +279,9 @@ class DualSide(Dual):
         inner = _solver(block, self.lam)
 
         def solve(r: Array) -> Array:
-            out = r / self.lam
-            out.flat[rows] = inner(r.flat[rows])
-            return out
+            out = r.reshape(-1, weights.size) / self.lam
+            out[:, rows] = inner(r.reshape(out.shape)[:, rows])
+            return out.reshape(r.shape)
 
         return solve
 
@@ -272,8 +300,10 @@ def _solver(gram: Array, shift: float, a: Array | None = None) -> Map:
 
 def _for_each_class(build: Callable[[Array], Map | None], weights: Array) -> Map | None:
     inverses = [inverse for inverse in map(build, weights) if inverse]
-    if len(inverses) < len(weights):
-        return None
+    return _stacked(inverses) if len(inverses) == len(weights) else None
+
+
+def _stacked(inverses: list[Any]) -> Map:
     return lambda r: np.stack([inverse(row) for inverse, row in zip(inverses, r, strict=True)])
 
 

@@ -13,6 +13,7 @@ from invprob.core.options import require_number, require_option
 from invprob.core.solution import ConvergenceWarning, for_the_user
 from invprob.core.space import Vector
 from invprob.solvers.convex.driver import solve
+from invprob.solvers.convex.existence import require_best_f
 from invprob.solvers.convex.least_squares import is_least_squares, with_dual
 from invprob.solvers.convex.method import ConvexSolution
 from invprob.solvers.convex.planner import METHODS
@@ -75,6 +76,8 @@ def minimize(
         fit = tikhonov(A, g, lam, weights=weights, noise=noise, bias=bias, **options)
         return for_the_user(with_dual(problem, fit))
     problem.require_minimiser()
+    for member in problem.members:
+        require_best_f(member)
     if rule is None:
         may_vanish = isinstance(problem.loss, Square) and problem.bounds is not None
         lam = require_number(lam, "lam", allow_zero=may_vanish)

@@ -24,9 +24,10 @@ _SINGLE_ERROR, _SINGLE_STEPS = 2e-4, 1000
 def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
     if not isinstance(problem.domain, ArraySpace):
         return None
-    split = problem.cached(Split)
-    name = f"primal-dual ({split.metric.name})"
-    return Method(name, lambda start: _steps(split, lam, start), first_order_tol(problem, lam))
+    split, tol = problem.cached(Split), first_order_tol(problem, lam)
+    if not lam and is_large(problem) and split.metric.name in ("fft", "dct"):
+        tol = 1e-6  # an exact metric has by then fitted even what A hardly shows
+    return Method(f"primal-dual ({split.metric.name})", lambda s: _steps(split, lam, s), tol)
 
 
 def first_order_tol(problem: ConvexProblem, lam: float) -> float:
@@ -84,10 +85,10 @@ def is_large(problem: ConvexProblem) -> bool:
 
 
 def working_precision(split: Split, lam: float) -> Any:
-    """Single for single data, and for the first steps on large ones whose numbers it can hold."""
+    """Single if it can hold the numbers, for single data and for the first steps on large ones."""
     problem, (curvature, gain, _, size) = split.problem, split.scales
-    fits = all(1e-9 < x < 1e9 for x in (curvature, gain, size, lam))
+    fits = all(1e-9 < x < 1e9 for x in (curvature, gain, size, lam or 1))
     # The signal must not be lost in the digits of an offset.
     fits = fits and abs(split.flat[0]).max() < 1e3 * size
-    is_single = np.finfo(problem.g.dtype).bits == 32 or (problem.domain.size >= _HUGE and fits)
-    return np.float32 if is_single and split.metric.name != "cholesky" else float
+    pays = np.finfo(problem.g.dtype).bits == 32 or problem.domain.size >= _HUGE
+    return np.float32 if fits and pays and split.metric.name != "cholesky" else float

@@ -5,7 +5,8 @@ held-out data for any other) is close to the best when the noise is white, and f
 it is correlated. The whitest residual is too smooth, since a good fit always takes up some noise.
 So "auto" follows the first, but stays within a factor of the second. If no residual is white, it
 also leaves at least as much of the data unexplained as `tikhonov` would, and not far more: the
-colour may be unfitted signal, as about bright stars.
+colour may be unfitted signal, as about bright stars. For counted stars, which look white while
+they are still unfitted, the first rule is followed all the way.
 """
 
 import math
@@ -31,10 +32,13 @@ from invprob.solvers.problem import Problem
 RULES = ("auto", "whiteness", "gcv", "upre", "discrepancy")
 _BELOW_WHITEST = 2.0
 _COLOURED = 2.6  # a whiteness that no fit to white noise is left with
+_TINTED = 2.3  # the same for counts, whose fit never sees the data that judge it
 _LITTLE_FREEDOM = 0.05
 # A residual of so many times tikhonov's holds signal, and one of so few times hardly any.
 _UNFITTED, _FITTED = 4.0, 1.5
 _LEVEL = 0.85  # a residual that keeps more than this share has stopped falling
+_AS_WHITE, _AS_PREDICTIVE = 1.2, 1.01  # factors within which two λ are as good
+_LOCALISED = 9.0  # a kurtosis
 _REACH = 2.0**20
 _FAR = 30.0  # a whiteness that shows λ to be far from the best
 
@@ -79,7 +83,7 @@ def choose_by_residuals(
         lams, seen, matched = _search(trials, "discrepancy", least)
         others["tikhonov's residual"] = matched["discrepancy"].lam
         floor = matched["discrepancy"] if seen.residual[0] < least else verdict
-        curve = _verdicts(lams, seen, rule, variance, trials.size)[rule].criterion
+        curve = _verdicts(lams, seen, rule, variance, trials)[rule].criterion
         verdict = max(verdict, floor, key=lambda v: v.lam)._replace(criterion=curve)
     implied = np.interp(verdict.lam, lams, ratio(seen.residual, 1 - seen.freedom))
     choice = Choice(
@@ -106,7 +110,7 @@ def _search(
     while True:
         lams = np.array(sorted(trials.results))
         seen: Any = Trial(*np.transpose([trials.results[lam] for lam in lams]))
-        verdicts = _verdicts(lams, seen, rule, variance, trials.size)
+        verdicts = _verdicts(lams, seen, rule, variance, trials)
         side = verdicts[rule].side
         end = -1 if side > 0 else 0
         distance = max(lams[end] / first, first / lams[end])
@@ -129,7 +133,7 @@ def _descended(trials: Trials, enough: float) -> float:
 
 
 def _verdicts(
-    lams: Array, seen: Any, rule: str, variance: float | None, size: int
+    lams: Array, seen: Any, rule: str, variance: float | None, trials: Trials
 ) -> dict[str, _Verdict]:
     verdicts = {"whiteness": _lowest(lams, seen.whiteness)}
     if rule == "discrepancy":
@@ -146,8 +150,21 @@ def _verdicts(
         white, risk = verdicts.values()
         # A loss that rejects outliers leaves its slopes whitest far above the best λ.
         below = _BELOW_WHITEST ** (1 + ("validation" in verdicts))
-        verdicts[rule] = _combined(lams, white, below, risk.criterion, size)
+        are_counts = "validation" in verdicts and not trials.is_robust
+        if are_counts and not _has_stars(seen) and seen.whiteness.min() > _TINTED:
+            white, below = _nearly_lowest(lams, seen.whiteness, _AS_WHITE), 1
+        verdicts[rule] = _combined(lams, white, below, risk.criterion, trials.size)
+        if are_counts and _has_stars(seen):
+            predictive = _nearly_lowest(lams, risk.criterion, _AS_PREDICTIVE)
+            if predictive.side <= 0 and predictive.lam <= white.lam / below:
+                verdicts[rule] = predictive
     return verdicts
+
+
+def _has_stars(seen: Any) -> bool:
+    """Whether the misfit is in a few places, and correlated noise does not show beside it."""
+    is_white = seen.whiteness.min() < _TINTED
+    return bool((seen.kurtosis.max() if is_white else seen.kurtosis.min()) > _LOCALISED)
 
 
 def _quadratic_residual(trials: Trials, noise: float | None) -> float:
@@ -219,3 +236,9 @@ def _lowest(lams: Array, curve: Array) -> _Verdict:
     # A residual can grow by orders of magnitude over one step, which no parabola follows.
     x, y = around(lams[k - 1 : k + 2], -ratio(1, curve[k - 1 : k + 2]), 1)
     return _Verdict(float(x[np.argmin(y)]), 0, curve)
+
+
+def _nearly_lowest(lams: Array, curve: Array, factor: float) -> _Verdict:
+    """The largest λ tried that is within a factor of the best."""
+    k = int(np.flatnonzero(curve <= factor * curve.min())[-1])
+    return _Verdict(float(lams[k]), 1 if k == len(lams) - 1 else -1 if k == 0 else 0, curve)

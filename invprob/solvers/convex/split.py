@@ -9,6 +9,7 @@ import numpy as np
 from invprob.compute.arrays import EPS, Array, dtype_of, in_precision, ratio
 from invprob.compute.device import as_array, beside
 from invprob.convex.penalties import L1, Quadratic, TotalVariation
+from invprob.convex.regression import Poisson
 from invprob.convex.terms import Boxed, Lengths, Misfit, Regulariser, Squares, dot
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Identity, Scaled
@@ -85,7 +86,21 @@ class Split:
     def misfit(self, precision: Any) -> Misfit:
         problem = self.problem
         g = in_precision(problem.y, precision)
-        return Misfit(problem.loss, g, problem.weights, problem.slope_limits)
+        return Misfit(problem.loss, g, problem.weights, problem.slope_limits, self._idle_zeros)
+
+    @cached_property
+    def _idle_zeros(self) -> Array:
+        """Counts of 0, if f's bounds keep their values from falling below 0.
+
+        Their loss is then just u. Two limits that say the same would leave the duals adrift.
+        """
+        problem, none = self.problem, np.zeros((), bool)
+        is_bounded = problem.bounds is not None and problem.bounds.lowest.min() >= 0
+        if problem.loss != Poisson() or problem.bias or not is_bounded:
+            return none
+        impulses = np.random.default_rng(0).random(self.shape) ** 1000
+        image = problem.A.apply(self.unknown(impulses / impulses.max(), float))
+        return problem.y == 0 if image.min() >= -100 * self._normal.eps * image.max() else none
 
     def regularisers(self, lam: float, precision: Any) -> list[Regulariser]:
         """One for each of the `operators`."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from invprob.compute.arrays import Array, Shape, in_precision, ratio
+from invprob.compute.arrays import EPS, Array, Shape, in_precision, ratio
 from invprob.compute.device import beside
 from invprob.convex.duality import balanced_in_box
 from invprob.convex.loss import Numbers
@@ -24,6 +24,10 @@ def certify(split: Split, lam: float, f: Array, bias: Array, duals: Sequence[Arr
     problem = split.problem
     f, bias, u = _in_domain(split, f, bias)
     y, p, *rest = (in_precision(dual, float) for dual in duals)
+    if rest:
+        # What an active bound takes up need not be spread over the penalty's dual.
+        left = -split.transpose(y) - split.operators[0].apply_transpose(p)
+        rest = [split.regularisers(lam, float)[-1].confine(left, *rest)]
     z, rest = _balanced(split, -y if lam else problem.weights * (problem.y - u), rest)
     pull = split.transpose(z)
     if split.G is None:
@@ -80,7 +84,7 @@ def _in_domain(split: Split, f: Array, bias: Array) -> tuple[Array, Array, Array
     if np.isfinite(split.loss(u)):
         return f, bias, u
     flat, flat_bias, flat_u = split.flat
-    low, high = np.log(np.finfo(problem.g.dtype).eps), 0.0
+    low, high = np.log(max(np.finfo(problem.g.dtype).eps, 1e3 * EPS)), 0.0
     while high - low > 0.2:
         middle = (low + high) / 2
         is_inside = np.isfinite(split.loss(u + np.exp(middle) * (flat_u - u)))

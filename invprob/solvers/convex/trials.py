@@ -7,12 +7,13 @@ import numpy as np
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, in_precision, ratio, squared_modulus
-from invprob.compute.device import beside
+from invprob.compute.device import as_array, beside
 from invprob.convex.penalties import Quadratic
 from invprob.convex.regression import Square
 from invprob.convex.terms import dot
 from invprob.solvers.convex.driver import solve
 from invprob.solvers.convex.method import Start
+from invprob.solvers.convex.planner import plan
 from invprob.solvers.convex.primal_dual import is_large, working_precision
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.split import Split
@@ -26,6 +27,7 @@ _ENOUGH_DATA, _MAX_REPEATS = 4000, 4
 _FOLDS = 6
 # The probe, and the change of the values at which a solve ends, as shares of the residual.
 _PROBE, _SETTLED = 0.2, 0.03
+_FINER = 3  # for few unknowns, each of which is looked at
 _STRIDE, _MAX_STEPS = 4, 200
 
 
@@ -41,6 +43,8 @@ class Trial(NamedTuple):
     """tr(∂u/∂g) as a share of the data, for the square loss."""
     held_out: float = 0.0
     """The mean loss on data that the fit has not seen, for any other."""
+    kurtosis: float = 0.0
+    """Of the residual whose whiteness is given: 3 for Gaussian noise, however correlated."""
 
 
 def voters(members: list[Member]) -> list[Member]:
@@ -55,7 +59,7 @@ class Trials:
         self.voters = voters(problem.members)
         kind = _Probed if isinstance(problem.loss, Square) else _HeldOut
         self._paths = [(kind if with_risk else _Path)(voter) for voter in self.voters]
-        self.size = self._paths[0].size
+        self.size, self.is_robust = self._paths[0].size, self._paths[0].is_robust
         self.results: dict[float, Trial] = {}
 
     def add(self, lam: float) -> None:
@@ -71,7 +75,7 @@ class Trials:
 
     def data_are_ordered(self) -> bool:
         """Whether neighbouring data are alike, as on a grid, so that whiteness has a meaning."""
-        mean = np.mean([path.whiteness(*path.flat) for path in self._paths])
+        mean = np.mean([_whiteness(path.standardised(*path.flat)) for path in self._paths])
         return bool(mean > 3 + 10 / math.sqrt(self.size))
 
 
@@ -83,7 +87,7 @@ class _Path:
         self._weights = np.broadcast_to(problem.weights, problem.y.shape)
         self.size = int(np.count_nonzero(self._weights))
         self._repeats = min(max(_ENOUGH_DATA // self.size, 1), _MAX_REPEATS)
-        self._is_robust = all(np.isfinite(limit).all() for limit in problem.slope_limits)
+        self.is_robust = all(np.isfinite(limit).all() for limit in problem.slope_limits)
         self._starts: dict[float, list[Start | None]] = {}
         u, step = self._split.flat[2], 10 * self._split.scales.curvature
         self.flat = u, self._split.misfit(float).dual_prox(step * u, step)
@@ -112,18 +116,17 @@ class _Path:
         penalty = split.regularisers(1.0, end.f.dtype)[0].value(split.operators[0].apply(end.f))
         assert end.dual is not None
         square = dot(residual, self._weights * residual) / self.size
-        return Trial(self.whiteness(u, end.dual), square, penalty)
+        r = self.standardised(u, end.dual)
+        return Trial(_whiteness(r), square, penalty, kurtosis=_peakedness(r))
 
-    def whiteness(self, u: Array, dual: Array) -> float:
-        """That of the loss's slopes if they are bounded, since outliers would drown a residual.
+    def standardised(self, u: Array, dual: Array) -> Array:
+        """The loss's slopes if they are bounded, since outliers would drown a residual.
 
-        Otherwise that of the geometric mean of slope and residual: Pearson's residual for counts.
+        Otherwise the geometric mean of slope and residual: Pearson's residual for counts.
         """
         residual = self._problem.y - u
-        r = dual if self._is_robust else residual * np.sqrt(ratio(abs(dual), abs(residual)))
-        r = (r - r.mean() * self._is_robust) / (abs(r).max() or 1)
-        power = squared_modulus(fft.fourier(r, r.shape, half=not np.iscomplexobj(r)))
-        return float(ratio(np.mean(power**2), np.mean(power) ** 2)) or r.size
+        r = dual if self.is_robust else residual * np.sqrt(ratio(abs(dual), abs(residual)))
+        return as_array((r - r.mean() * self.is_robust) / (abs(r).max() or 1))
 
 
 class _Probed(_Path):
@@ -174,7 +177,7 @@ class _HeldOut(_Path):
         for copy, held, start in zip(self._copies, self._held, self.nearest(lam), strict=False):
             end, u, _ = _rough_solve(copy, lam * (1 - 1 / _FOLDS), start)
             trial = self._described(end, u)
-            if not self._is_robust:
+            if not self.is_robust:
                 # Nothing keeps a prediction inside the loss's domain, or off its edge.
                 u = loss.prox(u, y, self._weights.mean() / self._split.scales.curvature / 1000)
             excess = float(ratio(np.sum(held * (loss.value(u, y) - least)), held.sum()))
@@ -188,7 +191,8 @@ def _rough_solve(
     problem: ConvexProblem, lam: float, start: Start | None, count: int | None = None
 ) -> tuple[Start, Array, int | None]:
     """(state, values, steps) after `count` steps, or else once the values have settled."""
-    if not is_large(problem):
+    is_operator = is_large(problem) and problem.A.matrix() is None
+    if not is_operator and "primal-dual" not in plan(problem, lam, "auto").name:
         solution = solve(problem, lam, x0=start, max_iter=10 * _MAX_STEPS)
         end = Start(solution.f, np.asarray(solution.bias), solution.dual, solution.memories[0])
         return end, solution.values, None
@@ -197,6 +201,7 @@ def _rough_solve(
     root, y = (in_precision(x, state.precision) for x in (problem.weights**0.5, problem.y))
     # A cold start, and a loss with kinks, creep for longer than their pace suggests.
     settled = _SETTLED if start and isinstance(problem.loss, Square) else _SETTLED / 2
+    settled /= 1 if is_large(problem) else _FINER
     while state.count < (count or _MAX_STEPS):
         before = state.values.copy()
         for _ in range(_STRIDE):
@@ -212,3 +217,12 @@ def _typical(sizes: Array) -> float:
     """The median, which is that of the noise even among outliers, unless most are 0."""
     sample = sizes.ravel()[:: 2 * (sizes.size // 8192) + 1]
     return float(max(np.median(sample), np.mean(sample) / 10))
+
+
+def _whiteness(r: Array) -> float:
+    return _peakedness(fft.fourier(r, r.shape, half=not np.iscomplexobj(r)))
+
+
+def _peakedness(x: Array) -> float:
+    power = squared_modulus(x)
+    return float(ratio(np.mean(power**2), np.mean(power) ** 2)) or x.size

@@ -16,6 +16,7 @@ import numpy as np
 from invprob.compute.arrays import Array, in_precision
 from invprob.compute.box_qp import MAX_SIZE, Box, descend, descend_by_products
 from invprob.compute.device import on_device
+from invprob.convex.duality import balanced_in_box
 from invprob.core.matrix import is_sparse
 from invprob.solvers.convex.gram import Gram
 from invprob.solvers.convex.method import Method, Start, Step
@@ -106,7 +107,13 @@ def _improve_by_products(side: Dual, M: Any, c: Array, gradient: Array, box: Box
     spring = _STIFFNESS * K.diagonal.mean() / len(rows) * box.holds_sum
     problem = (lambda v: K(v) + spring * v.sum()), K.diagonal + spring, gradient[rows]
     c[rows] = descend_by_products(*problem, c[rows], box.part(rows), _LOOSENESS**2)
-    return _feasible(side, side.lam * c, box) if box.holds_sum else c
+    if not box.holds_sum:
+        return c
+    # An entry that left its limit or 0 by a hair would pass for one that has far to go.
+    right, left = box.slopes(c, gradient)
+    lowest, highest = (np.where(right == left, limit, c) for limit in box[:2])
+    balanced = balanced_in_box(c, (lowest, highest), np.ones(()), np.ones((1, len(c))))
+    return balanced if balanced.any() else _feasible(side, side.lam * c, box)
 
 
 def _feasible(side: Dual, z: Array, box: Box) -> Array:

@@ -136,3 +136,18 @@ def test_unfitted_stars_are_not_taken_for_coloured_noise():
     sol = ip.deblur(g, psf, bounds=(0, None))
     assert np.linalg.norm(sol.f - stars) < 0.6 * np.linalg.norm(g - stars)
     assert sol.choice.noise < 1.5
+
+
+@pytest.mark.parametrize("penalty", ["gradient", pytest.param("tv", marks=pytest.mark.slow)])
+def test_counted_stars_on_a_dark_sky_are_resolved(penalty):
+    rng, psf, stars = np.random.default_rng(0), ip.psfs.gaussian(1.5), np.zeros((48, 48))
+    stars[tuple(rng.integers(2, 46, (2, 6)))] = rng.uniform(200, 5000, 6)
+    counts = rng.poisson((ip.Convolution(psf, stars.shape, "zero") @ stars).clip(0))
+    sol = ip.deblur(counts, psf, penalty=penalty, loss=ip.losses.Poisson(), bounds=(0, None))
+    assert np.linalg.norm(sol.f - stars) < 0.3 * np.linalg.norm(counts - stars)
+
+
+def test_counts_with_correlated_noise():
+    mean = BLUR @ (1000 * TRUTH)
+    options = {"loss": ip.losses.Poisson(), "bounds": (0, None)}
+    assert shortfall(BLUR, mean + mean**0.5 * noise(1, 0.7), 1000 * TRUTH, **options) < 2
