@@ -37,23 +37,23 @@ class Auto(Rule):
             doubt = "the operator treats all components alike, so signal and noise look the same"
             return Verdict(float(lams[0]), robust.criterion, doubt, others)
         fit, low, high = _fit_and_limits(sweep, robust, others)
-        if points := _as_points(sweep, fit):
-            fit, low, high = points, 0.0, np.inf
-        signal, noise = fit.signal, fit.noise
-        ideal = signal / (signal + noise.max() * (noise / noise.max()) ** _BELIEF)
-        verdict = minimum(lams, np.sqrt(sweep.distance(sweep.kept - ideal)))
-        others[self.name] = verdict.lam
+        verdict = _least_error(sweep, fit)
         lam = max(min(verdict.lam, np.inf if sweep.variance else high), low)
+        if (points := _as_points(sweep, fit)) and (
+            sharper := _least_error(sweep, points)
+        ).lam < lam:
+            fit, verdict, lam, low = points, sharper, sharper.lam, 0.0
+        others[self.name] = verdict.lam
         if robust.doubt and low and not model.is_exact and lam < _UNSEEN * lams[0]:
             # An estimated model must reach well into the noise before its fit is believed.
             lam = float(lams[0])
         lam = _below_tones(sweep, lam)
         if model.skewness > 3:
-            lam = _for_compact_sources(sweep, lam, signal)
+            lam = _for_compact_sources(sweep, lam, fit.signal)
         doubt = verdict.doubt if lam == verdict.lam else ""
         if not doubt and sweep.variance is None and np.interp(lam, lams, sweep.residual_dof) < 1:
             doubt = "no part of the data is clearly noise"
-        variance = float(np.average(noise, weights=model.count))
+        variance = float(np.average(fit.noise, weights=model.count))
         return Verdict(lam, verdict.criterion, doubt, others, variance)
 
 
@@ -66,6 +66,13 @@ class Prediction(Rule):
         verdicts = {r.name: r.decide(sweep) for r in (*_consulted(sweep), RobustGCV(), rule)}
         others = {name: verdict.lam for name, verdict in verdicts.items()}
         return verdicts[self.name]._replace(others=others)
+
+
+def _least_error(sweep: Sweep, fit: Separation) -> Verdict:
+    """The λ whose filter is closest to Wiener's."""
+    noise = fit.noise.max() * (fit.noise / fit.noise.max()) ** _BELIEF
+    ideal = fit.signal / (fit.signal + noise)
+    return minimum(sweep.lams, np.sqrt(sweep.distance(sweep.kept - ideal)))
 
 
 def _fit_and_limits(

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio
-from invprob.compute.device import to_host
+from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus
+from invprob.compute.device import as_array, to_host
 from invprob.core.dense import materialise, numerical_rank, require_decomposable
 from invprob.solvers.certificate import Method
 from invprob.solvers.direct import as_unknown, direct
@@ -20,7 +20,8 @@ def data_matrix(problem: Problem) -> Array:
     centred = problem.bias.apply(M.T.reshape(-1, *problem.codomain.shape))
     centred = flatten(centred, problem.codomain.ndim).T
     # All that is left of a constant column is rounding.
-    return centred * (np.linalg.norm(centred, axis=0) > 100 * EPS * np.linalg.norm(M, axis=0))  # type: ignore[no-any-return]
+    left, whole = (squared_modulus(x).sum(axis=0) for x in (centred, M))
+    return as_array(centred * (left > (100 * EPS) ** 2 * whole))
 
 
 def qr(problem: Problem, lam: float) -> Method:

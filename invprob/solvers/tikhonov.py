@@ -106,7 +106,7 @@ def tikhonov_path(
     problem = pose(A, g, L=L, **options)
     each = problem.squared_data.size * getattr(problem.domain, "size", 0) + problem.g.size
     require_memory(
-        4 * len(falling) * each * problem.g.itemsize,
+        4 * len(falling) * each * problem.g.dtype.itemsize,
         f"A path of {len(falling):,} solutions",
         "Give fewer lams at a time.",
     )
