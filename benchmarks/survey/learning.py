@@ -174,6 +174,10 @@ def ridge():
         RidgeCV=make_pipeline(features, RidgeCV(np.logspace(-4, 2, 25), fit_intercept=False)),
     )
 
+    plane = regression(3500, 2)[:3]
+    automatic, fixed = (partial(fit, Gaussian(), lam, *plane) for lam in ("auto", 1e-5))
+    yield Floor("automatic λ, 3,500 × 2", automatic, "a given λ", fixed)
+
     def restricted(X, y, T):
         A = ip.Nystrom(ip.RKHS(Gaussian(X.shape[1] ** 0.5)), X, 400)
         return A.function(ip.tikhonov(A, y, 1e-6, tol=1e-4).f)(T)

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import EPS, Array
 from invprob.compute.device import beside, on_device
+
+_FEW_ROWS = 256
 
 
 def cholesky_solver(gram: Array) -> Callable[[Array], Array]:
@@ -29,18 +31,13 @@ def semidefinite_solver(gram: Array, rounding: float) -> Callable[[Array], Array
 
     Pivots below `rounding` count as 0, and c vanishes on their rows.
     """
-    from scipy.linalg import cho_solve, get_lapack_funcs, solve_triangular
+    from scipy.linalg import cho_solve, solve_triangular
 
-    [pstrf] = get_lapack_funcs(["pstrf"], [gram])
-    factor, order, rank, _ = pstrf(gram.T, tol=rounding, lower=True, overwrite_a=True)
-    rank = np.count_nonzero(factor.diagonal()[:rank].real ** 2 > rounding)  # LAPACK keeps the first
-    kept, others, lower = (
-        order[:rank] - 1,
-        order[rank:] - 1,
-        np.asfortranarray(factor[:rank, :rank]),
-    )
+    factor, order = _pivoted(gram, rounding)
+    rank = factor.shape[1]
+    kept, others, lower = order[:rank], order[rank:], np.asfortranarray(factor[:rank])
     # The other rows are these combinations of the kept ones, which pivoting keeps moderate.
-    mix = solve_triangular(lower, factor[rank:, :rank].T, trans="T", lower=True, check_finite=False)
+    mix = solve_triangular(lower, factor[rank:].T, trans="T", lower=True, check_finite=False)
     inner = mix.T @ mix.conj() if len(others) < rank else mix.conj() @ mix.T
     divide = _on_host(inner + np.eye(len(inner)))
 
@@ -56,6 +53,33 @@ def semidefinite_solver(gram: Array, rounding: float) -> Callable[[Array], Array
         return c.conj().T.reshape(x.shape)
 
     return solve
+
+
+def leading_eigenpairs(gram: Array) -> tuple[Array, Array]:
+    """`eigh` of a semi-definite matrix, perhaps without the eigenvalues that are only rounding.
+
+    If most are, as for a smooth kernel, a pivoted factor finds the others many times sooner.
+    """
+    from scipy.linalg import eigh, qr
+
+    if len(gram) > _FEW_ROWS and not on_device(gram):
+        factor, order = _pivoted(gram.copy(), 16 * EPS * np.trace(gram).real / len(gram) ** 0.5)
+        if 0 < factor.shape[1] < 0.7 * len(gram):
+            basis, triangle = qr(np.tril(factor).conj(), mode="economic", check_finite=False)
+            values, vectors = eigh(triangle @ triangle.conj().T, driver="evd")
+            return values, basis[np.argsort(order)] @ vectors
+    values, vectors = np.linalg.eigh(gram)
+    return values, vectors
+
+
+def _pivoted(gram: Array, rounding: float) -> tuple[Array, Array]:
+    """F, below its diagonal, and an order of the rows in which gramᵀ is FFᴴ. It overwrites gram."""
+    from scipy.linalg import get_lapack_funcs
+
+    [pstrf] = get_lapack_funcs(["pstrf"], [gram])
+    factor, order, rank, _ = pstrf(gram.T, tol=rounding, lower=True, overwrite_a=True)
+    rank = np.count_nonzero(factor.diagonal()[:rank].real ** 2 > rounding)  # LAPACK keeps the first
+    return factor[:, :rank], order - 1
 
 
 def _on_host(gram: Array) -> Callable[[Array], Array]:

@@ -20,6 +20,7 @@ from invprob.compute.arrays import Array, in_precision
 from invprob.compute.blas import blas_map, blas_stream, serial_blas
 from invprob.compute.cholesky import cholesky_solver
 from invprob.compute.device import as_array, beside, on_device
+from invprob.compute.memory import fits_in_memory, spare_memory
 from invprob.compute.threads import parallel_stream, spans
 from invprob.core.operator import Map
 from invprob.rkhs.kernel import Kernel, not_positive_definite
@@ -50,6 +51,8 @@ class KernelPreconditioner:
         self._affordable = max(4, _FACTOR_BYTES * (8 if on_device(points) else 1) // (8 * n))
         self._economical_rank = _RANK_PER_ROOT * math.sqrt(n)
         max_rank = min(n, self._affordable, int(self._economical_rank))
+        if not (on_device(points) or fits_in_memory(3 * 8 * n * max_rank)):
+            max_rank = self._affordable = max(4, int(spare_memory() / (3 * 8 * n)))
         self._cholesky = PivotedCholesky(kernel, points, importance, max_rank)
 
     def inverse(self, weights: Array, lam: float) -> Map:

@@ -73,7 +73,8 @@ class Sampling(LinearOperator):
         return KernelFunction(self.kernel, [Block(self.points, g.copy())])
 
     def dual_matrix(self) -> Array | None:
-        return self._store_matrix() if len(self.points) <= _DIRECT_POINTS else None
+        n = len(self.points)
+        return self._store_matrix() if n <= _DIRECT_POINTS and fits_in_memory(24 * n * n) else None
 
     def dual_preconditioner(self, weights: Array, lam: float) -> Map:
         self._expect_many_products()

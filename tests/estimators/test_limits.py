@@ -42,8 +42,9 @@ def test_the_size_and_the_alternative_are_named(call, message):
 
 
 @pytest.mark.usefixtures("little_memory")
-def test_a_solve_iterates_if_the_matrix_does_not_fit():
-    sol = ip.tikhonov(ip.Sampling(H, X), np.tile(y, (50, 1)), 1e-2, tol=1e-2)
+@pytest.mark.parametrize(("n", "targets"), [(4000, 1), (5000, 50)])
+def test_a_solve_iterates_if_the_matrix_does_not_fit(n, targets):
+    sol = ip.tikhonov(ip.Sampling(H, X[:n]), np.tile(y[:n], (targets, 1)), 1e-2, tol=1e-2)
     assert sol.converged and "cg" in sol.method
 
 

@@ -13,9 +13,9 @@ from invprob.compute.arrays import (
     ratio,
     squared_modulus,
 )
+from invprob.compute.cholesky import leading_eigenpairs
 from invprob.compute.device import beside, is_array, to_host
-from invprob.compute.memory import require_memory
-from invprob.compute.memory import fits_in_memory
+from invprob.compute.memory import fits_in_memory, require_memory
 from invprob.core.checks import own_generator
 from invprob.core.dense import MAX_SIDE, has_matrix_form, materialise, numerical_rank
 from invprob.core.space import ArraySpace, Vector
@@ -57,7 +57,7 @@ class Decomposition:
             self._right = right[:rank].conj().reshape(rank, *problem.domain.shape)
             self._floor = max(_ROUGH_FLOOR if rough else 1e-24, (100 * problem.eps) ** 2)
         else:
-            values, vectors = map(to_host, np.linalg.eigh(beside(gram, problem.g)))
+            values, vectors = map(to_host, leading_eigenpairs(beside(gram, problem.g)))
             seen = values > 16 * EPS * max(values.max(), np.trace(gram).real)
             self.left, self.values, self._floor = vectors[:, seen], values[seen], _ROUGH_FLOOR
         data = in_precision(to_host(form.data), float).reshape(form.members, -1)
