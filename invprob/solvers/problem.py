@@ -85,7 +85,7 @@ class Problem:
             raise ValueError("bias says whether to fit a constant. Subtract a known one from g.")
         if isinstance(A.domain, ArraySpace) and not on_device(g):
             unknowns = A.domain.size * (g.size // A.codomain.size)
-            need = _LEAST_VECTORS * unknowns * g.itemsize
+            need = _LEAST_VECTORS * unknowns * g.dtype.itemsize
             require_memory(
                 need,
                 f"Solving for {unknowns:,} unknowns",
