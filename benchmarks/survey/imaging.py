@@ -96,7 +96,7 @@ def operators():
     yield _beside_pylops("Gradient, 1201 × 997", ip.Gradient(shape), G)
     f, L = noise((61, 127, 131)), ip.Laplacian((61, 127, 131))
     twice = {"ndimage.laplace": lambda: ndimage.laplace(ndimage.laplace(f))}
-    error = lambda x: distance(x, twice["ndimage.laplace"]())  # noqa: E731
+    error = partial(distance, reference=twice["ndimage.laplace"]())
     yield Race("Laplacian, 61 × 127 × 131", lambda: L.H @ (L @ f), twice, error)
     d = noise(shape, seed=1)
     yield _beside_pylops("Diagonal, 1201 × 997", ip.Diagonal(d), pylops.Diagonal(d))
@@ -131,7 +131,7 @@ def shot(shape, psf, boundary="unknown", dtype=float):
 
 
 def _beside_cgls(name, image, truth, psf, boundary="unknown", weights=1.0):
-    """PyLops starts from the image, and is stopped once it is within 1% of our error."""
+    """PyLops starts from the image, and is stopped within 1% of our error or at 100 steps."""
     options, reached = {"boundary": boundary, "weights": weights if np.ndim(weights) else None}, []
 
     def ours():
@@ -147,10 +147,7 @@ def _beside_cgls(name, image, truth, psf, boundary="unknown", weights=1.0):
         blur = pylops.signalprocessing.ConvolveND(
             start.shape, taps, halves, range(psf.ndim), "fft", **kind
         )
-        if image.ndim == 1:
-            crop = pylops.Pad(len(image), margins[0], **kind).H
-        else:
-            crop = pylops.Pad(image.shape, margins, **kind).H
+        crop = pylops.Pad(image.shape, margins if image.ndim > 1 else margins[0], **kind).H
         A = crop @ blur if np.all(root == 1) else pylops.Diagonal(root, **kind) @ crop @ blur
         G = LAM**0.5 * pylops.Gradient(start.shape, kind="forward", **kind)
         g = np.append(root * np.nan_to_num(image), np.zeros(G.shape[0], image.dtype))
@@ -170,7 +167,10 @@ def _beside_wiener(name, shape, psf, lam=LAM, dtype=float):
     if lam == "auto":
         sample = partial(restoration.unsupervised_wiener, image, psf, clip=False, rng=0)
         peers = {"unsupervised_wiener": lambda: sample()[0]}
-    ours = lambda: ip.deblur(image, psf, lam, **options).f  # noqa: E731
+
+    def ours():
+        return ip.deblur(image, psf, lam, **options).f
+
     return Race(name, ours, peers, partial(distance, reference=truth))
 
 
@@ -250,14 +250,22 @@ def scan(n, views, fan=None):
     return g.astype("f4"), angles, transform.downscale_local_mean(fine, 2)
 
 
+def _within_circle(truth):
+    """The error where every view sees the slice. scikit-image leaves the rest at 0."""
+    seen = np.hypot(*np.ogrid[-1 : 1 : 1j * len(truth), -1 : 1 : 1j * len(truth)]) < 1
+    return lambda f: distance(f[seen], truth[seen])
+
+
 def _beside_sart(name, n, views, **options):
     g, angles, truth = scan(n, views)
 
     def sart():
         return transform.iradon_sart(g.T, angles, transform.iradon_sart(g.T, angles))
 
-    ours = lambda: ip.reconstruct(g, angles, **options).f  # noqa: E731
-    return Race(name, ours, {"iradon_sart, twice": sart}, partial(distance, reference=truth))
+    def ours():
+        return ip.reconstruct(g, angles, **options).f
+
+    return Race(name, ours, {"iradon_sart, twice": sart}, _within_circle(truth))
 
 
 def tomography():
@@ -265,8 +273,8 @@ def tomography():
     for n, views in (33, 20), (401, 301):
         g, angles, truth = scan(n, views)
         peers = {"iradon": partial(transform.iradon, g.T, angles)}
-        name, error = f"fbp, {n}², {views} views", partial(distance, reference=truth)
-        yield Race(name, partial(ip.fbp, g, angles), peers, error)
+        ours = partial(ip.fbp, g, angles)
+        yield Race(f"fbp, {n}², {views} views", ours, peers, _within_circle(truth))
     yield _beside_sart("tv, 33², 20 views", 33, 20)
     for penalty in "tv", "gradient", "identity":
         yield _beside_sart(f"{penalty}, 211², 67 views", 211, 67, penalty=penalty)

@@ -25,13 +25,13 @@ class ToeplitzInverse:
 
     def __init__(self, columns: Array) -> None:
         order = len(columns)
-        columns = columns.reshape(order, -1)
+        columns = np.ascontiguousarray(columns).reshape(order, -1)
         a = np.zeros_like(columns)
         a[0] = 1
         # The shift keeps the matrices definite in spite of rounding.
         power = columns[0].real + 1e-13 * order * columns[0].real.max()
         for k in range(1, order):
-            reflection = -np.einsum("i...,i...->...", columns[k:0:-1], a[:k]) / power
+            reflection = -np.sum(columns[k:0:-1] * a[:k], axis=0) / power
             a[: k + 1] += reflection * a[k::-1].conj()
             power = power * (1 - squared_modulus(reflection))
         a /= np.sqrt(2 * power)
