@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, Shape, in_precision
+from invprob.compute.arrays import Array, in_precision
 from invprob.compute.device import beside, native, on_device, to_host
 from invprob.compute.fft import fast_length, workers
-from invprob.compute.memory import require_memory
-from invprob.core.options import require_number, require_option
+from invprob.core.options import require_option
 from invprob.core.space import ShapeLike
-from invprob.imaging.rotation_axis import find_axis
+from invprob.imaging.scanner import require_room, scanner
 from invprob.imaging.sinograms import as_sinogram, filled
-from invprob.operators.radon import Radon, back_project
-from invprob.operators.radon_geometry import Geometry, as_fan, magnification, shadow
+from invprob.operators.radon import back_project
+from invprob.operators.radon_geometry import Geometry, shadow
 from invprob.operators.radon_sweeps import plan_sweeps
 
 # Of the frequency in cycles per detector.
@@ -47,6 +46,7 @@ def fbp(
     measured. `filter` is "ramp", "shepp-logan", "cosine" or "hann", from sharpest to quietest.
     The other arguments are those of `reconstruct`; NaN data are interpolated.
 
+    >>> from invprob import Radon
     >>> disc = np.hypot(*np.ogrid[-16:17, -16:17]) < 10
     >>> angles = np.arange(0, 180, 3)
     >>> image = fbp(Radon(disc.shape, angles, detectors=33) @ disc, angles)
@@ -58,43 +58,6 @@ def fbp(
     A = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan)
     require_room(sinogram, g, A.geometry.shape, arrays=1, working=3)
     return native(filter_and_back_project(beside(g, sinogram), A.geometry, filter))  # type: ignore[no-any-return]
-
-
-def scanner(
-    g: Array,
-    angles_deg: ArrayLike,
-    axis: Any,
-    shape: ShapeLike | None,
-    pixel_size: float | None,
-    detector_size: float,
-    fan: tuple[float, float] | None,
-) -> Radon:
-    """The operator that measured g: by default, with a pixel for each ray at the axis."""
-    if isinstance(axis, str):
-        require_option(axis, ["auto"], "axis, unless it is a detector index,")
-        axis = find_axis(g, angles_deg, fan, detector_size)
-    if pixel_size is None:
-        pixel_size = require_number(detector_size, "detector_size") / magnification(as_fan(fan))
-    detectors = g.shape[-1]
-    shape = (detectors, detectors) if shape is None else shape
-    A = Radon(shape, angles_deg, detectors, axis, pixel_size, detector_size, fan)
-    if not -0.5 <= A.geometry.axis <= detectors - 0.5:
-        raise ValueError(
-            f"axis is {axis}, outside the {detectors} detectors, so no ray meets the middle of the "
-            "image. Give the detector index of the axis, not its offset from the middle."
-        )
-    return A
-
-
-def require_room(sinogram: Any, g: Array, shape: Shape, arrays: int, working: int) -> None:
-    """Refuse unless so many `arrays` for every slice, and `working` ones for one, fit in memory."""
-    slices = math.prod(g.shape[:-2])
-    if not on_device(sinogram):
-        require_memory(
-            (arrays * slices + working) * math.prod(shape) * g.itemsize,
-            f"Reconstructing {slices:,} × {shape[0]:,} × {shape[1]:,} pixels",
-            "Pass fewer slices at a time, or a smaller shape with a larger pixel_size.",
-        )
 
 
 def filter_and_back_project(g: Array, scan: Geometry, window: str) -> Array:

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, trailing
+from invprob.compute.arrays import trailing
 from invprob.compute.device import as_array, beside, contiguous, native, to_host
 from invprob.convex.bounds import as_bounds
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.core.gradient import Gradient
 from invprob.core.options import require_option
 from invprob.core.space import ArraySpace, ShapeLike, as_weights
-from invprob.imaging.fbp import filter_and_back_project, require_room, scanner
-from invprob.imaging.overhang import overhang
+from invprob.imaging.fbp import filter_and_back_project
 from invprob.imaging.scan_choice import choose
-from invprob.imaging.sinograms import as_sinogram, filled
+from invprob.imaging.scanner import overhang, require_room, scanner
+from invprob.imaging.sinograms import as_sinogram, filled, unlike_attenuation
 from invprob.solvers.convex.method import ConvexSolution
 from invprob.solvers.convex.minimize import minimize
 
@@ -95,7 +95,7 @@ def reconstruct(
     g = filled(g)
     asked = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan).geometry
     bounds = as_bounds(bounds, ArraySpace(asked.shape), g, False)
-    if bounds and np.all(bounds.lowest >= 0) and (fault := _unlike_attenuation(g)):
+    if bounds and np.all(bounds.lowest >= 0) and (fault := unlike_attenuation(g)):
         raise ValueError(
             f"sinogram is {fault}. Give −log(transmission), as sinogram_from_counts does, or "
             "bounds=None if it is meant so."
@@ -129,14 +129,3 @@ def reconstruct(
     )
     f, choice = native(contiguous(as_array(solution.f)[window])), choice or solution.choice
     return Reconstruction(**vars(replace(solution, f=f, choice=choice)), axis=asked.axis)
-
-
-def _unlike_attenuation(g: Array) -> str:
-    if g.sum() < -0.9 * abs(g).sum():
-        return "negative, which no attenuation within the bounds explains"
-    profile = g.reshape(-1, g.shape[-1]).mean(axis=0, dtype=float)
-    if len(profile) >= 20 and g.min() >= 0:
-        left, *middle, right = (part.mean() for part in np.array_split(profile, 20))
-        if min(left, right) > 1.2 * np.mean(middle[4:-4]):
-            return "brighter at both ends of the detector than in the middle, as raw counts are"
-    return ""

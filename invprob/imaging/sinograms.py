@@ -97,3 +97,15 @@ def as_sinogram(sinogram: Any, angles_deg: ArrayLike) -> Array:
         remedy = "Set the infinite ones to NaN to ignore them, or use sinogram_from_counts."
         require_finite(g, "sinogram", remedy)
     return g
+
+
+def unlike_attenuation(g: Array) -> str:
+    """Why these cannot be the line integrals of something positive; else nothing."""
+    if g.sum() < -0.9 * abs(g).sum():
+        return "negative, which no attenuation within the bounds explains"
+    profile = g.reshape(-1, g.shape[-1]).mean(axis=0, dtype=float)
+    if len(profile) >= 20 and g.min() >= 0:
+        left, *middle, right = (part.mean() for part in np.array_split(profile, 20))
+        if min(left, right) > 1.2 * np.mean(middle[4:-4]):
+            return "brighter at both ends of the detector than in the middle, as raw counts are"
+    return ""
