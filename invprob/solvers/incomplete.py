@@ -13,6 +13,7 @@ from invprob.solvers.problem import Problem
 
 # The preconditioner takes data with less than this share of a typical weight for missing.
 _NEGLIGIBLE = 1e-2
+_SAMPLE = 2**15  # weights that stand for all
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,8 @@ class Incomplete:
 
 def quantiles(weights: Array) -> Array:
     """A thousand rising numbers that are distributed like these."""
+    if len(weights) > _SAMPLE:
+        weights = weights[np.random.default_rng(0).integers(len(weights), size=_SAMPLE)]
     ranks = (np.arange(1000) + 0.5) * len(weights) / 1000
     return np.asarray(np.sort(weights)[ranks.astype(int)], float)
 
