@@ -7,13 +7,15 @@ compiled loops that follow.
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 from invprob.compute.arrays import Array
 from invprob.compute.device import on_device
 from invprob.compute.threads import Item, Result, parallel_stream
+
+_SERIAL_ROWS = range(64, 1500)  # smaller matrices get no threads anyway
 
 
 class _Limit:
@@ -52,6 +54,12 @@ def serial_blas() -> Iterator[None]:
             _limit.callers -= 1
             if _limit.callers == 0:
                 _limit.limiter.restore_original_limits()
+
+
+def fitting_blas(rows: int) -> AbstractContextManager[None]:
+    """For SciPy's work on a matrix of this size. Its threads and NumPy's, still spinning after the
+    last product, would fight over the cores for longer than a small matrix takes on one."""
+    return serial_blas() if rows in _SERIAL_ROWS else nullcontext()
 
 
 def blas_stream(

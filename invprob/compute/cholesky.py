@@ -1,11 +1,13 @@
 """Cholesky's method, where the matrix is."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array
+from invprob.compute.blas import fitting_blas
 from invprob.compute.device import beside, on_device
 
 _FEW_ROWS = 256
@@ -60,13 +62,11 @@ def leading_eigenpairs(gram: Array) -> tuple[Array, Array]:
 
     If most are, as for a smooth kernel, a pivoted factor finds the others many times sooner.
     """
-    from scipy.linalg import eigh, qr
-
     if len(gram) > _FEW_ROWS and not on_device(gram):
         factor, order = _pivoted(gram.copy(), 16 * EPS * np.trace(gram).real / len(gram) ** 0.5)
         if 0 < factor.shape[1] < 0.7 * len(gram):
-            basis, triangle = qr(np.tril(factor).conj(), mode="economic", check_finite=False)
-            values, vectors = eigh(triangle @ triangle.conj().T, driver="evd")
+            basis, triangle = np.linalg.qr(np.tril(factor).conj())
+            values, vectors = np.linalg.eigh(triangle @ triangle.conj().T)
             return values, basis[np.argsort(order)] @ vectors
     values, vectors = np.linalg.eigh(gram)
     return values, vectors
@@ -77,7 +77,8 @@ def _pivoted(gram: Array, rounding: float) -> tuple[Array, Array]:
     from scipy.linalg import get_lapack_funcs
 
     [pstrf] = get_lapack_funcs(["pstrf"], [gram])
-    factor, order, rank, _ = pstrf(gram.T, tol=rounding, lower=True, overwrite_a=True)
+    with fitting_blas(len(gram)):
+        factor, order, rank, _ = pstrf(gram.T, tol=rounding, lower=True, overwrite_a=True)
     rank = np.count_nonzero(factor.diagonal()[:rank].real ** 2 > rounding)  # LAPACK keeps the first
     return factor[:, :rank], order - 1
 
@@ -85,8 +86,14 @@ def _pivoted(gram: Array, rounding: float) -> tuple[Array, Array]:
 def _on_host(gram: Array) -> Callable[[Array], Array]:
     from scipy.linalg import cho_factor, cho_solve
 
-    factor = cho_factor(gram, lower=True, overwrite_a=True, check_finite=False)
-    return lambda columns: cho_solve(factor, columns, check_finite=False)
+    with fitting_blas(len(gram)):
+        factor = cho_factor(gram, lower=True, overwrite_a=True, check_finite=False)
+
+    def divide(columns: Array) -> Any:
+        with fitting_blas(len(gram)) if columns.shape[1] > 1 else nullcontext():
+            return cho_solve(factor, columns, check_finite=False)
+
+    return divide
 
 
 def _on_device(gram: Any) -> Callable[[Array], Array]:

@@ -90,7 +90,8 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         # Each class needs a factorisation at every step, and for this loss the guess is close.
         if self.loss_.couples_classes and len(rows.targets) > 3:
             can_validate &= rows.targets.size <= _SOFTMAX_ENTRIES
-        start, chosen = None, lam or tuned.lam * curvature
+        guess = tuned.lam if is_square else max(tuned.lam, tuned.modest_lam)
+        start, chosen = None, lam or guess * curvature
         if lam is None and not is_square and can_validate:
             if len(rows.index) <= size:
                 start = self._validated(A, targets, chosen)

@@ -28,6 +28,7 @@ _FREEDOM_COST = 3.0  # in n·log(error); fitting noise alone gains about 2 for e
 _CAUTION = 0.015  # the share of the error that is given up to lower that variance e-fold
 _RIDGES = 1e-8, 1e6  # the range of λ/w, for a median row and in units of k(x, x)
 _FOREIGN_RIDGE = 1e-5  # the least for values from elsewhere, which may be single precision
+_MODEST_RIDGE = 1e-6
 _START_RIDGE = 0.1
 
 
@@ -37,6 +38,8 @@ class Tuned(NamedTuple):
     lam: float
     unexplained: float
     """The mean squared leave-one-out residual, as a share of the targets' variance."""
+    modest_lam: float = 0.0
+    """Below this, a loss with a kink meets the rounding in the fit's values."""
 
 
 @serial_blas()
@@ -67,7 +70,7 @@ def tune(
         starts = [whole.start + step for step in np.log([1e-4, 1e-2, 1, 1e2])]
         theta = min(starts, key=rough.grouped(whole.start, _GROUP // 2).value)
         theta = whole.grouped(theta, _GROUP).descend(theta, None, 10)
-        return Tuned(None, whole.lam(theta), whole.error / whole.scale)
+        return whole.tuned(None, theta)
 
     common = rough.scan(_shapes(rough.X, search))
     theta = rough.grouped(common, _GROUP // 2).descend(common, None, 5)
@@ -89,7 +92,7 @@ def tune(
         theta[:-1] -= min(round(math.log(growth) / (4 + resolved.sum()), 2), math.log(2))
     bandwidth = np.full(X.shape[1], np.exp(theta[:-1].max()))
     bandwidth[varies] = np.exp(theta[:-1])
-    return Tuned(bandwidth, whole.lam(theta), whole.error / whole.scale)
+    return whole.tuned(bandwidth, theta)
 
 
 def _shapes(X: Array, search: str) -> list[Array]:
@@ -124,6 +127,11 @@ class _Criterion:
 
     def lam(self, theta: Array) -> float:
         return float(self._unit * np.exp(theta[-1])) if self._given is None else self._given
+
+    def tuned(self, bandwidth: Array | None, theta: Array) -> Tuned:
+        return Tuned(
+            bandwidth, self.lam(theta), self.error / self.scale, _MODEST_RIDGE * self._unit
+        )
 
     def first(self, count: int) -> "_Criterion":
         rows = self.rows.take(slice(count))

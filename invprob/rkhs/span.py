@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, ratio
-from invprob.compute.blas import serial_blas
+from invprob.compute.blas import fitting_blas, serial_blas
 from invprob.compute.device import as_array, on_device
 from invprob.compute.threads import spans
 from invprob.rkhs.function import Block, KernelFunction
@@ -75,8 +75,9 @@ def _pivoted(K: Array) -> tuple[Array, Array]:
     """The centres to keep, and their L⁻¹."""
     from scipy.linalg.lapack import dpstrf, dtrtri
 
-    lower, order, rank, _ = dpstrf(K.T, tol=_REDUNDANT, lower=True, overwrite_a=True)
-    inverse, _ = dtrtri(lower[:rank, :rank], lower=True, overwrite_c=True)
+    with fitting_blas(len(K)):
+        lower, order, rank, _ = dpstrf(K.T, tol=_REDUNDANT, lower=True, overwrite_a=True)
+        inverse, _ = dtrtri(lower[:rank, :rank], lower=True, overwrite_c=True)
     return order[:rank] - 1, np.tril(inverse)
 
 

@@ -177,7 +177,9 @@ def decompose(
 
 def factored(problem: Problem, forced: bool = False) -> Refinement | None:
     decomposition = decompose(problem, forced, rough=True)
-    return decomposition and _refined(decomposition, lambda: decompose(problem, forced))
+    if decomposition is None:
+        return None
+    return _refined(decomposition, lambda: decompose(problem, forced))
 
 
 def _refined(first: Decomposition, exact: Callable[[], Decomposition | None]) -> Refinement:
