@@ -1,9 +1,9 @@
 """`tikhonov` and its relatives, on matrices and on users' operators.
 
-Beside a direct peer, the error is the relative distance from the solution by QR or, where λ is
-chosen, from the truth. Beside an iterative peer it is the relative excess of the objective. That
-peer gets the loosest tolerance at which it is as accurate as we are or, if we solve directly, as
-accurate as our default `tol` promises.
+Beside a direct peer, the error is the relative distance from a solution by QR, the SVD or `spsolve`
+or, where λ is chosen, from the truth. Beside an iterative peer it is the relative excess of the
+objective. That peer gets the loosest tolerance at which it is as accurate as we are or, if we solve
+directly, as accurate as our default `tol` promises.
 """
 
 from functools import cache, partial
@@ -129,6 +129,12 @@ def dense():
         },
         distance_from(least),
     )
+    yield Race(
+        "401 × 10,007, λ = 0",
+        lambda: ip.tikhonov(A.T, g[:401], 0).f,
+        {"`lstsq`, gelsy": lambda: linalg.lstsq(A.T, g[:401], lapack_driver="gelsy")[0]},
+        distance_from(linalg.lstsq(A.T, g[:401])[0]),
+    )
     L = np.diff(np.eye(401), axis=0)
 
     def stacked():
@@ -166,20 +172,27 @@ def sparse_matrices():
     yield race("20,011 × 2,003, columns in unlike units", A * np.logspace(0, 2, 2003), g, 1.0)
     n = 300_007
     signal = noisy(np.sin(np.arange(n) / 999), 0.3)
-    identity, second = (
-        sparse.eye_array(n),
-        sparse.diags_array([1.0, -2, 1], offsets=[0, 1, 2], shape=(n - 2, n)),
+    yield beside_spsolve(
+        "a smoother of 300,007 points", sparse.eye_array(n), signal, 1e4, second(n)
     )
+    n, rng = 173, np.random.default_rng(0)
+    eye, seen = sparse.eye_array(n), np.flatnonzero(rng.random(n * n) < 0.03)
+    L = sparse.vstack([sparse.kron(second(n), eye), sparse.kron(eye, second(n))], "csr")
+    S, heights = sparse.eye_array(n * n, format="csr")[seen], np.sin(seen % n / 9) + seen / n**2
+    yield beside_spsolve("a surface of 173² through 3% of its points", S, noisy(heights), 1.0, L)
 
-    def whittaker():
-        return spsolve((identity + 1e4 * second.T @ second).tocsc(), signal, "NATURAL")
 
-    yield Race(
-        "a smoother of 300,007 points",
-        lambda: ip.tikhonov(identity, signal, 1e4, L=second).f,
-        {"`spsolve`": whittaker},
-        distance_from(whittaker()),
-    )
+def second(n):
+    return sparse.diags_array([1.0, -2, 1], offsets=[0, 1, 2], shape=(n - 2, n))
+
+
+def beside_spsolve(name, A, g, lam, L):
+    def solve(order):
+        return spsolve((A.T @ A + lam * L.T @ L).tocsc(), A.T @ g, order)
+
+    orders = ["NATURAL"] if A.shape[0] == A.shape[1] else ["COLAMD", "MMD_AT_PLUS_A"]
+    peers = {f"`spsolve`, {order}": partial(solve, order) for order in orders}
+    return Race(name, lambda: ip.tikhonov(A, g, lam, L=L).f, peers, distance_from(solve(orders[0])))
 
 
 def running_sum(n):

@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus
+from invprob.compute.arrays import (
+    EPS,
+    Array,
+    adjoint,
+    flatten,
+    in_precision,
+    ratio,
+    squared_modulus,
+)
 from invprob.compute.device import as_array, to_host
 from invprob.core.dense import materialise, numerical_rank, require_decomposable
 from invprob.solvers.certificate import Method
@@ -26,24 +34,46 @@ def data_matrix(problem: Problem) -> Array:
 
 def qr(problem: Problem, lam: float) -> Method:
     """QR of [A; √λL], or its SVD if its columns are dependent."""
-    from scipy.linalg import get_lapack_funcs
-
-    if problem.L is None and problem.codomain.size < getattr(problem.domain, "size", 0):
-        return svd(problem, lam)
     require_decomposable(problem.A, 'Use method="auto", which can iterate.')
-    stacked = _stacked(problem, lam, to_host(data_matrix(problem)))
-    rows, n = stacked.shape
-    data = to_host(problem.data).reshape(-1, problem.codomain.size).T
+    M = to_host(data_matrix(problem))
+    data, n = to_host(problem.data).reshape(-1, len(M)).T, M.shape[1]
+    if problem.L is None and len(M) < n:
+        columns = _least_norm(M, data) if lam == 0 else None
+        if columns is None:
+            return svd(problem, lam)
+        return direct("qr", problem, lam, as_unknown(problem, columns), None)
+    stacked = _stacked(problem, lam, M)
     # Factoring the data along with the matrix gives Qᴴg without forming Q.
-    augmented = np.hstack([stacked, np.pad(data, ((0, rows - len(data)), (0, 0)))])
-    factor, condition = get_lapack_funcs(("geqrt", "trcon"), (augmented,))
-    triangle = np.triu(factor(min(32, *augmented.shape), augmented, overwrite_a=True)[0][:n])
+    augmented = np.hstack([stacked, np.pad(data, ((0, len(stacked) - len(M)), (0, 0)))])
+    triangle = np.triu(_lapack("geqrt", augmented)(min(32, *augmented.shape), augmented)[0][:n])
     R, rotated = triangle[:, :n], triangle[:, n:]
-    # The rank must not depend on the columns' units.
-    if rows < n or condition(R * ratio(1, np.linalg.norm(R, axis=0)))[0] < 10 * n * EPS:
+    if len(R) < n or _is_singular(R):
         return svd(problem, lam)
     f = as_unknown(problem, _divide(R, rotated))
     return direct("qr", problem, lam, f, lambda r: _divide(R, r, "C"))
+
+
+def _least_norm(M: Array, data: Array) -> Any:
+    """Q·R⁻ᴴg, where Mᴴ = QR; or None if the rows of M are dependent."""
+    rows, n = M.shape
+    tall = adjoint(M).astype(np.result_type(M, data), copy=False)
+    reflectors, blocks, _ = _lapack("geqrt", tall)(min(32, rows), tall)
+    R = np.triu(reflectors[:rows])
+    if _is_singular(R):
+        return None
+    inside = np.pad(_divide(R, data, "C"), ((0, n - rows), (0, 0)))
+    return _lapack("gemqrt", tall)(reflectors, blocks, inside)[0]
+
+
+def _is_singular(R: Array) -> bool:
+    """It must not depend on the columns' units."""
+    return bool(_lapack("trcon", R)(R * ratio(1, np.linalg.norm(R, axis=0)))[0] < 10 * len(R) * EPS)
+
+
+def _lapack(name: str, like: Array) -> Any:
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, (like,))
 
 
 def svd(problem: Problem, lam: float) -> Method:

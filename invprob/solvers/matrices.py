@@ -1,5 +1,7 @@
 """Whether a matrix is factored or iterated on. Costs are in multiply-adds of a matrix product."""
 
+import math
+import sys
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -18,6 +20,7 @@ from invprob.solvers.factored import data_matrix, qr
 from invprob.solvers.iterative import conjugate_gradients, primal_krylov
 from invprob.solvers.normal_equations import cholesky
 from invprob.solvers.problem import Problem
+from invprob.solvers.sparse_factors import sparse_lu
 
 # Above these, QR is given up for an iteration.
 _MAX_DENSE_WORK, _MAX_SPARSE_WORK = 2e11, 1e9
@@ -45,22 +48,27 @@ def offered_matrix(problem: Problem, lam: float) -> Method | None:
     rows, columns = M.shape
     is_wide = rows < columns and problem.L is None
     side, is_small = rows if is_wide else columns, is_worth_factoring(problem)
-    is_open = problem.L is None or problem.L.matrix() is not None
+    penalty = None if problem.L is None else problem.L.matrix()
+    is_open = problem.L is None or penalty is not None
     is_within_reach = is_small or (is_open and side <= MAX_SIDE and fits_in_memory(40 * side**2))
+    patience = _steps_in_a_factorisation(M.T if is_wide else M, problem.squared_data.size)
+    patience = patience if is_within_reach else sys.maxsize
+    if penalty is not None and not (is_array(M) or is_array(penalty)):
+        # That is what a sparse factor costs on a two-dimensional grid.
+        patience = min(patience, math.isqrt(columns // problem.squared_data.size))
 
     def factor() -> Method | None:
-        if not is_within_reach:
-            return None
+        if (method := sparse_lu(problem, lam)) or not is_within_reach:
+            return method
         method = _dual(problem, lam, M) if is_wide else cholesky(problem, lam, M)
         return method or (qr(problem, lam) if is_small else None)
 
-    patience = _steps_in_a_factorisation(M.T if is_wide else M, problem.squared_data.size)
     # Without L = I and λ > 0 an iteration may have no certificate, or none that is cheap.
     is_plain = problem.L is None and lam > 0
-    if is_within_reach and (
+    if (
         patience < _FEW_STEPS
         or (is_small and not is_plain)
-        or (is_array(M) and not _is_flat(problem, lam))
+        or (is_within_reach and is_array(M) and not _is_flat(problem, lam))
     ):
         return factor()
     # CG keeps only vectors of the shorter side. Where it runs out of digits, LSQR follows it.
@@ -68,7 +76,7 @@ def offered_matrix(problem: Problem, lam: float) -> Method | None:
     first = first or primal_krylov(problem, lam)
 
     def steps(start: Vector | None) -> Iterator[Step]:
-        return islice(first.steps(start), patience if is_within_reach else None)
+        return islice(first.steps(start), patience)
 
     return first._replace(steps=steps, successor=lambda: factor() or primal_krylov(problem, lam))
 
@@ -87,7 +95,8 @@ def _dual(problem: Problem, lam: float, M: Any) -> Method | None:
     else:
         M = M.astype(np.result_type(M.dtype, float))
         gram = problem.whitened_gram(beside(dense(M @ adjoint(M)), problem.g))
-    is_accurate = lam >= 1e-8 * np.trace(gram).real
+    # A small matrix can afford the SVD for the sake of its last digits.
+    is_accurate = lam >= (1e-8 if len(gram) < 100 else 1e-12) * np.trace(gram).real
     return dual_cholesky(problem, lam, gram) if is_accurate else None
 
 

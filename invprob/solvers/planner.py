@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from invprob.core.options import require_option
 from invprob.solvers import factored, iterative
-from invprob.solvers.banded import banded
 from invprob.solvers.certificate import Method
 from invprob.solvers.completion import completion
 from invprob.solvers.dual import dual_gradients, offered_dual
 from invprob.solvers.matrices import offered_matrix
 from invprob.solvers.problem import Problem
+from invprob.solvers.sparse_factors import banded
 from invprob.solvers.spectral import spectral
 
 Builder = Callable[[Problem, float], Method | None]

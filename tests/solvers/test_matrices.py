@@ -97,6 +97,30 @@ def test_a_smoother_is_certified_by_its_band(lam):
     assert_certified(sol, np.eye(n), g, L=ip.asoperator(L), weights=weights)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, float, complex])
+def test_scattered_data_on_a_grid_are_certified_by_a_sparse_factor(dtype):
+    n, rng = 33, np.random.default_rng(0)
+    D, eye = (
+        sparse.diags_array([1.0, -2, 1], offsets=[0, 1, 2], shape=(n - 2, n)),
+        sparse.eye_array(n),
+    )
+    L = sparse.vstack([sparse.kron(D, eye), sparse.kron(eye, D)])
+    S = sparse.eye_array(n * n, format="csr")[rng.choice(n * n, 40, replace=False)]
+    g = (rng.normal(size=40) * (1 - 2j if dtype is complex else 1)).astype(dtype)
+    sol = ip.tikhonov(S, g, 0.1, L=L)
+    assert sol.method == "sparse lu"
+    assert_certified(sol, S, g, 1e-5 if dtype is np.float32 else 1e-8, L=ip.asoperator(L))
+
+
+@pytest.mark.parametrize("decades", [1, 6, 10])
+def test_a_wide_matrix_gives_the_solution_of_least_norm(decades):
+    A, _ = graded(60, 200, decades)
+    truth = np.linalg.svd(A)[2][:60].sum(axis=0)
+    sol = ip.tikhonov(A, A @ truth, 0)
+    assert sol.method == "qr" and sol.converged
+    assert np.abs(sol.f - truth).max() < 1e-14 * 10**decades
+
+
 def test_a_constant_column_is_left_to_the_bias():
     A, g = graded(40, 5, 1)
     sol = ip.tikhonov(np.c_[A, np.full(40, 0.1)], g, 0, bias=True)

@@ -1,4 +1,4 @@
-"""The inverse of AᴴWA + λLᴴL when A and L are sparse matrices with narrow rows."""
+"""Sparse factors of H = AᴴWA + λLᴴL, for A and L that are sparse matrices with local rows."""
 
 from typing import Any
 
@@ -15,17 +15,30 @@ from invprob.solvers.direct import Columns, as_columns, as_unknown, at_once, ref
 from invprob.solvers.problem import Problem
 
 _MAX_WIDTH = 64
+# The time of a sparse factorisation grows at most as the unknowns times the bandwidth, and is
+# some seconds here.
+_MAX_ENVELOPE = 4e8
 
 
 def banded(problem: Problem, lam: float) -> Method | None:
+    """For rows that each span few columns, as along a signal."""
+    return _direct("banded cholesky", problem, lam, None if problem.bias else _banded(problem, lam))
+
+
+def sparse_lu(problem: Problem, lam: float) -> Method | None:
+    """For unknowns that can be ordered into a band, as on a grid or a mesh."""
+    return _direct("sparse lu", problem, lam, None if problem.bias else _sparse_lu(problem, lam))
+
+
+def _direct(name: str, problem: Problem, lam: float, inverse: Columns | None) -> Method | None:
     """A direct solve, if the factor is accurate enough to refine and to certify with."""
-    inverse = None if problem.bias else _inverse(problem, lam)
     if inverse is None:
         return None
     # The factor errs most on the directions that its inverse magnifies most.
     space = problem.domain
-    weak = inverse(space.random(own_generator()))
-    if not space.norm(inverse(problem.normal_product(weak, lam)) - weak) < 1e-4 * space.norm(weak):
+    weak = inverse(space.random(own_generator()).ravel()).reshape(space.shape)
+    again = inverse(problem.normal_product(weak, lam).ravel()).reshape(space.shape)
+    if not space.norm(again - weak) < 1e-4 * space.norm(weak):
         return None
 
     def answer(start: Array | None) -> Any:
@@ -36,18 +49,18 @@ def banded(problem: Problem, lam: float) -> Method | None:
         )
         return refined(problem, lam, in_precision(f, float), inverse)
 
-    return at_once("banded cholesky", answer, True)
+    return at_once(name, answer, True)
 
 
 def banded_preconditioner(problem: Problem, lam: float) -> Map | None:
-    """The same factor. It leaves out the bias, which costs CG one step."""
-    inverse = _inverse(problem, lam)
+    """The banded factor. It leaves out the bias, which costs CG one step."""
+    inverse = _banded(problem, lam)
     return inverse and (
         lambda r: in_precision(as_unknown(problem, inverse(as_columns(problem, r))), r.dtype)
     )
 
 
-def _inverse(problem: Problem, lam: float) -> Columns | None:
+def _banded(problem: Problem, lam: float) -> Columns | None:
     if problem.L is None or lam == 0 or getattr(problem.domain, "ndim", 0) != 1:
         return None
     penalty = _narrow(problem.L)
@@ -69,12 +82,46 @@ def _inverse(problem: Problem, lam: float) -> Columns | None:
     return lambda columns: cho_solve_banded((factor, True), columns, check_finite=False)
 
 
-def _narrow(A: LinearOperator) -> Any:
-    """A's matrix, if it is sparse and each row spans few columns."""
+def _sparse_lu(problem: Problem, lam: float) -> Columns | None:
+    penalty = None if problem.L is None or lam == 0 else _short_rows(problem.L)
+    data = None if penalty is None else _short_rows(problem.whitened)
+    if data is None:
+        return None
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+    from scipy.sparse.linalg import splu
+
+    H = (data.conj().T @ data + lam * (penalty.conj().T @ penalty)).tocsc()
+    place, entries = np.argsort(reverse_cuthill_mckee(H, symmetric_mode=True)), H.tocoo()
+    n, width = H.shape[0], int(abs(place[entries.row] - place[entries.col]).max(initial=0))
+    if 4 * width > n or n * width > _MAX_ENVELOPE or not fits_in_memory(8 * n * width):
+        return None
+    try:
+        factor = splu(H, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    except RuntimeError:  # A and L share a null vector
+        return None
+
+    def inverse(columns: Array) -> Any:
+        if columns.dtype.kind == "c" and H.dtype.kind != "c":
+            return inverse(columns.real) + 1j * inverse(columns.imag)
+        return factor.solve(columns)
+
+    return inverse
+
+
+def _short_rows(A: LinearOperator) -> Any:
+    """A's matrix, if it is sparse and its rows have few entries."""
     matrix = A.matrix() if has_matrix_form(A) else None
     if matrix is None or is_array(matrix) or matrix.nnz > _MAX_WIDTH * matrix.shape[0]:
         return None
     matrix = in_precision(matrix.tocsr(), float)
+    return matrix if np.diff(matrix.indptr).max() <= _MAX_WIDTH else None
+
+
+def _narrow(A: LinearOperator) -> Any:
+    """The same, if each row also spans few columns."""
+    matrix = _short_rows(A)
+    if matrix is None:
+        return None
     matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
     width = _width(matrix)
     return matrix if width < _MAX_WIDTH and fits_in_memory(64 * width * matrix.shape[1]) else None
