@@ -8,9 +8,9 @@ from invprob.compute.device import beside
 from invprob.core.bases import Basis, Cosine, Fourier
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ArraySpace
-from invprob.solvers.banded import banded_preconditioner
 from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.problem import Problem
+from invprob.solvers.sparse_factors import banded_preconditioner
 
 _SLANTED = 0.1  # the odd part of an impulse response, as a share of its norm
 _PADDING = 8
