@@ -75,10 +75,16 @@ class Completion:
             beside(self._grid.trusted.ravel(), self._gains),
             self._grid.typical_weight,
         )
-        if typical > _NEARLY_EVEN:
-            return lambda r: fill(r) + trusted * r
         gains = (1 - self._gains) / (self._gains + typical * (1 - self._gains))
-        return lambda r: self._filter(gains, r) + fill(r) + trusted * r
+
+        def precondition(r: Array) -> Array:
+            z = fill(r)
+            z += trusted * r
+            if typical < _NEARLY_EVEN:
+                z += self._filter(gains, r)
+            return as_array(z)
+
+        return precondition
 
     def _synthesise(self, coefficients: Array) -> Array:
         return synthesised(self._problem, self._basis, coefficients)
@@ -122,7 +128,9 @@ class Completion:
         del misfit, t
 
         def product(t: Array) -> Array:
-            return self._filter(self._gains, t) + w * t
+            image = self._filter(self._gains, t)
+            image += w * t
+            return image
 
         def fill() -> Array:
             return as_array(first + s * state.x)
