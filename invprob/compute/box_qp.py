@@ -12,6 +12,7 @@ import numpy as np
 from invprob.compute.arrays import Array
 
 MAX_SIZE = 2**12
+PLAIN_SIZE = 300  # up to here a solve is done before the compiler is loaded
 _MAX_PRODUCTS = 300
 
 
@@ -44,6 +45,8 @@ def descend(K: Array, gradient: Array, c: Array, box: Box, enough: float, steps:
 
     Steps are chosen in K's precision, and c keeps its own. K has at most `MAX_SIZE` rows.
     """
+    if len(c) <= PLAIN_SIZE:
+        return plain_descend(K, gradient, c, box, enough, steps)
     from invprob.compute.box_qp_loops import descend_in_place
 
     # In these units no square leaves the range of float32. A power of two rounds nothing.

@@ -6,12 +6,14 @@ import numpy as np
 
 from invprob.compute.arrays import Array
 from invprob.compute.device import as_array
+from invprob.compute.memory import require_memory
 from invprob.convex.loss import Loss, Numbers, on_slopes, require_data, wright_omega, x_log_y
 from invprob.convex.regression import PiecewiseLinear
 
 # Both root finders rise monotonically, by at least 1 a step while they are far from the root.
 _MAX_NEWTON_STEPS = 200
 _MANY_CLASSES = 1000  # a label above this and the number of data is no class's number
+_BYTES_PER_SCORE = 100  # that a solve holds for each class and datum
 
 
 class _Binary(Loss):
@@ -143,7 +145,10 @@ class Softmax(Loss):
         if y.ndim == ndim:
             is_label = (y >= 0) & (y < max(y.size, _MANY_CLASSES)) & (y == np.floor(y))
             require_data(self, y, is_label, "labels that are 0, 1, 2, …", remedy)
-            classes = np.arange(max(y.max() + 1, 2)).reshape(-1, *(1,) * ndim)
+            count = max(int(y.max()) + 1, 2)
+            what = f"Softmax() on {count:,} classes of {y.size:,} data"
+            require_memory(_BYTES_PER_SCORE * count * y.size, what, "Use fewer of either.")
+            classes = np.arange(count).reshape(-1, *(1,) * ndim)
             return as_array(y == classes).astype(y.dtype)
         total = y.sum(axis=0)
         if y.ndim > ndim + 1 or len(y) < 2:

@@ -121,7 +121,9 @@ class Lengths(Regulariser):
         return self.confine(t, t)
 
     def confine(self, y: Array, like: Array) -> Array:
-        y *= self.lam / np.maximum(self._lengths(y), self.lam)
+        lengths = self._lengths(y)
+        np.maximum(lengths, self.lam, out=lengths)
+        y *= np.divide(self.lam, lengths, out=lengths)
         return y
 
     def value(self, v: Array) -> float:

@@ -2,12 +2,13 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from invprob.compute.box_qp import Box, descend, plain_descend
+from invprob.compute.box_qp import Box, descend, descend_by_products, plain_descend
 
 
 @pytest.mark.parametrize("tube", [0.0, 0.3])
 @pytest.mark.parametrize("holds_sum", [False, True])
-def test_both_twins_reach_the_minimum(tube, holds_sum):
+def test_both_twins_reach_the_minimum(tube, holds_sum, monkeypatch):
+    monkeypatch.setattr("invprob.compute.box_qp.PLAIN_SIZE", 0)
     rng, n = np.random.default_rng(0), 150
     features = rng.normal(size=(n, 200)) / 14
     features[1] = features[0]
@@ -21,3 +22,6 @@ def test_both_twins_reach_the_minimum(tube, holds_sum):
         c.value = method(K.astype("float32"), g, np.zeros(n), box, 1e-5, 10**5)
         assert objective.value == pytest.approx(least, rel=1e-6)
         assert max(np.max(constraint.violation()) for constraint in constraints) < 1e-12
+    if not holds_sum:
+        c.value = descend_by_products(K.__matmul__, K.diagonal(), g, np.zeros(n), box, 1e-14)
+        assert objective.value == pytest.approx(least, rel=1e-6)

@@ -82,8 +82,7 @@ def natural_width(problem: ConvexProblem, u: Array) -> float:
             return -1.0
         t = problem.loss.prox(u, problem.y, width)
         moved = float(np.sum(problem.weights * (t - u) ** 2)) / (2 * width)
-        left = float(np.sum(problem.weights * problem.loss.value(t, problem.y)))
-        left = max(left - problem.least_loss, 0)
+        left = max(problem.total_loss(t) - problem.least_loss, 0)
         return float(ratio(moved - left, moved + left))
 
     return line_minimum(balance, 1e-3) or 1.0

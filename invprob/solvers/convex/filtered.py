@@ -48,8 +48,7 @@ def filtered_primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
         and problem.penalty == TotalVariation()
         and isinstance(space, ArraySpace)
         and (space.ndim, space.weights, problem.bias) == (2, None, False)
-        and problem.A.is_real
-        and not np.iscomplexobj(problem.g)
+        and problem.is_real
         and not any(limit.ndim for limit in problem.bounds or ())
     )
     if not applies or problem.A.dual_preconditioner(np.ones(()), 1.0) is None:

@@ -36,7 +36,7 @@ class Gram:
     def __init__(self, M: Any, weights: Array) -> None:
         rows, columns = M.shape
         self._M = M = beside(M, weights) if is_array(M) else M
-        self._weights, self.matrix = weights, None
+        self._weights, self.matrix, self.precision = weights, None, M.dtype
         is_worth_forming = is_array(M) and columns <= min(2 * rows, _MAX_FORMED)
         self._patience = 2 * cost_of_forming(columns) if is_worth_forming else np.inf
         if self._patience <= _USUAL_PRODUCTS:
@@ -54,5 +54,5 @@ class Gram:
             return self.matrix @ x
         # A Newton step need not be more precise than the matrix is.
         unit = float(abs(x).max()) or 1.0
-        x = in_precision(x / unit, self._M.dtype)
+        x = in_precision(x / unit, self.precision)
         return in_precision(self._operator.primal_product(x, self._weights), float) * unit

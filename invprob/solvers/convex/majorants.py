@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import (
-    Array,
-    dtype_of,
-    in_precision,
-)
-from invprob.compute.device import beside
+from invprob.compute.arrays import Array, dtype_of, in_precision
+from invprob.compute.device import as_array, beside
 from invprob.core.bases import Basis, Cosine, Fourier, Standard
 from invprob.core.krylov import golub_kahan
 from invprob.core.operator import LinearOperator
@@ -59,7 +56,10 @@ def majorant(K: LinearOperator, basis: Basis, is_complex: bool, near: Array) -> 
         shape += shape.mean() or 1
     elif spectrum:
         return np.asarray(spectrum.values.max())
-    return shape * _squared_norm(K @ _Filter(basis, shape**-0.5, K.domain), near)
+    # The response bounds the numbers that occur, so it shows whether single precision holds them.
+    precision = np.float32 if shape.ndim and 1e-24 < shape.mean() < 1e24 else float
+    gains = in_precision(as_array(shape**-0.5), precision)
+    return shape * _squared_norm(K @ _Filter(basis, gains, K.domain), precision, near)
 
 
 class _Filter(LinearOperator):
@@ -70,15 +70,15 @@ class _Filter(LinearOperator):
         self._basis, self._gains = basis, gains
 
     def _forward(self, f: Array) -> Array:
-        return like(f, self._basis.filter(self._gains, f))
+        return in_kind_of(f, self._basis.filter(self._gains, f))
 
     _adjoint = _forward
 
 
-def _squared_norm(K: LinearOperator, near: Array) -> float:
+def _squared_norm(K: LinearOperator, precision: Any, near: Array) -> float:
     """A little more than ‖K‖²."""
     start = K.codomain.random(np.random.default_rng(0))
-    start = start.astype(dtype_of(float, K.codomain.is_complex))
+    start = start.astype(dtype_of(precision, K.codomain.is_complex))
     steps = [
         (step.beta, step.alpha)
         for step in islice(golub_kahan(K, beside(start, near)), _LANCZOS_STEPS)
@@ -87,6 +87,6 @@ def _squared_norm(K: LinearOperator, near: Array) -> float:
     return _MARGIN * float(np.linalg.norm(np.diag(alpha) + np.diag(beta[1:], -1), 2)) ** 2
 
 
-def like(model: Array, x: Array) -> Array:
+def in_kind_of(model: Array, x: Array) -> Array:
     """x in the precision of `model`, and real if that is."""
     return in_precision(x if np.iscomplexobj(model) else x.real, model.dtype)

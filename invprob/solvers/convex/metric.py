@@ -10,14 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from invprob.compute.arrays import (
-    EPS,
-    Array,
-    flatten,
-    in_precision,
-    ratio,
-    squared_modulus,
-)
+from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus
 from invprob.compute.constant import Constant, ConstantIndex
 from invprob.compute.device import as_array, to_host
 from invprob.convex.loss import Numbers
@@ -27,7 +20,7 @@ from invprob.core.dense import has_matrix_form, materialise
 from invprob.core.operator import Index, LinearOperator, Map
 from invprob.core.spectrum import in_one_basis
 from invprob.solvers.bands import missing_bands, missing_data_preconditioner
-from invprob.solvers.convex.majorants import common_basis, in_basis, like, majorant
+from invprob.solvers.convex.majorants import common_basis, in_basis, in_kind_of, majorant
 
 # (y, r) ↦ (x, Ax) for x = M⁻¹(Aᴴy + r). The first operator is A.
 Solve = Callable[[Array, Array], tuple[Array, Array]]
@@ -103,9 +96,8 @@ class Factored:
 
         def solve(y: Array, r: Array) -> tuple[Array, Array]:
             A, root = self._matrix.near(y), inverse_factor.near(y)
-            x = (flatten(y, self._A.codomain.ndim).conj() @ A).conj() + flatten(
-                r, self._A.domain.ndim
-            )
+            x = (flatten(y, self._A.codomain.ndim).conj() @ A).conj()
+            x = x + flatten(r, self._A.domain.ndim)
             x = ((x @ root.T).conj() @ root).conj()
             return x.reshape(r.shape), (x @ A.T).reshape(y.shape)
 
@@ -130,7 +122,7 @@ class Diagonal:
 
         def solve(y: Array, r: Array) -> tuple[Array, Array]:
             r += self._A.apply_transpose(y)
-            x = like(r, self._basis.filter(gains, r))
+            x = in_kind_of(r, self._basis.filter(gains, r))
             return x, self._A.apply(x)
 
         return solve
@@ -181,13 +173,13 @@ class Completed(Diagonal):
             x *= gains
             x += _times(basis.analyse(complete), adjoint)
             if fill:
-                pull = flatten(like(y, basis.synthesise(symbol * x)), ndim)[..., missing]
+                pull = flatten(in_kind_of(y, basis.synthesise(symbol * x)), ndim)[..., missing]
                 complete[...] = 0
                 # A sum of k exact inverses on bands exceeds the whole inverse at most k-fold.
                 flatten(complete, ndim)[..., missing] = fill(pull) * (steps[0] / self._band_count)
                 x += _times(basis.analyse(complete), adjoint)
-            image = like(y, basis.synthesise(symbol * x))[..., *index]
-            return like(r, basis.synthesise(x)), image
+            image = in_kind_of(y, basis.synthesise(symbol * x))[..., *index]
+            return in_kind_of(r, basis.synthesise(x)), image
 
         return solve
 

@@ -1,6 +1,7 @@
-"""Newton's method for a quadratic penalty: on the loss if it is smooth, else on its envelope.
+"""Newton's method: on the loss if it is smooth, else on its envelope.
 
-A line search works on the values, so it costs no product with A.
+A side holds the unknown and its penalty, and solves for each step. The line search works on the
+values, so it costs no product with A.
 """
 
 from collections.abc import Iterator
@@ -16,12 +17,13 @@ from invprob.convex.line_search import line_minimum
 from invprob.convex.terms import dot
 from invprob.core.space import ArraySpace
 from invprob.solvers.convex.curvature import Curvature
-from invprob.solvers.convex.directions import DualSide, PrimalSide
+from invprob.solvers.convex.dual_side import DualSide
 from invprob.solvers.convex.envelope import Envelope
 from invprob.solvers.convex.method import Method, Start, Step
 from invprob.solvers.convex.metric import is_small
 from invprob.solvers.convex.pointwise import PointwiseSide
 from invprob.solvers.convex.primal_dual import first_order_tol, primal_dual
+from invprob.solvers.convex.primal_side import PrimalSide
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import is_unconstrained_quadratic
 from invprob.solvers.convex.split import Split
@@ -34,11 +36,7 @@ _PATIENCE = 100  # steps without a better estimate; a step that gains only round
 
 
 def newton(problem: ConvexProblem, lam: float) -> Method | None:
-    if (
-        not is_unconstrained_quadratic(problem)
-        or np.iscomplexobj(problem.g)
-        or not problem.A.is_real
-    ):
+    if not (is_unconstrained_quadratic(problem) and problem.is_real):
         return None
     is_dual = problem.least_squares.L is None and not isinstance(problem.domain, ArraySpace)
     side = (DualSide if is_dual else PrimalSide)(problem, lam)
@@ -47,8 +45,7 @@ def newton(problem: ConvexProblem, lam: float) -> Method | None:
 
 
 def projected_newton(problem: ConvexProblem, lam: float) -> Method | None:
-    is_real = problem.A.is_real and not np.iscomplexobj(problem.g)
-    if not (is_real and problem.is_smooth and isinstance(problem.domain, ArraySpace)):
+    if not (problem.is_real and problem.is_smooth and isinstance(problem.domain, ArraySpace)):
         return None
     if problem.loss.couples_classes or problem.cached(Split).G is not None:
         return None
@@ -66,9 +63,7 @@ def projected_newton(problem: ConvexProblem, lam: float) -> Method | None:
 
 
 def default_tol(problem: ConvexProblem) -> float:
-    return (
-        1e-6 if problem.y.dtype == problem.g.dtype and problem.least_squares.eps < 1e-10 else 1e-4
-    )
+    return 1e-6 if problem.least_squares.eps < 1e-10 and problem.g.dtype == float else 1e-4
 
 
 class _Newton:
@@ -144,9 +139,8 @@ class _Newton:
 
     def _typical_curvature(self, s: Array) -> float:
         """That of a parabola with these slopes and this loss."""
-        weights, loss = self.problem.weights, self.problem.loss
-        excess = np.sum(weights * loss.value(self.values, self.problem.y)) - self.problem.least_loss
-        return float(ratio(np.sum(weights * s**2), 2 * excess))
+        excess = self.problem.total_loss(self.values) - self.problem.least_loss
+        return float(ratio(np.sum(self.problem.weights * s**2), 2 * excess))
 
     def _fit_bias(self) -> None:
         """A line search on the bias alone, which also serves where the loss has no curvature."""

@@ -39,8 +39,9 @@ class PointwiseSide:
         is_l1 = isinstance(problem.penalty, L1)
         self._ridge, prior = 0.0 if is_l1 else lam, problem.least_squares.prior
         self._prior = 0.0 if prior is None else prior
-        limits = (self._split.unknown(x, float) for x in problem.bounds or (-np.inf, np.inf))
-        self._box = Box(*(limit.ravel() for limit in limits), lam * is_l1, False)
+        limits = problem.bounds or (-np.inf, np.inf)
+        lowest, highest = (self._split.unknown(x, float).ravel() for x in limits)
+        self._box = Box(lowest, highest, lam * is_l1, False)
         self._hessian = problem.cached(_Hessian)
 
     def start(self, start: Start | None) -> Array:
@@ -83,8 +84,8 @@ class PointwiseSide:
             return None
         right, left = self._box._replace(tube=0).slopes(x, gradient)
         pulls = to_host(np.where(x == 0, np.maximum(left, -right), np.inf))
-        used = int(np.count_nonzero(x))
-        size = min(np.count_nonzero(pulls > _NEARLY * self._box.tube), 2 * used + _FRESH_COLUMNS)
+        used, pulled = (int(np.count_nonzero(v)) for v in (x, pulls > _NEARLY * self._box.tube))
+        size = min(pulled, 2 * used + _FRESH_COLUMNS)
         if len(x) <= max(1.5 * size, 4 * _FRESH_COLUMNS):
             return None
         return np.sort(np.argpartition(-pulls, size)[: size + 1])
@@ -112,7 +113,7 @@ class _Hessian:
         """The mean of AᵀA's diagonal."""
         probe = self._problem.domain.random(np.random.default_rng(0)).astype(float)
         image = self._problem.A.apply(beside(probe, self._problem.g))
-        return dot(image, image) / probe.size
+        return float(dot(image, image) / probe.size)
 
     def focus(self, weights: Array, entries: Array | None) -> Any:
         """Take on this H and at least these entries, and return an index of those taken."""
@@ -132,6 +133,8 @@ class _Hessian:
             self._gram = Gram(M, weights.ravel())
             whole = self._gram.diagonal
             self.diagonal = np.maximum(whole - self._column**2, 1e-12 * whole)
+            if self.diagonal.sum() < 1e-3 * whole.sum():
+                self._gram.precision = float  # the columns' means would drown the rest
         return index
 
     @property

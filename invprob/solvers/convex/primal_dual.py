@@ -15,7 +15,7 @@ from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.split_gap import certify
 from invprob.solvers.convex.splitting import Splitting
 
-_SMALL, _HUGE = 2048, 2**17
+_HUGE = 2**17
 _MAX_REPAIRS = 20
 # Single precision carries the iteration about this far.
 _SINGLE_ERROR, _SINGLE_STEPS = 2e-4, 1000
@@ -25,7 +25,7 @@ def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
     if not isinstance(problem.domain, ArraySpace):
         return None
     split, tol = problem.cached(Split), first_order_tol(problem, lam)
-    if not lam and is_large(problem) and split.metric.name in ("fft", "dct"):
+    if not lam and problem.is_large and split.metric.name in ("fft", "dct"):
         tol = 1e-6  # an exact metric has by then fitted even what A hardly shows
     return Method(f"primal-dual ({split.metric.name})", lambda s: _steps(split, lam, s), tol)
 
@@ -33,7 +33,7 @@ def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
 def first_order_tol(problem: ConvexProblem, lam: float) -> float:
     if not lam:
         return 1e-10  # on a squared residual
-    if not is_large(problem):
+    if not problem.is_large:
         return 1e-4
     # These gaps are some 15 times the true excess: they answer to the worst pixel, or to
     # pixels far outside the data.
@@ -52,7 +52,7 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
 
     def certificate() -> Point:
         if state.count not in latest:
-            count = 0 if split.problem.loss.couples_classes else state.count // 5
+            count = 0 if split.problem.loss.couples_classes else state.count // 4
             duals = state.repaired(min(count, _MAX_REPAIRS))
             latest.clear()
             point = certify(split, lam, state.f, state.bias, duals)
@@ -77,11 +77,6 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
         guess = error * (then / max(count, 1)) ** power
         yield Step(certificate().error if is_blank and not count else guess, iterate, certificate)
         state.advance()
-
-
-def is_large(problem: ConvexProblem) -> bool:
-    """Whether the unknown is looked at as a whole, rather than read entry by entry."""
-    return bool(problem.domain.size > _SMALL)
 
 
 def working_precision(split: Split, lam: float) -> Any:

@@ -36,6 +36,7 @@ from invprob.solvers.convex.method import Point
 from invprob.solvers.problem import Problem, data_elsewhere
 
 Part = TypeVar("Part")
+_SMALL = 2048
 
 
 class ConvexProblem:
@@ -160,6 +161,24 @@ class ConvexProblem:
     def slope_limits(self) -> tuple[Numbers, Numbers]:
         return self.loss.slope_limits(self.y)
 
+    @property
+    def is_real(self) -> bool:
+        return self.A.is_real and not np.iscomplexobj(self.g)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the unknown is looked at as a whole, rather than read entry by entry."""
+        return bool(self.domain.size > _SMALL)
+
+    def total_loss(self, u: Array) -> float:
+        return float(np.sum(self._losses(u)))
+
+    def _losses(self, u: Array) -> Array:
+        losses: Array = self.loss.value(u, self.y)
+        if not self.weights.all():
+            losses = np.where(self.weights > 0, losses, 0)
+        return as_array(self.weights * losses)
+
     @cached_property
     def is_smooth(self) -> bool:
         return self.loss.derivatives(self.y, self.y) is not None
@@ -198,12 +217,12 @@ class ConvexProblem:
         self, f: Vector, bias: Any, values: Array, z: Array, penalty: float, penalty_gap: float
     ) -> Point:
         """Certify f, given `values` = Af + bias, a `feasible` z, λP(f), and the second bracket."""
-        u, y, counts = in_precision(values, float), self.y, self.weights > 0
+        u, y = in_precision(values, float), self.y
         s = -z * ratio(1, self.weights)
         if not np.iscomplexobj(s):
             s = np.clip(s, *self.slope_limits)
-        losses = self.weights * np.where(counts, self.loss.value(u, y), 0)
-        conjugates, products = self.weights * self.loss.conjugate(s, y), np.real(np.conj(z) * u)
+        losses = self._losses(u)
+        conjugates, products = self.weights * self.loss.conjugate(s, y), np.real(z.conj() * u)
         gaps = losses + conjugates + products
         gaps = np.maximum(gaps.sum(axis=0) if self.loss.couples_classes else gaps, 0)
         objective, gap = float(losses.sum()) + penalty, float(gaps.sum()) + max(penalty_gap, 0)

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio
+from invprob.compute.arrays import Array, in_precision, ratio
 from invprob.compute.device import as_array, beside, contiguous, is_array
 from invprob.convex.penalties import Quadratic
+from invprob.convex.terms import dot
 from invprob.core.space import ArraySpace, Vector
 from invprob.solvers.convex.method import Point, Start
 from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.split import Split
 
 
 def is_unconstrained_quadratic(problem: ConvexProblem) -> bool:
@@ -33,7 +35,6 @@ class Primal:
         self.offset = 0.0 if prior is None else in_precision(problem.A.apply(prior), float)
         """The prior's image."""
         self.has_null_space = self.L is not None
-        self._free = self._free_columns()
 
     def start(self, start: Start | None) -> Any:
         if start is None:
@@ -67,19 +68,17 @@ class Primal:
         """‖(Lᴴ)⁺·residual‖²/(2λ), or None if L is too large or irregular to invert."""
         if self.L is None:
             return self.dot(residual, residual) / (2 * self.lam)
-        spectrum = self.form.penalty_spectrum
-        if spectrum is None or self.form.null_vectors is None:
-            return None
-        coefficients = spectrum.basis.analyse(residual)
-        squares = spectrum.basis.dot(coefficients, coefficients * ratio(1, spectrum.values))
-        return float(np.sum(squares)) / (2 * self.lam)
+        split = self.problem.cached(Split)
+        dual = None if split.null_vectors is None else split.preimage(residual)
+        return None if dual is None else dot(dual, dual) / (2 * self.lam)
 
     def certify(self, x: Any, bias: Array, z: Array) -> Point:
         """Evaluate from scratch what the user gets, against a feasible dual point near z."""
         f, bias = self.unknown(x), in_precision(bias, self.problem.g.dtype)
         x = self.form.reduce(f, "f")
         image = self.image(x)
-        z, pull = self.problem.feasible(z, self._free), self.pull(x, image)
+        free = self.problem.cached(Split).null_images if self.has_null_space else None
+        z, pull = self.problem.feasible(z, free), self.pull(x, image)
         force = self.form.transpose(z)
         residual = force - self.lam * pull
         gap = self.penalty_gap(residual)
@@ -99,22 +98,6 @@ class Primal:
         values = image + self.offset + bias
         bias = bias.reshape(self.problem.codomain.batch_shape(bias))
         return self.problem.point(f, bias, values, z, self.lam * max(squared_norm, 0) / 2, gap)
-
-    def _free_columns(self) -> Array | None:
-        """An orthonormal basis of the images of null L, less what the bias spans already."""
-        vectors = None if self.L is None else self.form.null_vectors
-        if vectors is None or not len(vectors):
-            return None
-        space: ArraySpace = self.problem.codomain
-        probe = self.form.domain.random(np.random.default_rng(0))
-        gain = space.norm(self.A.apply(probe)) / self.form.domain.norm(probe)
-        images = flatten(in_precision(self.A.apply(vectors), float), space.ndim)
-        # An image far below the operator's gain is rounding: A shares that null vector.
-        cutoff = 1e3 * max(EPS, self.form.eps) * max(gain, np.linalg.norm(images))
-        if self.problem.bias:
-            images = images - images.mean(axis=1, keepdims=True)
-        _, singular_values, basis = np.linalg.svd(images, full_matrices=False)
-        return as_array(basis[singular_values > cutoff].reshape(-1, *space.shape))
 
 
 class Dual(Primal):

@@ -10,7 +10,7 @@ they are still unfitted, the first rule is followed all the way.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,34 +20,21 @@ from invprob.convex.regression import Square
 from invprob.core.choice import Choice
 from invprob.core.options import require_number
 from invprob.core.space import ArraySpace
-from invprob.selection.rule import around
 from invprob.solvers.choose import choose
 from invprob.solvers.convex.method import Start
-from invprob.solvers.convex.primal_dual import is_large
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.trials import Trial, Trials
+from invprob.solvers.convex.verdicts import FAR, Verdict, verdicts_on
 from invprob.solvers.problem import Problem
 
 RULES = ("auto", "whiteness", "gcv", "upre", "discrepancy")
-_BELOW_WHITEST = 2.0
 _COLOURED = 2.6  # a whiteness that no fit to white noise is left with
-_TINTED = 2.3  # the same for counts, whose fit never sees the data that judge it
 _LITTLE_FREEDOM = 0.05
 # A residual of so many times tikhonov's holds signal, and one of so few times hardly any.
 _UNFITTED, _FITTED = 4.0, 1.5
 _LEVEL = 0.85  # a residual that keeps more than this share has stopped falling
-_AS_WHITE, _AS_PREDICTIVE = 1.2, 1.01  # factors within which two λ are as good
-_LOCALISED = 9.0  # a kurtosis
 _REACH = 2.0**20
-_FAR = 30.0  # a whiteness that shows λ to be far from the best
-
-
-class _Verdict(NamedTuple):
-    lam: float
-    side: int
-    """+1 or −1 if λ is at the top or the bottom of those tried, and the rule wants more."""
-    criterion: Array
 
 
 def choose_by_residuals(
@@ -72,7 +59,7 @@ def choose_by_residuals(
     names, others = [*verdicts][::-1], {name: other.lam for name, other in verdicts.items()}
     # Bounds that leave the fit little freedom keep the noise down where `tikhonov` could not.
     is_held = problem.bounds is not None and seen.freedom.max() < _LITTLE_FREEDOM
-    is_coloured = is_square and is_large(problem) and seen.whiteness.min() > _COLOURED
+    is_coloured = is_square and problem.is_large and seen.whiteness.min() > _COLOURED
     is_overruled = verdict.side < 0 or verdict.lam > verdicts[names[0]].lam
     left = np.interp(verdict.lam, lams, seen.residual)
     still_falls = _LEVEL * left > seen.residual[0]
@@ -83,7 +70,7 @@ def choose_by_residuals(
         lams, seen, matched = _search(trials, "discrepancy", least)
         others["tikhonov's residual"] = matched["discrepancy"].lam
         floor = matched["discrepancy"] if seen.residual[0] < least else verdict
-        curve = _verdicts(lams, seen, rule, variance, trials)[rule].criterion
+        curve = verdicts_on(lams, seen, rule, variance, trials)[rule].criterion
         verdict = max(verdict, floor, key=lambda v: v.lam)._replace(criterion=curve)
     implied = np.interp(verdict.lam, lams, ratio(seen.residual, 1 - seen.freedom))
     choice = Choice(
@@ -102,7 +89,7 @@ def choose_by_residuals(
 
 def _search(
     trials: Trials, rule: str, variance: float | None
-) -> tuple[Array, Any, dict[str, _Verdict]]:
+) -> tuple[Array, Any, dict[str, Verdict]]:
     """Try λ further and further out until the rule is content: (λs, their trials, verdicts)."""
     first, is_new = trials.first_lam(), not trials.results
     for lam in (first, first / 2) if is_new else ():
@@ -110,14 +97,14 @@ def _search(
     while True:
         lams = np.array(sorted(trials.results))
         seen: Any = Trial(*np.transpose([trials.results[lam] for lam in lams]))
-        verdicts = _verdicts(lams, seen, rule, variance, trials)
+        verdicts = verdicts_on(lams, seen, rule, variance, trials)
         side = verdicts[rule].side
         end = -1 if side > 0 else 0
         distance = max(lams[end] / first, first / lams[end])
         # A second search only looks for a larger λ.
         if not side or distance >= _REACH or (side < 0 and not is_new):
             return lams, seen, verdicts
-        is_far = distance >= 16 or seen.whiteness[end] > _FAR
+        is_far = distance >= 16 or seen.whiteness[end] > FAR
         trials.add(float(lams[end]) * (16.0 if distance >= 256 else 4.0 if is_far else 2.0) ** side)
 
 
@@ -130,41 +117,6 @@ def _descended(trials: Trials, enough: float) -> float:
             break
         lam /= 4
     return lam
-
-
-def _verdicts(
-    lams: Array, seen: Any, rule: str, variance: float | None, trials: Trials
-) -> dict[str, _Verdict]:
-    verdicts = {"whiteness": _lowest(lams, seen.whiteness)}
-    if rule == "discrepancy":
-        curve = np.sqrt(ratio(seen.residual, variance or 0))
-        side = int(curve[-1] < 1) - int(curve[0] > 1)
-        verdicts[rule] = _Verdict(math.exp(np.interp(1, curve, np.log(lams))), side, curve)
-    elif seen.held_out.any():
-        verdicts["validation"] = _lowest(lams, seen.held_out)
-    elif rule == "gcv" or (rule == "auto" and variance is None):
-        verdicts["gcv"] = _lowest(lams, seen.residual / np.maximum(1 - seen.freedom, 1e-3) ** 2)
-    elif variance is not None:
-        verdicts["upre"] = _lowest(lams, seen.residual + 2 * variance * abs(seen.freedom))
-    if rule == "auto":
-        white, risk = verdicts.values()
-        # A loss that rejects outliers leaves its slopes whitest far above the best λ.
-        below = _BELOW_WHITEST ** (1 + ("validation" in verdicts))
-        are_counts = "validation" in verdicts and not trials.is_robust
-        if are_counts and not _has_stars(seen) and seen.whiteness.min() > _TINTED:
-            white, below = _nearly_lowest(lams, seen.whiteness, _AS_WHITE), 1
-        verdicts[rule] = _combined(lams, white, below, risk.criterion, trials.size)
-        if are_counts and _has_stars(seen):
-            predictive = _nearly_lowest(lams, risk.criterion, _AS_PREDICTIVE)
-            if predictive.side <= 0 and predictive.lam <= white.lam / below:
-                verdicts[rule] = predictive
-    return verdicts
-
-
-def _has_stars(seen: Any) -> bool:
-    """Whether the misfit is in a few places, and correlated noise does not show beside it."""
-    is_white = seen.whiteness.min() < _TINTED
-    return bool((seen.kurtosis.max() if is_white else seen.kurtosis.min()) > _LOCALISED)
 
 
 def _quadratic_residual(trials: Trials, noise: float | None) -> float:
@@ -182,7 +134,7 @@ def _quadratic_residual(trials: Trials, noise: float | None) -> float:
     return float(np.mean(squares)) / trials.size
 
 
-def _doubt(verdict: _Verdict) -> str:
+def _doubt(verdict: Verdict) -> str:
     if not verdict.side:
         return ""
     wish = "more smoothing, as if the data were noise alone"
@@ -209,36 +161,3 @@ def _variance(problem: ConvexProblem, rule: str, noise: float | None) -> float |
 
 def _mean_weight(problem: ConvexProblem) -> float:
     return float(np.mean(problem.weights, where=problem.weights > 0))
-
-
-def _combined(lams: Array, white: _Verdict, factor: float, curve: Array, size: int) -> _Verdict:
-    """The least risk `curve` no more than `factor` below the whitest λ."""
-    if white.side > 0 and lams[-1] < _FAR * _lowest(lams, curve).lam:
-        return white._replace(criterion=curve)
-    floor = 0.0 if white.side else white.lam / factor
-    below = max(int(np.searchsorted(lams, floor, "right")) - 1, 0)
-    lam, side, _ = _lowest(lams[below:], curve[below:])
-    # A residual that is far from white holds few independent numbers, so its size is uncertain.
-    # Bounds can also level it off as λ falls. Then the largest λ that is as good is taken.
-    margin = min(math.sqrt(max(white.criterion.min() - 4, 0) / size), 0.1)
-    least = below + int(np.argmin(curve[below:]))
-    rise = np.maximum.accumulate(curve[least:] / (curve[least] or 1) - 1)
-    if margin and rise[-1] > 2 * margin and (side == 0 or rise[1] < margin / 2):
-        lam, side = max(lam, math.exp(np.interp(margin, rise, np.log(lams[least:])))), 0
-    return _Verdict(lam, side, curve) if lam > floor else _Verdict(floor, 0, curve)
-
-
-def _lowest(lams: Array, curve: Array) -> _Verdict:
-    """The minimum between the points. A plateau, where f no longer depends on λ, is left."""
-    k = int(np.argmax(curve <= curve.min() * (1 + 1e-5)))
-    if k in (0, len(lams) - 1):
-        return _Verdict(float(lams[k]), 1 if k else -1, curve)
-    # A residual can grow by orders of magnitude over one step, which no parabola follows.
-    x, y = around(lams[k - 1 : k + 2], -ratio(1, curve[k - 1 : k + 2]), 1)
-    return _Verdict(float(x[np.argmin(y)]), 0, curve)
-
-
-def _nearly_lowest(lams: Array, curve: Array, factor: float) -> _Verdict:
-    """The largest λ tried that is within a factor of the best."""
-    k = int(np.flatnonzero(curve <= factor * curve.min())[-1])
-    return _Verdict(float(lams[k]), 1 if k == len(lams) - 1 else -1 if k == 0 else 0, curve)

@@ -8,6 +8,7 @@ import numpy as np
 
 from invprob.compute.arrays import EPS, Array, dtype_of, in_precision, ratio
 from invprob.compute.device import as_array, beside
+from invprob.compute.memory import require_memory
 from invprob.convex.penalties import L1, Quadratic, TotalVariation
 from invprob.convex.regression import Poisson
 from invprob.convex.terms import Boxed, Lengths, Misfit, Regulariser, Squares, dot
@@ -21,6 +22,7 @@ from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.problem import Problem
 
 _FRAME_STEPS = 40
+_BYTES_PER_ENTRY = 75  # for the iterates and the certificate together
 
 
 class Scales(NamedTuple):
@@ -45,15 +47,15 @@ class Split:
 
     def __init__(self, problem: ConvexProblem) -> None:
         self.problem = problem
+        _require_room(problem)
         self._identity = Identity(problem.domain.shape)
         # A Tikhonov problem with the same operator checks it, and knows its null space.
         self._normal: Problem = problem.least_squares
         self.G: LinearOperator | None = self._penalty_operator()
         self.is_complex = self._normal.is_complex
         self.has_pointwise_term = self.G is None or problem.bounds is not None
-        self.operators = [self.G] * (self.G is not None) + [
-            self._identity
-        ] * self.has_pointwise_term
+        self.operators = [] if self.G is None else [self.G]
+        self.operators += [self._identity] * self.has_pointwise_term
         self.shape = problem.codomain.batch_shape(problem.g) + problem.domain.shape
 
     def _penalty_operator(self) -> Any:
@@ -76,7 +78,8 @@ class Split:
             )
         if operator.codomain.weights is not None:
             operator = Identity(operator.codomain.unweighted()) @ operator
-        self._normal = problem.changed(penalty=Quadratic(operator)).least_squares
+        if getattr(penalty, "L", None) is None:
+            self._normal = problem.changed(penalty=Quadratic(operator)).least_squares
         return operator
 
     def transpose(self, z: Array) -> Array:
@@ -197,7 +200,7 @@ class Split:
             else:
                 u = problem.A.apply(f) + bias
             candidates.append((f, np.full(problem.codomain.batch_shape(y), bias * 1.0), u))
-        return min(candidates, key=lambda candidate: self.loss(candidate[2]))
+        return min(candidates, key=lambda candidate: problem.total_loss(candidate[2]))
 
     @cached_property
     def squared_pull_of_data(self) -> float:
@@ -215,7 +218,7 @@ class Split:
             u = 0 * u
         residual = (problem.y - u) * (problem.weights > 0)
         squared = dot(residual, residual)
-        curvature = float(ratio(self.loss(u) - problem.least_loss, squared))
+        curvature = float(ratio(problem.total_loss(u) - problem.least_loss, squared))
         if not 0 < curvature < np.inf:
             curvature = float(problem.weights.mean())
         back = self.transpose(residual)
@@ -226,7 +229,15 @@ class Split:
         size = (squared / gain / probe.size * roughness) ** 0.5 / 5 or 1.0
         return Scales(curvature, gain, roughness, size)
 
-    def loss(self, u: Array) -> float:
-        problem = self.problem
-        values = np.where(problem.weights > 0, problem.loss.value(u, problem.y), 0)
-        return float(np.sum(problem.weights * values))
+
+def _require_room(problem: ConvexProblem) -> None:
+    """The entries are those of the data, of f, and of what the penalty and the bounds act on."""
+    domain, classes = problem.domain, problem.g.size // problem.codomain.size
+    copies = 2 + (problem.bounds is not None)
+    copies += (domain.ndim - 1) * isinstance(problem.penalty, TotalVariation)
+    require_memory(
+        _BYTES_PER_ENTRY * (problem.g.size + classes * copies * domain.size),
+        f"Minimising over {domain.size:,} unknowns",
+        "Solve overlapping parts one by one, or use the square loss and a quadratic penalty "
+        "without bounds, which takes far less.",
+    )

@@ -81,13 +81,13 @@ def _in_domain(split: Split, f: Array, bias: Array) -> tuple[Array, Array, Array
 
     axes = tuple(range(-problem.codomain.ndim, 0))
     f, bias, u = rounded(f, np.asarray(bias))
-    if np.isfinite(split.loss(u)):
+    if np.isfinite(problem.total_loss(u)):
         return f, bias, u
     flat, flat_bias, flat_u = split.flat
     low, high = np.log(max(np.finfo(problem.g.dtype).eps, 1e3 * EPS)), 0.0
     while high - low > 0.2:
         middle = (low + high) / 2
-        is_inside = np.isfinite(split.loss(u + np.exp(middle) * (flat_u - u)))
+        is_inside = np.isfinite(problem.total_loss(u + np.exp(middle) * (flat_u - u)))
         low, high = (low, middle) if is_inside else (middle, high)
     share = min(2 * np.exp(high), 1)
     return rounded(f + share * (flat - f), np.asarray(bias + share * (flat_bias - bias)))

@@ -52,6 +52,7 @@ class Splitting:
         self.precision = np.dtype(precision)
         self._regularisers = split.regularisers(lam, precision)
         self.terms: list[Term] = [split.misfit(precision), *self._regularisers]
+        self._is_averaged = not (problem.is_smooth and problem.is_large)
         self._axes = tuple(range(-problem.codomain.ndim, 0))
         f, bias = split.flat[:2] if start is None else start[:2]
         self._f = split.unknown(f, precision)
@@ -157,7 +158,8 @@ class Splitting:
     def _begin_interval(self) -> None:
         self._length = max(_FIRST_INTERVAL, self.count // 3)
         self._end, self._mark = self.count + self._length, self._copy()
-        self._sums = [np.zeros_like(x) for x in self._mark] if self.count >= _CIRCLING else []
+        may_circle = self.count >= _CIRCLING and self._is_averaged
+        self._sums = [np.zeros_like(x) for x in self._mark] if may_circle else []
 
     def _within_interval(self) -> None:
         if self._sums:

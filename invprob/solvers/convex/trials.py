@@ -14,7 +14,7 @@ from invprob.convex.terms import dot
 from invprob.solvers.convex.driver import solve
 from invprob.solvers.convex.method import Start
 from invprob.solvers.convex.planner import plan
-from invprob.solvers.convex.primal_dual import is_large, working_precision
+from invprob.solvers.convex.primal_dual import working_precision
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.splitting import Splitting
@@ -191,7 +191,7 @@ def _rough_solve(
     problem: ConvexProblem, lam: float, start: Start | None, count: int | None = None
 ) -> tuple[Start, Array, int | None]:
     """(state, values, steps) after `count` steps, or else once the values have settled."""
-    is_operator = is_large(problem) and problem.A.matrix() is None
+    is_operator = problem.is_large and problem.A.matrix() is None
     if not is_operator and "primal-dual" not in plan(problem, lam, "auto").name:
         solution = solve(problem, lam, x0=start, max_iter=10 * _MAX_STEPS)
         end = Start(solution.f, np.asarray(solution.bias), solution.dual, solution.memories[0])
@@ -201,7 +201,7 @@ def _rough_solve(
     root, y = (in_precision(x, state.precision) for x in (problem.weights**0.5, problem.y))
     # A cold start, and a loss with kinks, creep for longer than their pace suggests.
     settled = _SETTLED if start and isinstance(problem.loss, Square) else _SETTLED / 2
-    settled /= 1 if is_large(problem) else _FINER
+    settled /= 1 if problem.is_large else _FINER
     while state.count < (count or _MAX_STEPS):
         before = state.values.copy()
         for _ in range(_STRIDE):

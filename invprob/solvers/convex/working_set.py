@@ -9,12 +9,13 @@ their block.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision
-from invprob.compute.box_qp import MAX_SIZE, Box, descend, descend_by_products
+from invprob.compute.box_qp import MAX_SIZE, PLAIN_SIZE, Box, descend, descend_by_products
 from invprob.compute.device import on_device
 from invprob.convex.duality import balanced_in_box
 from invprob.core.matrix import is_sparse
@@ -24,8 +25,8 @@ from invprob.solvers.convex.newton import default_tol, newton
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import Dual, is_unconstrained_quadratic
 
-_FEW_DATA = 300  # up to here Newton is done before the compiler is loaded
-_LEAST_SIZE = 1280  # smaller working sets take more rounds, and larger ones leave the cache
+_PLAIN_ROUNDS = 5  # of one step a row; without the compiler, Newton is then the faster
+_LEAST_SIZE = 400, 1280  # smaller working sets take more rounds, and larger leave the cache
 _KEPT = 0.8  # the share of a working set that free entries may fill
 _LOOSENESS = 0.1  # the share of the violation that a round leaves
 _STEPS_PER_ROW = 80  # so that even on the largest block Ctrl-C is heard within a second
@@ -40,7 +41,7 @@ def working_set(problem: ConvexProblem, lam: float) -> Method | None:
         return None
     form = problem.least_squares
     # Its inner loop is serial, and no work for a GPU.
-    if problem.codomain.size <= _FEW_DATA or on_device(problem.g):
+    if on_device(problem.g):
         return None
     if form.L is not None:
         return None
@@ -48,13 +49,18 @@ def working_set(problem: ConvexProblem, lam: float) -> Method | None:
     if form.A.dual_block(np.zeros(1, int)) is not None:
         improve: Round = _Blocks(side).improve
     # With few columns K has so low a rank that Newton's method is the faster.
-    elif is_sparse(M := form.A.matrix()) and 4 * M.shape[1] > M.shape[0]:
+    elif is_sparse(M := form.A.matrix()) and 4 * M.shape[1] > M.shape[0] > PLAIN_SIZE:
         improve = partial(_improve_by_products, side, M.tocsr())
     else:
         return None
     # Descent by coordinates crawls where the free entries' block is nearly singular.
-    steps, finish = partial(_steps, side, improve), partial(newton, problem, lam)
-    return Method("working set", steps, default_tol(problem), finish)
+    limit = _PLAIN_ROUNDS + 1 if problem.codomain.size <= PLAIN_SIZE else None
+    return Method(
+        "working set",
+        lambda start: islice(_steps(side, improve, start), limit),
+        default_tol(problem),
+        partial(newton, problem, lam),
+    )
 
 
 def _steps(side: Dual, improve: Round, start: Start | None) -> Iterator[Step]:
@@ -71,7 +77,7 @@ def _steps(side: Dual, improve: Round, start: Start | None) -> Iterator[Step]:
         c = _feasible(side, known, box).reshape(shape)
     image, best, waited = side.image(c), np.inf, 0
     # The gap should halve within a few sweeps over the data.
-    while waited < 6 + 3 * c.size / _LEAST_SIZE:
+    while waited < 6 + 3 * c.size / _least_size(c.size):
         gradient = (image + side.offset - problem.y).ravel()
         bias = np.asarray(_best_bias(gradient, box) if problem.bias else 0.0)
         values, penalty = image + side.offset + bias, lam * side.dot(c, image) / 2
@@ -91,7 +97,8 @@ class _Blocks:
         self._rows = rows = _choose_rows(self._rows, right, left, self._rng)
         block, c = self._A.dual_block(rows, np.float32), c.copy()
         assert block is not None
-        enough, steps = _LOOSENESS * box.violation(right, left), _STEPS_PER_ROW * len(rows)
+        enough = _LOOSENESS * box.violation(right, left)
+        steps = len(rows) * (_STEPS_PER_ROW if len(rows) > PLAIN_SIZE else 1)
         c[rows] = descend(block, gradient[rows], c[rows], box.part(rows), enough, steps)
         return c
 
@@ -121,6 +128,10 @@ def _feasible(side: Dual, z: Array, box: Box) -> Array:
     return np.clip(c, box.lowest, box.highest)
 
 
+def _least_size(count: int) -> int:
+    return int(np.clip(count // 5, *_LEAST_SIZE))
+
+
 def _choose_rows(last: Array, right: Array, left: Array, rng: np.random.Generator) -> Array:
     """The last free entries, and violators drawn with odds that grow with their violation.
 
@@ -129,7 +140,8 @@ def _choose_rows(last: Array, right: Array, left: Array, rng: np.random.Generato
     is_free = right == left
     free, stuck = np.count_nonzero(is_free), np.count_nonzero(~is_free & ((right < 0) | (left > 0)))
     # All free entries move in every round, which only pays if many others are settled with them.
-    size = int(np.clip(free + np.clip(stuck / 2, free / 4, free), _LEAST_SIZE, MAX_SIZE))
+    size = int(free + np.clip(stuck / 2, free / 4, free))
+    size = min(max(size, _least_size(len(right))), MAX_SIZE)
     if len(right) <= size:
         return np.arange(len(right))
     kept = last[is_free[last]][-int(_KEPT * size) :]

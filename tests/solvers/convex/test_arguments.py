@@ -69,8 +69,10 @@ def test_weights_drop_and_repeat_data(loss):
 
 def test_a_prior_function_shifts_the_data():
     Sn, prior = ip.Sampling(H, X), H.function([[0.0, 0.0]], [3.0])
-    sol = ip.minimize(Sn, g, 0.01, loss=losses.Absolute(), penalty=Quadratic(prior=prior))
-    shifted = ip.minimize(Sn, g - prior(X), 0.01, loss=losses.Absolute())
+    sol = ip.minimize(
+        Sn, g, 0.01, loss=losses.Absolute(), penalty=Quadratic(prior=prior), tol=1e-11
+    )
+    shifted = ip.minimize(Sn, g - prior(X), 0.01, loss=losses.Absolute(), tol=1e-11)
     np.testing.assert_allclose(sol.f(X), shifted.f(X) + prior(X), atol=1e-6)
 
 

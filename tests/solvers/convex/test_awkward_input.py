@@ -169,12 +169,14 @@ def test_columns_of_any_size_are_fitted_without_a_penalty():
     np.testing.assert_allclose(found.f * units, optimize.nnls(X, g)[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("offset", [0, 1e5])
-def test_a_lasso_with_uneven_columns_far_from_zero(offset):
-    X, g = WIDE * np.logspace(-2, 2, 500), FAMILIES["lasso"].g
+@pytest.mark.parametrize(("offset", "dtype"), [(1e5, "float64"), (1e4, "float32")])
+def test_a_lasso_with_uneven_columns_far_from_zero(offset, dtype):
+    X, g = (WIDE * np.logspace(-2, 2, 500) + offset).astype(dtype), FAMILIES["lasso"].g
     options = {"penalty": penalties.L1(), "bias": True}
-    centred = ip.minimize(X - X.mean(axis=0), g, 100.0, method="primal-dual", **options)
-    assert_same_minimum(ip.minimize(X + offset, g, 100.0, **options), centred)
+    centred = ip.minimize(
+        X - X.mean(axis=0, dtype=float), g, 100.0, method="primal-dual", **options
+    )
+    assert_same_minimum(ip.minimize(X, g, 100.0, **options), centred)
 
 
 def test_an_ill_conditioned_lasso_is_handed_over():
@@ -202,3 +204,13 @@ def test_labels_that_a_free_line_separates_are_refused():
     with pytest.raises(ValueError, match="no best f"):
         ip.minimize(np.eye(30), labels, 1.0, **options)
     assert ip.minimize(np.eye(30), np.roll(labels, 1), 1.0, **options).converged
+
+
+def test_work_that_cannot_fit_in_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("invprob.compute.memory.spare_memory", lambda: 2e8)
+    with pytest.raises(MemoryError, match=r"0\.3 GB.*overlapping parts"):
+        ip.minimize(
+            ip.Identity((1000, 1000)), np.eye(1000), 1.0, penalty=penalties.TotalVariation()
+        )
+    with pytest.raises(MemoryError, match="3,000 classes"):
+        ip.minimize(np.ones((3000, 1)), np.arange(3000), 1.0, loss=losses.Softmax())

@@ -170,3 +170,19 @@ def test_the_metrics_of_large_problems(monkeypatch, name, case):
 def test_bounded_least_squares_is_exact(penalty, bounds, extras):
     solution = Case("square", penalty, bounds, extras, extras).verify(1e-12, "auto")
     assert solution.method == "active set"
+
+
+@pytest.mark.parametrize("loss", ["square", "huber", "log-poisson", "squared-hinge", "logistic"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("l1", "free", True, False),
+        ("l1", "mixed", False, True),
+        ("l1", "box", True, True),
+        ("ridge", "positive", True, True),
+        ("ridge", "mixed", False, False),
+    ],
+    ids=str,
+)
+def test_projected_newton_agrees_with_cvxpy(loss, case):
+    assert Case(loss, *case).verify(1e-6, "projected newton").iterations < 20

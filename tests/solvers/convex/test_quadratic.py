@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import invprob as ip
-from invprob.solvers.convex.directions import PrimalSide
+from invprob.solvers.convex.primal_side import PrimalSide
 
 losses, Quadratic = ip.losses, ip.penalties.Quadratic
 N, M = 30, 8
