@@ -41,7 +41,7 @@ def solve(
         run = _Run(tol, step_limit(max_iter), require_callback(callback), progress)
         # Only a start at 0 leads to the least-squares solution of minimum norm.
         best = run.follow(working, chosen, start if lam > 0 else None)
-        if chosen.successor and best.error.max() > tol and not run.ending:
+        while chosen.successor and best.error.max() > tol and not run.ending:
             chosen = chosen.successor()
             tol = run.tol = tolerance(problem, wanted, chosen.is_certified)
             best = run.follow(working, chosen, best.f)

@@ -1,13 +1,13 @@
 """Matrix-free methods on the primal side."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from invprob.compute.arrays import Array
 from invprob.core import krylov
-from invprob.core.algebra import Identity
+from invprob.core.algebra import Identity, is_trusted
 from invprob.core.blocks import stack
 from invprob.core.operator import Map
 from invprob.core.space import ArraySpace, Vector
@@ -20,9 +20,13 @@ from invprob.solvers.certificate import (
     has_certificate,
     relative,
     residuals,
+    tolerance,
 )
 from invprob.solvers.preconditioners import primal_preconditioner
 from invprob.solvers.problem import Problem
+from invprob.solvers.stationarity import proves_stationary
+
+_PROBED_AT = 4
 
 
 def conjugate_gradients(problem: Problem, lam: float) -> Method:
@@ -34,8 +38,31 @@ def primal_krylov(problem: Problem, lam: float) -> Method:
     """CG if there is a preconditioner or a general L, else LSQR, which is the more accurate."""
     precondition = primal_preconditioner(problem, lam)
     if precondition or problem.L is not None:
-        return _conjugate_gradients(problem, lam, precondition)
-    return lsqr(problem, lam)
+        method = _conjugate_gradients(problem, lam, precondition)
+    else:
+        method = lsqr(problem, lam)
+    is_black_box = not (is_trusted(problem.A) or problem.A.stationary)
+    return _watching_for_a_convolution(problem, lam, method) if is_black_box and lam else method
+
+
+def _watching_for_a_convolution(problem: Problem, lam: float, method: Method) -> Method:
+    """A black box that converges slowly is worth two calls to learn how to precondition it."""
+    is_stationary = cache(partial(proves_stationary, problem))
+    a_quarter_of_the_way = tolerance(problem, None, method.is_certified) ** 0.25
+
+    def steps(f: Vector | None) -> Iterator[Step]:
+        for count, step in enumerate(method.steps(f)):
+            yield step
+            is_slow = count == _PROBED_AT and step.estimate.max() > a_quarter_of_the_way
+            if is_slow and is_stationary():
+                return
+
+    def successor() -> Method:
+        if not is_stationary():
+            return method
+        return _conjugate_gradients(problem, lam, primal_preconditioner(problem, lam, True))
+
+    return method._replace(steps=steps, successor=successor)
 
 
 def _conjugate_gradients(problem: Problem, lam: float, precondition: Map | None) -> Method:

@@ -16,8 +16,11 @@ _SLANTED = 0.1  # the odd part of an impulse response, as a share of its norm
 _PADDING = 8
 
 
-def primal_preconditioner(problem: Problem, lam: float) -> Map | None:
-    """A's own offer, or else the inverse of H's diagonal in a basis that suits A and L."""
+def primal_preconditioner(problem: Problem, lam: float, stationary: bool = False) -> Map | None:
+    """A's own offer, or else the inverse of H's diagonal in a basis that suits A and L.
+
+    `stationary` says that both are known to be so, whatever they declare.
+    """
     # At λ = 0 a preconditioner would change which least-squares solution is reached.
     if lam == 0:
         return None
@@ -26,7 +29,7 @@ def primal_preconditioner(problem: Problem, lam: float) -> Map | None:
         return offered
     if close := _framed(problem, lam) or banded_preconditioner(problem, lam):
         return close
-    diagonal = _approximate_diagonal(problem, lam)
+    diagonal = _approximate_diagonal(problem, lam, stationary)
     if diagonal is None:
         return None
     basis, values = diagonal
@@ -76,13 +79,15 @@ def _framed(problem: Problem, lam: float) -> Map | None:
     return precondition
 
 
-def _approximate_diagonal(problem: Problem, lam: float) -> tuple[Basis, Array] | None:
+def _approximate_diagonal(
+    problem: Problem, lam: float, stationary: bool
+) -> tuple[Basis, Array] | None:
     A, L, weight = problem.A, problem.L, problem.weights.mean()
     if spectra := problem.joint_spectra(A):
         data, penalty = spectra
         return data.basis, weight * data.values + lam * penalty.values
     own = None if L is None else problem.penalty_spectrum
-    if A.stationary and (L is None or L.stationary):
+    if stationary or (A.stationary and (L is None or L.stationary)):
         response = _impulse_response(A)
         is_periodic = own and isinstance(own.basis, Fourier)
         basis = own.basis if own and is_periodic else _basis_for(problem, response)

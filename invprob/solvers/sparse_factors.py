@@ -85,7 +85,7 @@ def _banded(problem: Problem, lam: float) -> Columns | None:
 def _sparse_lu(problem: Problem, lam: float) -> Columns | None:
     penalty = None if problem.L is None or lam == 0 else _short_rows(problem.L)
     data = None if penalty is None else _short_rows(problem.whitened)
-    if data is None:
+    if data is None or penalty is None:
         return None
     from scipy.sparse.csgraph import reverse_cuthill_mckee
     from scipy.sparse.linalg import splu
@@ -113,8 +113,8 @@ def _short_rows(A: LinearOperator) -> Any:
     matrix = A.matrix() if has_matrix_form(A) else None
     if matrix is None or is_array(matrix) or matrix.nnz > _MAX_WIDTH * matrix.shape[0]:
         return None
-    matrix = in_precision(matrix.tocsr(), float)
-    return matrix if np.diff(matrix.indptr).max() <= _MAX_WIDTH else None
+    rows = matrix.tocsr()
+    return in_precision(rows, float) if np.diff(rows.indptr).max() <= _MAX_WIDTH else None
 
 
 def _narrow(A: LinearOperator) -> Any:

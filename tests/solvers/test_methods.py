@@ -179,3 +179,15 @@ def test_a_large_unstructured_penalty_has_no_certificate():
 def test_a_method_that_does_not_apply_says_what_it_needs(method):
     with pytest.raises(ValueError, match="needs"):
         ip.tikhonov(np.eye(4), np.ones(4), 1, L=ip.Gradient(4), method=method)
+
+
+@pytest.mark.parametrize("has_hole", [False, True])
+def test_a_black_box_is_preconditioned_only_if_it_is_a_convolution_throughout(has_hole):
+    shape, seen = (90, 84), np.ones((90, 84))
+    seen[40:52, 36:48] = not has_hole
+    known = ip.Diagonal(seen) @ ip.Convolution(ip.psfs.gaussian(1.0), shape, "zero")
+    A = ip.FunctionOperator(known.apply, known.apply_transpose, shape, shape)
+    g = A @ np.random.default_rng(0).random(shape)
+    sol, plain = ip.tikhonov(A, g, 1e-3), ip.tikhonov(A, g, 1e-3, method="lsqr")
+    assert sol.iterations == plain.iterations if has_hole else sol.iterations < plain.iterations / 4
+    assert sol.converged and sol.objective == pytest.approx(plain.objective, rel=2e-8)

@@ -13,15 +13,13 @@ from invprob.compute import fft
 from invprob.compute.arrays import Array, Shape, trailing
 from invprob.core.bases import Fourier
 from invprob.core.gradient import Gradient
-from invprob.core.operator import Map
 from invprob.core.space import ArraySpace
 from invprob.core.spectrum import Spectrum
 from invprob.selection.model import Refinement
 from invprob.solvers.incomplete import Incomplete
 from invprob.solvers.models.completed import filled_in
 from invprob.solvers.problem import Problem
-
-_MIN_SIZE = 1024
+from invprob.solvers.stationarity import MIN_SIZE, kernel_of
 
 
 def convolutional(problem: Problem) -> Refinement | None:
@@ -29,12 +27,12 @@ def convolutional(problem: Problem) -> Refinement | None:
     if (
         A.samples
         or not isinstance(problem.domain, ArraySpace)
-        or problem.codomain.size < _MIN_SIZE
+        or problem.codomain.size < MIN_SIZE
         or problem.g.dtype.kind == "c"
         or not np.all((problem.root == root) | (problem.root == 0))
     ):
         return None
-    blur = _kernel(lambda g: A.apply(A.apply_transpose(g)), shape, problem.eps)
+    blur = kernel_of(lambda g: A.apply(A.apply_transpose(g)), shape, 10 * problem.eps)
     if blur is None:
         return None
     penalty: Array | None = np.ones([1] * len(shape))
@@ -43,7 +41,9 @@ def convolutional(problem: Problem) -> Refinement | None:
         domain = problem.domain.shape
         if len(domain) != len(shape) or np.any(abs(np.subtract(domain, shape)) > blur.shape):
             return None
-        penalty = _kernel(partial(L.primal_product, weights=np.ones(())), domain, problem.eps)
+        penalty = kernel_of(
+            partial(L.primal_product, weights=np.ones(())), domain, 10 * problem.eps
+        )
     if penalty is None:
         return None
     padded = tuple(fft.fast_length(n + k + 8) for n, k in zip(shape, blur.shape, strict=True))
@@ -57,25 +57,6 @@ def convolutional(problem: Problem) -> Refinement | None:
     smooth = Gradient(padded, "periodic").spectrum() if L is None else own
     grid = Incomplete(data.near(g), smooth.near(g), g, observed, frame[1:])
     return filled_in(problem, grid, own.near(g), roughly=True)
-
-
-def _kernel(gram: Map, shape: Shape, eps: float) -> Array | None:
-    """The centred kernel of a map, if its responses to two far impulses are compact and alike."""
-    halves = [max(n // 2, 1) for n in shape]
-    windows = [tuple(slice(h) for h in halves), tuple(slice(-h, None) for h in halves)]
-    centre, impulses = tuple(h // 2 for h in halves), np.zeros(shape)
-    for window in windows:
-        impulses[window][centre] = 1
-    response = gram(impulses)
-    first, second = (response[window] for window in windows)
-    peak = first[centre]
-    offsets = abs(np.argwhere(abs(first) > 10 * eps * peak) - centre).max(axis=0, initial=0)
-    is_compact = np.all((offsets < np.subtract(centre, 1)) | (offsets == 0))
-    if not (peak > 0 and is_compact and abs(first - second).max() < 0.01 * peak):
-        return None
-    return np.asarray(
-        first[tuple(slice(c - k, c + k + 1) for c, k in zip(centre, offsets, strict=True))]
-    )
 
 
 def _response(kernel: Array, shape: Shape) -> Array:
