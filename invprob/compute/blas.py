@@ -13,7 +13,7 @@ from typing import Any
 
 from invprob.compute.arrays import Array
 from invprob.compute.device import on_device
-from invprob.compute.threads import Item, Result, parallel_stream
+from invprob.compute.threads import Item, Result, parallel_map, parallel_stream
 
 _SERIAL_ROWS = range(64, 1500)  # smaller matrices get no threads anyway
 
@@ -74,7 +74,11 @@ def blas_stream(
 
 
 def blas_map(task: Callable[[Item], Result], items: Iterable[Item], on: Any = None) -> list[Result]:
-    return list(blas_stream(task, items, on))
+    """The same for `parallel_map`."""
+    if on_device(on):
+        return list(map(task, items))
+    with serial_blas():
+        return parallel_map(task, items)
 
 
 def invert_lower(L: Array) -> Array:

@@ -19,6 +19,7 @@ STRIP = 512  # columns evaluated at a time
 
 _PLAIN_ENTRIES = 2**17  # up to here, loading the compiler costs more than hundreds of plain calls
 _TASK_WORK = 2**29  # multiply-adds in a task: tens of milliseconds, so that Ctrl-C is heard
+_HELD_BANDS = 20  # the results of so few may all be held, which lets the caller work at once
 _SINGLE_TERMS = 256  # the rounding of a longer float32 sum would exceed that of its terms
 _FUSED_VECTORS = 16  # for more, a matrix product with each tile is faster
 _MANY_FEATURES, _MANY_PLAIN_FEATURES = 160, 40  # from here a matrix product beats differences
@@ -113,7 +114,8 @@ def product(profile: Profile, scale: Array, X: Array, Z: Array, v: Array) -> Arr
 
     out = np.zeros((len(v), len(X)))
     bands = _bands(len(X), len(Z), X.shape[1] + len(v))
-    for band, (rows, mirrored) in zip(bands, parallel_stream(multiply, bands), strict=True):
+    run = parallel_map if len(bands) <= _HELD_BANDS else parallel_stream
+    for band, (rows, mirrored) in zip(bands, run(multiply, bands), strict=True):
         out[:, band] += rows
         if X is Z:
             out[:, band.stop :] += mirrored[:, band.stop - band.start : len(X) - band.start]

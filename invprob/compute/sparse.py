@@ -50,7 +50,7 @@ class _RowBlocks:
 
     def __matmul__(self, columns: Array) -> Array:
         parts = parallel_map(lambda block: block[1] @ columns, self.blocks)
-        return np.concatenate(parts) if len(parts) > 1 else parts[0]  # type: ignore[no-any-return]
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
     def sum_over_rows(self, term: Callable[[slice, Any], Array]) -> Array:
         """The sum of term(span, matrix[span]) over blocks of rows."""

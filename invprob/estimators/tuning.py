@@ -100,12 +100,15 @@ def _shapes(X: Array, search: str) -> list[Array]:
     deviations = X.std(axis=0)
     if search == "shared":
         return [np.full(len(deviations), np.sqrt(np.mean(deviations**2)))]
-    # Outliers inflate a deviation. A feature that seldom varies, as the pixels at an image's edge,
-    # has no spread between its quantiles, and its deviation would magnify the few changes.
-    spread = np.ptp(np.quantile(X, [0.05, 0.95], axis=0), axis=0)
-    robust = np.where(spread > 0, spread, np.ptp(X, axis=0)) / 3.3
-    plain, robust = (np.where(shape > 0, shape, 1.0) for shape in (deviations, robust))
-    return [plain, robust] if np.std(np.log(robust / plain)) > 0.1 else [plain]
+    # Outliers inflate a deviation; a rare category has no spread between its quantiles.
+    spread = np.ptp(np.quantile(X, [0.05, 0.95], axis=0), axis=0) / 3.3
+    plain = np.where(deviations > 0, deviations, 1.0)
+    others = [np.where(spread > 0, spread, plain)]
+    if not spread.all():
+        # So do the pixels at an image's edge, which deviations magnify and ranges do not.
+        ranges = np.maximum(np.ptp(X, axis=0), plain)
+        others.append(ranges * np.sqrt(np.mean((plain / ranges) ** 2)))
+    return [plain, *(shape for shape in others if np.std(np.log(shape / plain)) > 0.1)]
 
 
 class _Criterion:

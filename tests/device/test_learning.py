@@ -84,7 +84,7 @@ def test_points_and_data_may_be_apart(put, unstored, centers):
 @pytest.mark.parametrize("centers", [None, 100])
 def test_vectors_stay_on_the_device(put, stays, unstored, monkeypatch, centers):
     monkeypatch.setattr("invprob.rkhs.sketch._FEWEST_BUCKETS", 0)
-    monkeypatch.setattr("invprob.rkhs.sketch._BUCKETS_PER_CENTRE", 1)
+    monkeypatch.setattr("invprob.rkhs.sketch._BUCKETS_PER_CENTRE", (1, 1))
     narrow = ip.RKHS(kernels.Laplacian())
     A = ip.Nystrom(narrow, put(X), centers) if centers else ip.Sampling(narrow, put(X))
 
