@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -29,6 +30,14 @@ def _with_peak(job, *arguments):
     result = job(*arguments)
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
     return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e9
+
+
+def python(*arguments, **environment):
+    """What a new Python process prints."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.check_output(
+        command, env=os.environ | environment, text=True, stderr=subprocess.DEVNULL
+    )
 
 
 def table(title, rows):

@@ -1,8 +1,6 @@
 """The Tikhonov solver at a given λ, beside PyLops, scikit-image and SciPy."""
 
 import itertools
-import subprocess
-import sys
 import time
 from functools import partial
 
@@ -177,13 +175,5 @@ def nist():
         yield {"problem": path.stem, "ours": digits(ours, certified), "QR": digits(peer, certified)}
 
 
-def start_up():
-    """Seconds in a new process that has loaded NumPy and SciPy"""
-    for work in ("import invprob", "import invprob; invprob.tikhonov, invprob.deblur"):
-        code = f"import numpy, scipy, time; t = time.time(); {work}; print(time.time() - t)"
-        runs = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]
-        yield {"work": f"`{work}`", "s": min(runs)}
-
-
 if __name__ == "__main__":
-    main(captured, unknown_boundary, periodic, black_box, nist, start_up)
+    main(captured, unknown_boundary, periodic, black_box, nist)

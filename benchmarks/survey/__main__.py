@@ -5,7 +5,7 @@ import importlib
 
 from benchmarks.harness import MissingData, table
 
-AREAS = ["solving", "imaging", "convex", "learning", "theory"]
+AREAS = ["solving", "imaging", "convex", "learning", "theory", "start_up"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.survey")
 parser.add_argument("groups", nargs="*", default=AREAS, metavar="AREA[.GROUP]")
