@@ -52,24 +52,25 @@ class _RowBlocks:
         parts = parallel_map(lambda block: block[1] @ columns, self.blocks)
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
-    def sum_over_rows(self, term: Callable[[slice, Any], Array]) -> Array:
-        """The sum of term(span, matrix[span]) over blocks of rows."""
-        return sum(parallel_map(lambda block: term(*block), self.blocks))  # type: ignore[return-value]
+    def sum_over_rows(self, term: Callable[[slice, Any, Any], Array]) -> Array:
+        """The sum of term(span, matrix[span], matrix[span].T) over blocks of rows."""
+        pairs = zip(self.blocks, self.T.blocks, strict=True)
+        return sum(parallel_map(lambda pair: term(*pair[0], pair[1][1]), pairs))  # type: ignore[return-value]
 
 
 class _ColumnBlocks:
     def __init__(self, transpose: _RowBlocks) -> None:
         self.T, self.shape = transpose, transpose.shape[::-1]
-        self._blocks = [(span, block.T) for span, block in transpose.blocks]
+        self.blocks = [(span, block.T) for span, block in transpose.blocks]
 
     def __matmul__(self, columns: Array) -> Array:
-        total, *others = parallel_map(lambda block: block[1] @ columns[block[0]], self._blocks)
+        total, *others = parallel_map(lambda block: block[1] @ columns[block[0]], self.blocks)
         for other in others:
             total += other
         return total  # type: ignore[no-any-return]
 
-    def sum_over_rows(self, term: Callable[[slice, Any], Array]) -> Array:
-        return term(slice(None), self)
+    def sum_over_rows(self, term: Callable[[slice, Any, Any], Array]) -> Array:
+        return term(slice(None), self, self.T)
 
 
 class _OnDevice:

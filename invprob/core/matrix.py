@@ -74,15 +74,15 @@ class Matrix(LinearOperator):
             return super().primal_product(f, weights)  # type: ignore[no-any-return]
         matrix, weights = self._as_precise_as(f), in_precision(weights, f.dtype)
 
-        def there_and_back(span: slice, rows: Any) -> Array:
+        def there_and_back(span: slice, rows: Any, columns: Any) -> Array:
             image = rows @ f
             image *= weights[span] if weights.size > 1 else weights
-            return (rows.T @ image.conj()).conj()  # type: ignore[no-any-return]
+            return (columns @ image.conj()).conj()  # type: ignore[no-any-return]
 
         if is_sparse(self._matrix):
             total = matrix.sum_over_rows(there_and_back)
         else:
-            total = sum(there_and_back(span, matrix[span]) for span in _blocks(matrix))
+            total = sum(there_and_back(s, matrix[s], matrix[s].T) for s in _blocks(matrix))
         return in_precision(total, f.dtype)
 
     def primal_preconditioner(self, weights: Array, lam: float) -> Map | None:

@@ -14,13 +14,13 @@ from invprob.compute.memory import fits_in_memory
 from invprob.core.checks import own_generator
 from invprob.core.dense import MAX_SIDE, dense, has_matrix_form
 from invprob.core.space import Vector
-from invprob.solvers.certificate import Method, Step
+from invprob.solvers.certificate import Method, Step, tolerance
 from invprob.solvers.dual import dual_cholesky, dual_gradients
 from invprob.solvers.factored import data_matrix, qr
 from invprob.solvers.iterative import conjugate_gradients, primal_krylov
 from invprob.solvers.normal_equations import cholesky
 from invprob.solvers.problem import Problem
-from invprob.solvers.sparse_factors import sparse_lu
+from invprob.solvers.sparse_factors import reordered
 
 # Above these, QR is given up for an iteration.
 _MAX_DENSE_WORK, _MAX_SPARSE_WORK = 2e11, 1e9
@@ -41,7 +41,8 @@ def is_worth_factoring(problem: Problem) -> bool:
 
 
 def offered_matrix(problem: Problem, lam: float) -> Method | None:
-    """Factor the shorter side. If an iteration may be sooner done, it first gets as much time."""
+    """Factor the shorter side. If an iteration may be sooner done, it goes first, for as
+    long as it keeps the pace for that."""
     M = _matrix(problem)
     if M is None:
         return None
@@ -58,7 +59,7 @@ def offered_matrix(problem: Problem, lam: float) -> Method | None:
         patience = min(patience, math.isqrt(columns // problem.squared_data.size))
 
     def factor() -> Method | None:
-        if (method := sparse_lu(problem, lam)) or not is_within_reach:
+        if (method := reordered(problem, lam)) or not is_within_reach:
             return method
         method = _dual(problem, lam, M) if is_wide else cholesky(problem, lam, M)
         return method or (qr(problem, lam) if is_small else None)
@@ -76,9 +77,20 @@ def offered_matrix(problem: Problem, lam: float) -> Method | None:
     first = first or primal_krylov(problem, lam)
 
     def steps(start: Vector | None) -> Iterator[Step]:
-        return islice(first.steps(start), patience)
+        return _at_pace(first.steps(start), tolerance(problem, None, first.is_certified), patience)
 
     return first._replace(steps=steps, successor=lambda: factor() or primal_krylov(problem, lam))
+
+
+def _at_pace(steps: Iterator[Step], goal: float, patience: int) -> Iterator[Step]:
+    """The steps, until their rate so far would not reach the goal within `patience` of them."""
+    first = best = math.inf
+    for count, step in enumerate(islice(steps, patience)):
+        yield step
+        best = min(best, float(step.estimate.max()))
+        first, share = first if count else best, count / patience
+        if 2 * count >= _FEW_STEPS and best > 2 * first ** (1 - share) * goal**share:
+            return
 
 
 def _matrix(problem: Problem) -> Any:

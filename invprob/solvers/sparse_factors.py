@@ -1,5 +1,6 @@
 """Sparse factors of H = AᴴWA + λLᴴL, for A and L that are sparse matrices with local rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from invprob.solvers.direct import Columns, as_columns, as_unknown, at_once, ref
 from invprob.solvers.problem import Problem
 
 _MAX_WIDTH = 64
+# Up to this width a full band is factored sooner than a sparse matrix, since BLAS does the work.
+_MAX_FULL_WIDTH = 600
 # The time of a sparse factorisation grows at most as the unknowns times the bandwidth, and is
 # some seconds here.
 _MAX_ENVELOPE = 4e8
@@ -22,12 +25,27 @@ _MAX_ENVELOPE = 4e8
 
 def banded(problem: Problem, lam: float) -> Method | None:
     """For rows that each span few columns, as along a signal."""
-    return _direct("banded cholesky", problem, lam, None if problem.bias else _banded(problem, lam))
+    return None if problem.bias else _direct("banded cholesky", problem, lam, _along(problem, lam))
 
 
-def sparse_lu(problem: Problem, lam: float) -> Method | None:
+def reordered(problem: Problem, lam: float) -> Method | None:
     """For unknowns that can be ordered into a band, as on a grid or a mesh."""
-    return _direct("sparse lu", problem, lam, None if problem.bias else _sparse_lu(problem, lam))
+    H = None if problem.bias else _normal_matrix(problem, lam, _short_rows)
+    if H is None:
+        return None
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    order = reverse_cuthill_mckee(H, symmetric_mode=True)
+    place, entries = np.argsort(order), H.tocoo()
+    n, width = len(order), int(abs(place[entries.row] - place[entries.col]).max(initial=0))
+    if 4 * width > n or n * width > _MAX_ENVELOPE or not fits_in_memory(8 * n * width):
+        return None
+    if width > _MAX_FULL_WIDTH:
+        return _direct("sparse lu", problem, lam, _sparse_inverse(H))
+    inverse = _banded_inverse(H[order][:, order])
+    return _direct(
+        "banded cholesky", problem, lam, inverse and (lambda r: inverse(r[order])[place])
+    )
 
 
 def _direct(name: str, problem: Problem, lam: float, inverse: Columns | None) -> Method | None:
@@ -54,49 +72,50 @@ def _direct(name: str, problem: Problem, lam: float, inverse: Columns | None) ->
 
 def banded_preconditioner(problem: Problem, lam: float) -> Map | None:
     """The banded factor. It leaves out the bias, which costs CG one step."""
-    inverse = _banded(problem, lam)
+    inverse = _along(problem, lam)
     return inverse and (
         lambda r: in_precision(as_unknown(problem, inverse(as_columns(problem, r))), r.dtype)
     )
 
 
-def _banded(problem: Problem, lam: float) -> Columns | None:
-    if problem.L is None or lam == 0 or getattr(problem.domain, "ndim", 0) != 1:
+def _along(problem: Problem, lam: float) -> Columns | None:
+    H = _normal_matrix(problem, lam, _narrow) if getattr(problem.domain, "ndim", 0) == 1 else None
+    return None if H is None else _banded_inverse(H)
+
+
+def _normal_matrix(problem: Problem, lam: float, form: Callable[[LinearOperator], Any]) -> Any:
+    """H, if `form` gives a matrix for both A and L."""
+    if problem.L is None or lam == 0 or (L := form(problem.L)) is None:
         return None
-    penalty = _narrow(problem.L)
-    data = None if penalty is None else _narrow(problem.whitened)
-    if data is None:
-        return None
+    A = form(problem.whitened)
+    return None if A is None else (A.conj().T @ A + lam * (L.conj().T @ L)).tocsc()
+
+
+def _banded_inverse(H: Any) -> Columns | None:
     from scipy.linalg import LinAlgError, cho_solve_banded, cholesky_banded
 
-    H = data.conj().T @ data + lam * (penalty.conj().T @ penalty)
-    offsets = range(max(_width(data), _width(penalty)) + 1)
-    bands = np.array([np.pad(H.diagonal(-k), (0, k)) for k in offsets])
+    entries = H.tocoo()
+    # Entries above the diagonal all land in a spare last row.
+    depths = np.maximum(entries.row - entries.col, -1)
+    bands = np.zeros((depths.max(initial=0) + 2, H.shape[0]), H.dtype, order="F")
+    bands[depths, entries.col] = entries.data
+    bands[-1], diagonal = 0, abs(bands[0])
     try:
-        factor = cholesky_banded(bands, lower=True, check_finite=False)
+        factor = cholesky_banded(bands, lower=True, overwrite_ab=True, check_finite=False)
     except LinAlgError:
         return None
     # A pivot that is only rounding means that A and L share a null vector.
-    if np.any(abs(factor[0]) ** 2 < 1e-11 * abs(bands[0])):
+    if np.any(abs(factor[0]) ** 2 < 1e-11 * diagonal):
         return None
     return lambda columns: cho_solve_banded((factor, True), columns, check_finite=False)
 
 
-def _sparse_lu(problem: Problem, lam: float) -> Columns | None:
-    penalty = None if problem.L is None or lam == 0 else _short_rows(problem.L)
-    data = None if penalty is None else _short_rows(problem.whitened)
-    if data is None or penalty is None:
-        return None
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
+def _sparse_inverse(H: Any) -> Columns | None:
     from scipy.sparse.linalg import splu
 
-    H = (data.conj().T @ data + lam * (penalty.conj().T @ penalty)).tocsc()
-    place, entries = np.argsort(reverse_cuthill_mckee(H, symmetric_mode=True)), H.tocoo()
-    n, width = H.shape[0], int(abs(place[entries.row] - place[entries.col]).max(initial=0))
-    if 4 * width > n or n * width > _MAX_ENVELOPE or not fits_in_memory(8 * n * width):
-        return None
+    options = {"diag_pivot_thresh": 0, "panel_size": 4, "options": {"SymmetricMode": True}}
     try:
-        factor = splu(H, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        factor = splu(H, "MMD_AT_PLUS_A", **options)
     except RuntimeError:  # A and L share a null vector
         return None
 

@@ -98,7 +98,9 @@ def test_a_smoother_is_certified_by_its_band(lam):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, float, complex])
-def test_scattered_data_on_a_grid_are_certified_by_a_sparse_factor(dtype):
+@pytest.mark.parametrize(("full_width", "method"), [(600, "banded cholesky"), (9, "sparse lu")])
+def test_scattered_data_on_a_grid_are_certified_by_a_factor(dtype, full_width, method, monkeypatch):
+    monkeypatch.setattr("invprob.solvers.sparse_factors._MAX_FULL_WIDTH", full_width)
     n, rng = 33, np.random.default_rng(0)
     D, eye = (
         sparse.diags_array([1.0, -2, 1], offsets=[0, 1, 2], shape=(n - 2, n)),
@@ -108,7 +110,7 @@ def test_scattered_data_on_a_grid_are_certified_by_a_sparse_factor(dtype):
     S = sparse.eye_array(n * n, format="csr")[rng.choice(n * n, 40, replace=False)]
     g = (rng.normal(size=40) * (1 - 2j if dtype is complex else 1)).astype(dtype)
     sol = ip.tikhonov(S, g, 0.1, L=L)
-    assert sol.method == "sparse lu"
+    assert sol.method == method
     assert_certified(sol, S, g, 1e-5 if dtype is np.float32 else 1e-8, L=ip.asoperator(L))
 
 
