@@ -219,6 +219,7 @@ def operators():
     yield beside_krylov(
         "a PyLops blur, 41 × 43 × 47, float32", *smoothing((41, 43, 47), "float32"), 1e-2
     )
+    yield beside_krylov("a PyLops blur, 509 × 601", *smoothing((509, 601)), 1e-2)
     A, g = smoothing((211, 199))
     L = pylops.Gradient(g.shape, kind="forward")
     flat = pylops.VStack([A, 0.1 * L]), np.pad(g.ravel(), (0, L.shape[0])), 0.0

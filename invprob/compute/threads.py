@@ -5,12 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_LARGE_TRANSFORM = 2**17
 _this_thread = threading.local()
 
 
@@ -24,6 +25,15 @@ def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(cores or 1, int(limit))) if limit.isdigit() else cores or 1
+
+
+def threaded_transforms(size: int) -> AbstractContextManager[None]:
+    """Within this block, SciPy's FFTs in a user's code take all cores, if their size repays it."""
+    if size < _LARGE_TRANSFORM:
+        return nullcontext()
+    from scipy.fft import get_workers, set_workers
+
+    return set_workers(max(thread_count(), get_workers()))  # type: ignore[no-any-return]
 
 
 def parallel_stream(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from invprob.compute.arrays import Array, dtype_of, in_precision
 from invprob.compute.device import as_array, beside, native, on_device
+from invprob.compute.threads import threaded_transforms
 from invprob.core.space import ArraySpace, Space, SpaceLike, Vector, as_space
 
 if TYPE_CHECKING:
@@ -103,7 +104,8 @@ class LinearOperator:
         if self.trusted:
             y = as_array(action(x))
         else:
-            y = beside(action(native(beside(x, self.like).astype(source.dtype))), x)
+            with threaded_transforms(source.size):
+                y = beside(action(native(beside(x, self.like).astype(source.dtype))), x)
         if y.shape != batch + target.shape:
             raise ValueError(
                 f"The {name} of {self} returned shape {y.shape}, not {batch + target.shape}. "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -36,31 +37,27 @@ def solve(
     """Solve at a given λ, without a warning if that fails. `tikhonov` describes the arguments."""
     start = None if x0 is None else problem.reduce(x0, "x0")
     working, chosen = problem, plan(problem, lam, method)
-    wanted, tol = tol, tolerance(problem, tol, chosen.is_certified)
-    with Progress(chosen.name, tol) as progress:
-        run = _Run(tol, step_limit(max_iter), require_callback(callback), progress)
+    goal = partial(tolerance, problem, tol)
+    with Progress(chosen.name, goal(chosen.is_certified)) as progress:
+        run = _Run(goal, step_limit(max_iter), require_callback(callback), progress)
         # Only a start at 0 leads to the least-squares solution of minimum norm.
         best = run.follow(working, chosen, start if lam > 0 else None)
-        while chosen.successor and best.error.max() > tol and not run.ending:
-            chosen = chosen.successor()
-            tol = run.tol = tolerance(problem, wanted, chosen.is_certified)
-            best = run.follow(working, chosen, best.f)
         # A restart from the true residual removes the drift of a recurrence.
-        while best.error.max() > tol and not run.ending:
+        while best.error.max() > run.tol and not run.ending:
+            chosen = run.method
             if np.finfo(working.g.dtype).bits == 32:
                 working = problem.in_double_precision()
                 # Leave room for rounding the result back.
-                chosen, run.tol = plan(working, lam, method), tol / 4
-                chosen = chosen.successor() if chosen.successor else chosen
+                chosen, run.margin = plan(working, lam, method), 4
             previous, f = best, best.f
             if best.error.max() >= 1:
                 # No better than 0, and perhaps swollen along a null vector.
                 f = None
             best = run.follow(working, chosen, in_precision(f, float) if is_array(f) else f)
-            if best.error.max() > max(tol, previous.error.max() / 2):
+            if best.error.max() > max(run.tol, previous.error.max() / 2):
                 best = min(best, previous, key=lambda point: point.error.max())
                 run.ending = run.ending or "rounding errors allow no further progress"
-    solution = report(problem, lam, best, tol, chosen.name, run.ending)
+    solution = report(problem, lam, best, run.tol, run.method.name, run.ending)
     return replace(solution, iterations=run.iterations, history=tuple(run.history))
 
 
@@ -91,16 +88,28 @@ def report(
 class _Run:
     """The state of a solve that outlasts its restarts."""
 
+    method: Method
+
     def __init__(
-        self, tol: float, max_iter: int, callback: Callback | None, progress: Progress
+        self,
+        goal: Callable[[bool], float],
+        max_iter: int,
+        callback: Callback | None,
+        progress: Progress,
     ) -> None:
-        self.tol, self.max_iter, self.callback, self.progress = tol, max_iter, callback, progress
-        self.iterations, self.ending = 0, ""
+        self.goal, self.max_iter, self.callback, self.progress = goal, max_iter, callback, progress
+        self.iterations, self.ending, self.margin = 0, "", 1
         self.history: list[float] = []
 
+    @property
+    def tol(self) -> float:
+        return self.goal(self.method.is_certified)
+
     def follow(self, problem: Problem, method: Method, start: Vector | None) -> Point:
-        """Step until the certificate meets `tol`, or no longer follows the method's estimate."""
-        target, point = self.tol, None
+        """Step until the certificate meets `tol`, or no longer follows the method's estimate.
+        If it falls short, the method's successor goes on."""
+        self.method, point = method, None
+        target = tol = self.tol / self.margin
         best_error = estimate_then = np.inf
         # Single precision that has not converged by then is held back by its rounding.
         patience = 1000 if np.finfo(problem.g.dtype).bits == 32 else None
@@ -123,11 +132,13 @@ class _Run:
                     best_error, estimate_then = error, estimate
                 if (
                     self.ending
-                    or error <= self.tol
+                    or error <= tol
                     or estimate <= max(estimate_then / 100, 100 * problem.eps**2)
                 ):
                     break
-                target = estimate * max(self.tol / error / 2, 1e-3)
+                target = estimate * max(tol / error / 2, 1e-3)
+        if method.successor and not (self.ending or (point and point.error.max() <= tol)):
+            return self.follow(problem, method.successor(), step.iterate())
         return point or step.certify()
 
 

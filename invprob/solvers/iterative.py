@@ -26,7 +26,8 @@ from invprob.solvers.preconditioners import primal_preconditioner
 from invprob.solvers.problem import Problem
 from invprob.solvers.stationarity import proves_stationary
 
-_PROBED_AT = 4
+# A solve that is on course to end within so many steps would gain nothing from a preconditioner.
+_QUICK = 16
 
 
 def conjugate_gradients(problem: Problem, lam: float) -> Method:
@@ -48,12 +49,12 @@ def primal_krylov(problem: Problem, lam: float) -> Method:
 def _watching_for_a_convolution(problem: Problem, lam: float, method: Method) -> Method:
     """A black box that converges slowly is worth two calls to learn how to precondition it."""
     is_stationary = cache(partial(proves_stationary, problem))
-    a_quarter_of_the_way = tolerance(problem, None, method.is_certified) ** 0.25
+    goal = tolerance(problem, None, method.is_certified)
 
     def steps(f: Vector | None) -> Iterator[Step]:
         for count, step in enumerate(method.steps(f)):
             yield step
-            is_slow = count == _PROBED_AT and step.estimate.max() > a_quarter_of_the_way
+            is_slow = 2 <= count <= _QUICK / 2 and step.estimate.max() > goal ** (count / _QUICK)
             if is_slow and is_stationary():
                 return
 

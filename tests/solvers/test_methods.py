@@ -181,6 +181,18 @@ def test_a_method_that_does_not_apply_says_what_it_needs(method):
         ip.tikhonov(np.eye(4), np.ones(4), 1, L=ip.Gradient(4), method=method)
 
 
+def test_a_large_black_box_gets_threads_for_its_transforms_only_while_it_runs():
+    from scipy.fft import get_workers
+
+    from invprob.compute.threads import thread_count
+
+    def report(x):
+        return np.full_like(x, get_workers())
+
+    small, large = (ip.FunctionOperator(report, report, n, n) @ np.ones(n) for n in (9, 2**17))
+    assert (small[0], large[0], get_workers()) == (1, thread_count(), 1)
+
+
 @pytest.mark.parametrize("has_hole", [False, True])
 def test_a_black_box_is_preconditioned_only_if_it_is_a_convolution_throughout(has_hole):
     shape, seen = (90, 84), np.ones((90, 84))
