@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, Shape
+from invprob.compute.blas import serial_blas
 from invprob.compute.constant import Constant
 from invprob.compute.device import as_array, contiguous, on_device
 from invprob.compute.threads import thread_count
 
 _THREADED_SIZE = 2**16
+# An array with so many numbers on such short axes is worth a dense matrix for each axis.
+_STOUT_SIZE, _STOUT_LENGTH = 2**15, 224
 
 
 def fast_length(n: int) -> int:
@@ -55,6 +58,10 @@ def cosine(x: Array, ndim: int, inverse: bool = False) -> Array:
         for axis in range(-ndim, 0):
             x = _cosine_by_fourier(x.swapaxes(axis, -1), inverse).swapaxes(axis, -1)
         return contiguous(x)
+    lengths = x.shape[-ndim:]
+    is_stout = x.size >= _STOUT_SIZE and max(lengths) <= _STOUT_LENGTH
+    if is_stout and x.dtype.kind == "f" and any(fast_length(n) != n for n in lengths):
+        return _cosine_by_products(x, ndim, inverse)
     from scipy import fft
 
     transform = fft.idctn if inverse else fft.dctn
@@ -79,6 +86,23 @@ def along(name: str, x: Any, length: int, axis: int = -1) -> Array:
 def _on_device(name: str, x: Any, shape: Shape) -> Array:
     transform, axes = getattr(x.xp.fft, name), tuple(range(-len(shape), 0))
     return contiguous(x.result(transform(x.native, s=tuple(shape), axes=axes, norm="ortho")))
+
+
+def _cosine_by_products(x: Array, ndim: int, inverse: bool) -> Array:
+    """Up to four times as fast as transforms of lengths with large prime factors."""
+    shape = x.shape
+    with serial_blas():
+        for n in shape[-ndim:]:
+            # Each product moves the axis that it transforms to the end.
+            x = x.reshape(*shape[:-ndim], n, -1).swapaxes(-1, -2) @ _cosines(n, inverse).like(x)
+    return x.reshape(shape)
+
+
+@lru_cache(16)
+def _cosines(n: int, inverse: bool) -> Constant:
+    from scipy import fft
+
+    return Constant((fft.idct if inverse else fft.dct)(np.eye(n), norm="ortho"))
 
 
 def _cosine_by_fourier(x: Array, inverse: bool) -> Array:
