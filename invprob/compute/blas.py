@@ -11,11 +11,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from invprob.compute.arrays import Array
-from invprob.compute.device import on_device
-from invprob.compute.threads import Item, Result, parallel_map, parallel_stream
+from invprob.compute.device import as_array, on_device
+from invprob.compute.threads import Item, Result, parallel_map, parallel_stream, spans
 
 _SERIAL_ROWS = range(64, 1500)  # smaller matrices get no threads anyway
+_BAND = 256
 
 
 class _Limit:
@@ -79,6 +82,14 @@ def blas_map(task: Callable[[Item], Result], items: Iterable[Item], on: Any = No
         return list(map(task, items))
     with serial_blas():
         return parallel_map(task, items)
+
+
+def times_symmetric(rows: Array, K: Array) -> Array:
+    """rows @ K, without waking NumPy's threads where they would slow SciPy's next factorisation."""
+    if on_device(K) or len(K) < _SERIAL_ROWS.stop:
+        return as_array(rows @ K)
+    bands = spans(len(K), _BAND)
+    return np.concatenate(blas_map(lambda band: rows @ K[band].T, bands), axis=-1)
 
 
 def invert_lower(L: Array) -> Array:

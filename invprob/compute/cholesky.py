@@ -1,7 +1,6 @@
 """Cholesky's method, where the matrix is."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -84,14 +83,18 @@ def _pivoted(gram: Array, rounding: float) -> tuple[Array, Array]:
 
 
 def _on_host(gram: Array) -> Callable[[Array], Array]:
-    from scipy.linalg import cho_factor, cho_solve
+    from scipy.linalg import cho_factor, cho_solve, get_blas_funcs
 
     with fitting_blas(len(gram)):
-        factor = cho_factor(gram, lower=True, overwrite_a=True, check_finite=False)
+        lower, _ = cho_factor(gram, lower=True, overwrite_a=True, check_finite=False)
 
     def divide(columns: Array) -> Any:
-        with fitting_blas(len(gram)) if columns.shape[1] > 1 else nullcontext():
-            return cho_solve(factor, columns, check_finite=False)
+        if columns.size and columns.shape[1] == 1:  # LAPACK would first copy the whole factor
+            [trsv] = get_blas_funcs(["trsv"], [lower, columns])
+            half = trsv(lower, columns[:, 0], lower=True)
+            return trsv(lower, half, lower=True, trans=2)[:, None]
+        with fitting_blas(len(gram)):
+            return cho_solve((lower, True), columns, check_finite=False)
 
     return divide
 
@@ -119,8 +122,8 @@ def _on_device(gram: Any) -> Callable[[Array], Array]:
             return solve_triangular(factor, half, trans="C", lower=True)
 
     def solve(columns: Array) -> Any:
-        if columns.dtype.kind == "c" and gram.dtype.kind != "c":
-            return solve(columns.real) + 1j * solve(columns.imag)
         return gram.result(divide(gram.operand(columns, gram.dtype)))
 
-    return solve
+    if gram.dtype.kind == "c":
+        return solve
+    return lambda x: solve(x.real) + 1j * solve(x.imag) if x.dtype.kind == "c" else solve(x)

@@ -180,7 +180,7 @@ def scale_gradient(profile: Profile, x: Array, pull: Array) -> Array:
 def _bands(rows: int, columns: int, work_per_entry: int) -> list[slice]:
     """Rows for each task. They do not depend on the number of threads, so neither do results."""
     row_work = columns * (work_per_entry + 16)
-    height = min(_TASK_WORK // row_work, max(rows // 16, _TASK_WORK // 32 // row_work))
+    height = min(_TASK_WORK // row_work, max(rows // 16, _TASK_WORK // 128 // row_work))
     return spans(rows, _round_up(max(height, 1), LINE // 4))
 
 

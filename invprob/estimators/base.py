@@ -21,7 +21,7 @@ from invprob.rkhs.centers import SELECTIONS, draw
 from invprob.rkhs.function import Block, KernelFunction
 from invprob.rkhs.kernel import Kernel
 from invprob.rkhs.nystrom import Nystrom
-from invprob.rkhs.points import frozen_points, row_blocks
+from invprob.rkhs.points import frozen, row_blocks
 from invprob.rkhs.sampling import Sampling
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.standardized import Frame
@@ -157,7 +157,8 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Sampling | Nystrom, Array]:
         index, targets, weights = rows.index, rows.targets, rows.weights
         if count is None:
-            return Sampling(RKHS(kernel), beside(X[index], on), weights), beside(targets, on)
+            X = X if np.array_equal(index, np.arange(len(X))) else X[index]
+            return Sampling(RKHS(kernel), beside(X, on), weights), beside(targets, on)
         if len(index) < len(X) and len(index) * X[0].nbytes <= self.memory * 1e9 / 8:
             X = X[index]
         elif len(index) < len(X):  # too large to copy, so the rows to drop get weight 0
@@ -171,9 +172,10 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
 
     def _keep(self, A: Sampling | Nystrom, solution: Solution, every_center: bool) -> None:
         f = (A.function(solution.f) if isinstance(A, Nystrom) else solution.f).beside(None)
-        used = f.coefficients.reshape(-1, len(f.centers)).any(axis=0)
-        used |= every_center or not used.any()
-        block = Block(frozen_points(f.centers[used]), f.coefficients[..., used])
+        [block] = f.blocks
+        used = block.coefficients.reshape(-1, len(block.points)).any(axis=0)
+        if used.any() and not every_center:
+            block = Block(frozen(block.points[used]), block.coefficients[..., used])
         # The precomputed matrix is not kept: its centres are the numbers of its columns.
         self.function_ = KernelFunction(
             kernels.Linear() if self._is_precomputed else f.kernel, [block]

@@ -1,6 +1,7 @@
 """The distinct rows of a table, so that repeats and integer weights are one and the same."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,11 +34,14 @@ def distinct(X: Array, targets: Array, weights: Array, counts: Array, by_target:
     `counts` says how often each row was observed.
     """
     used = np.flatnonzero(weights)
+    weights = weights[used] / weights.max()
+    if np.diff(np.sort(_hashes(X[:, :2])[used])).all():  # two features often tell all rows apart
+        kept = targets[:, used]
+        return Rows(used, kept, weights / weights.sum(), np.zeros_like(kept), np.ones(len(used)))
     keys = _hashes(X) + _hashes(targets.T, seed=1) if by_target else _hashes(X)
     _, first, group = np.unique(keys[used], return_index=True, return_inverse=True)
     order = np.argsort(first)
     index, group = used[first[order]], np.argsort(order)[group]
-    weights = weights[used] / weights.max()
     total = np.bincount(group, weights)
 
     def mean(values: Array) -> Array:
@@ -55,7 +59,9 @@ def _hashes(X: Array, seed: int = 0) -> Array:
     odd = np.random.default_rng(seed).integers(2**64, size=X.shape[1], dtype=np.uint64) | 1
 
     def mixed(rows: slice) -> Array:
-        bits = np.add(X[rows], 0.0, dtype=float).view(np.uint64)  # adding 0 turns −0 into 0
+        # Adding 0 turns −0 into 0, and NumPy is quickest along the longer side.
+        order: Any = "F" if X.shape[1] < 16 else "C"
+        bits = np.add(X[rows], 0.0, dtype=float, order=order).view(np.uint64)
         for _ in range(2):
             bits ^= bits >> 32
             bits *= odd

@@ -133,6 +133,10 @@ class Kernel(ABC):
         """Where the points lie, such that close ones are those that the kernel couples most."""
         return X
 
+    def _features(self, X: Array) -> Array | None:
+        """F such that K(X, X) = FFᵀ, if it has no more columns than X."""
+        return None
+
     def _is_costly(self, features: int, vectors: int) -> bool:
         """Whether `_matvec` is slower than reading the matrix from memory."""
         return True

@@ -155,7 +155,11 @@ class Linear(_WithBandwidth):
         return out.astype(v.dtype, copy=False)
 
     def _diagonal(self, X: Array) -> Array:
-        return np.asarray(np.vecdot(X / self._lengths(X) ** 2, X))
+        features = self._features(X)
+        return np.asarray(np.vecdot(features, features))
+
+    def _features(self, X: Array) -> Array:
+        return X if self.bandwidth == 1 else self._coordinates(X)
 
     def _is_costly(self, features: int, vectors: int) -> bool:
         return False

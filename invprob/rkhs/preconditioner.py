@@ -30,6 +30,7 @@ from invprob.rkhs.points import block_size
 
 _FACTOR_BYTES = 2**29  # for F, and as much again for G
 _RANK_PER_ROOT = 9  # at rank 9√n, building F costs about 7 kernel products
+_TASK_ENTRIES = 2**20
 _NEIGHBOURHOOD = 512  # points in a row of G, a quarter of them the row's own group
 _WORTH_A_FACTOR = 20  # once eigenvalues of DRD exceed this times λ, G saves more than it costs
 _WITHIN_REACH = 1e4  # beyond this G alone leaves many steps
@@ -51,6 +52,8 @@ class KernelPreconditioner:
         self._affordable = max(4, _FACTOR_BYTES * (8 if on_device(points) else 1) // (8 * n))
         self._economical_rank = _RANK_PER_ROOT * math.sqrt(n)
         max_rank = min(n, self._affordable, int(self._economical_rank))
+        self._features = kernel._features(points) if points.shape[1] <= max_rank else None
+        max_rank = max_rank if self._features is None else 0
         if not (on_device(points) or fits_in_memory(3 * 8 * n * max_rank)):
             max_rank = self._affordable = max(4, int(spare_memory() / (3 * 8 * n)))
         self._cholesky = PivotedCholesky(kernel, points, importance, max_rank)
@@ -60,9 +63,9 @@ class KernelPreconditioner:
         # Woodbury's difference cancels entirely once the condition number nears 1/ε.
         shift = max(lam, ROUNDING * float(np.sum(weights * self._cholesky.diagonal))) or 1.0
         root = beside(np.sqrt(weights), self.points)
-        chunks = spans(len(root), block_size(ROWS, root))
         with serial_blas():
             F, left, eigenvalue = self._low_rank(weights, shift)
+            chunks = _chunks(F)
             if eigenvalue <= _WORTH_A_FACTOR * shift or on_device(F):
                 solve_rest, gram = _constant_rest(F, root, shift + left / len(F))
             else:
@@ -70,8 +73,6 @@ class KernelPreconditioner:
             capacitance = cholesky_solver(gram + np.eye(len(gram)))
 
         def solve(v: Array) -> Array:
-            if v.dtype.kind == "c":
-                return beside(solve(v.real) + 1j * solve(v.imag), v)
             with serial_blas():
                 first = solve_rest(in_precision(beside(v, F), float).reshape(-1, len(F)))
                 scaled = first * root
@@ -81,13 +82,15 @@ class KernelPreconditioner:
                 rest = first - solve_rest(outer * root)
                 return beside(in_precision(rest, v.dtype).reshape(v.shape), v)
 
-        return solve
+        return lambda v: solve(v.real) + 1j * solve(v.imag) if v.dtype.kind == "c" else solve(v)
 
     def _low_rank(self, weights: Array, shift: float) -> tuple[Array, float, float]:
         """F of the rank that suits λ, the trace of DRD, and the size of its leading eigenvalues.
 
         On average a random pivot lowers the trace by tr(R²)/tr(R), which tells that size.
         """
+        if self._features is not None:
+            return self._features, 0.0, 0.0
         rank, before, ranks, eigenvalues = 0, 0.0, [], []
         for F, residual in self._cholesky:
             left, now = float(weights @ residual), float(self._cholesky.importance @ residual)
@@ -151,8 +154,14 @@ def _constant_rest(F: Array, root: Array, level: float) -> tuple[Map, Array]:
     """N⁻¹ ≈ I/level as a map, and UᵀU/level."""
 
     def term(rows: slice) -> Array:
-        U = F[rows] * root[rows, None]
+        U = F[rows] if is_even else F[rows] * root[rows, None]
         return as_array(U.T @ U)
 
-    gram = sum(blas_stream(term, spans(len(F), block_size(ROWS, F)), on=F))
-    return (lambda v: v / level), as_array(gram) / level
+    is_even = bool(root.min() == root.max())
+    gram = as_array(sum(blas_stream(term, _chunks(F), on=F)))
+    return (lambda v: v / level), gram * (float(root[0]) ** 2 if is_even else 1) / level
+
+
+def _chunks(F: Array) -> list[slice]:
+    """Rows of F that are worth a task."""
+    return spans(len(F), block_size(max(ROWS, _TASK_ENTRIES // max(F.shape[1], 1)), F))

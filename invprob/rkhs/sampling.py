@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from invprob.compute.arrays import Array, in_precision
+from invprob.compute.blas import times_symmetric
 from invprob.compute.device import beside, to_host
 from invprob.compute.memory import fits_in_memory
 from invprob.core.operator import LinearOperator, Map
@@ -60,14 +61,15 @@ class Sampling(LinearOperator):
         if c is None:
             return f.evaluate(self.points)
         c = beside(c, self.points)
-        used = np.flatnonzero(c.reshape(-1, len(self.points)).any(axis=0))
-        # The full product costs half its entries, by symmetry.
-        index = used if 2 * len(used) < len(self.points) else slice(None)
         if self._is_reused:
             self._expect_many_products(c.size // len(self.points))
-        if self._stored is not None:
-            return in_precision(c[..., index] @ self._stored[index], f.dtype)
-        return self.kernel.matvec(self.points, self.points[index], c[..., index], dtype=f.dtype)
+        X, K = self.points, self._stored
+        used = np.flatnonzero(c.reshape(-1, len(X)).any(axis=0))
+        is_full = 2 * len(used) >= len(X)  # by symmetry, the full product costs half its entries
+        c = c if is_full else c[..., used]
+        if K is None:
+            return self.kernel.matvec(X, X if is_full else X[used], c, dtype=f.dtype)
+        return in_precision(times_symmetric(c, K) if is_full else c @ K[used], f.dtype)
 
     def _adjoint(self, g: Array) -> KernelFunction:
         return KernelFunction(self.kernel, [Block(self.points, g.copy())])

@@ -47,6 +47,9 @@ class Standardized(Kernel):
     def _coordinates(self, X: Array) -> Array:
         return self.kernel._coordinates(self.transform(X))
 
+    def _features(self, X: Array) -> Array | None:
+        return self.kernel._features(self.transform(X))
+
     def _is_costly(self, features: int, vectors: int) -> bool:
         return self.kernel._is_costly(features, vectors)
 

@@ -21,8 +21,13 @@ _INTERPOLATION_STEPS = 200
 _ROWS_PER_MEMBER = 100  # iterating on a batch of rows/100 members costs about one factorisation
 
 
-def dual_gradients(problem: Problem, lam: float, precondition: Map | None = None) -> Method | None:
-    """CG on the dual system, with the operator's preconditioner unless one is given."""
+def dual_gradients(
+    problem: Problem, lam: float, precondition: Map | None = None, is_exact: bool = False
+) -> Method | None:
+    """CG on the dual system, with the operator's preconditioner unless one is given.
+
+    If that is the exact inverse, CG serves only to refine a solution.
+    """
     if problem.L is not None or (lam == 0 and precondition is None):
         return None
     precondition = precondition or problem.A.dual_preconditioner(problem.weights, lam)
@@ -45,6 +50,10 @@ def dual_gradients(problem: Problem, lam: float, precondition: Map | None = None
         return bounded(problem, f, bias, objective, space.dot(slack, slack) / 2)
 
     def steps(f: Vector | None) -> Iterator[Step]:
+        if constrained and is_exact and f is None:
+            c = constrained(in_precision(problem.data, float))
+            yield Step(np.zeros(()), lambda: A.apply_transpose(c), lambda: certify_dual(c))
+            return
         known = None if f is None else problem.A.dual_coefficients(f)
         start, b = np.zeros_like(problem.data), problem.data
         if (
@@ -119,7 +128,7 @@ def dual_cholesky(problem: Problem, lam: float, gram: Array) -> Method | None:
             "A kernel must be positive semi-definite."
         ) from None
 
-    method = dual_gradients(problem, lam, lambda g: in_precision(solve(g), g.dtype))
+    method = dual_gradients(problem, lam, lambda g: in_precision(solve(g), g.dtype), is_exact=True)
     return method and method._replace(name="dual cholesky")
 
 
@@ -145,7 +154,7 @@ def _keeping_bias_out(problem: Problem, precondition: Map) -> Map:
         return precondition
     space = problem.codomain
     column = beside(problem.bias.orthonormal[0].reshape(space.shape), problem.g)
-    image = precondition(column)
+    image = precondition(in_precision(column, float))
     image = image / space.dot(column, image)
 
     def constrained(r: Array) -> Array:

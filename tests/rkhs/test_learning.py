@@ -1,8 +1,10 @@
 """Kernel ridge regression through `tikhonov`, by the direct solve and by preconditioned CG."""
 
+import gc
 import multiprocessing
 import pickle
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -153,3 +155,35 @@ def test_many_targets_share_one_factorisation(monkeypatch):
     sol = fit(X, Y)
     assert sol.method == "dual cholesky"
     assert_allclose(sol.f(T), ridge(X, Y.T).T, atol=1e-8)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_factorisation_needs_no_iteration_even_in_single_precision(bias):
+    X = np.random.default_rng(0).normal(size=(1600, 2)).astype(np.float32)
+    y, kernel = np.sin(X.T), ip.kernels.Gaussian()
+    sol = ip.tikhonov(ip.Sampling(ip.RKHS(kernel), X), y, 1e-7, bias=bias)
+    assert sol.converged and sol.iterations == 0
+    alpha = sol.f.coefficients
+    fitted = alpha @ kernel(X, dtype=float) + sol.bias[:, None]
+    assert abs(y - fitted - len(X) * 1e-7 * alpha).max() < 1e-5
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(4200.0) / 1e7])
+def test_the_linear_kernel_is_preconditioned_by_its_features(weights):
+    X = np.random.default_rng(0).normal(size=(4200, 3))
+    y, h, w = np.sin(X[:, 0]), np.array([1.0, 2, 3]), 1 / len(X) if weights is None else weights
+    sol = ip.tikhonov(ip.Sampling(ip.RKHS(ip.kernels.Linear(h)), X, weights), y, 1e-3)
+    slopes = np.linalg.solve(X.T * w @ X + 1e-3 * np.diag(h**2), X.T * w @ y)
+    assert sol.iterations == 1
+    assert abs(sol.f(np.eye(3)) - slopes).max() < 1e-8
+
+
+def test_a_preconditioner_is_freed_without_the_collector():
+    S = ip.Sampling(ip.RKHS(ip.kernels.Gaussian()), np.linspace(0, 1, 50))
+    gc.collect()
+    gc.disable()
+    try:
+        inverse = weakref.ref(S.dual_preconditioner(np.ones(50), 1e-3))
+        assert inverse() is None
+    finally:
+        gc.enable()
