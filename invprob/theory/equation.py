@@ -157,22 +157,25 @@ class Equation:
             dual = self.filter(spectrum, 1 / (spectrum.values + lam), g)
             return self.A.apply_transpose(dual), 0.0
         if not self.has_array_domain:
-            dual, rest = self._solve_dual(lam, g, tol)
+            dual, rest = self._solve_dual(lam, g, tol, is_repeated=False)
             return self.A.apply_transpose(dual), length(self.codomain, rest)
         problem = Problem(self.problem.A, g * ratio(1, self.problem.root), weights=self._weights)
         solution = solve(problem, lam, tol=tol)
         return solution.f, math.inf if solution.gap is None else math.sqrt(2 * solution.gap)
 
-    def _solve_dual(self, lam: float, g: Array, tol: float) -> tuple[Array, Array]:
-        """c and g − (AAᴴ + λI)c. Unlike `solve`, it keeps its factors for the next g."""
+    def _solve_dual(
+        self, lam: float, g: Array, tol: float, is_repeated: bool
+    ) -> tuple[Array, Array]:
+        """c and g − (AAᴴ + λI)c. If more g will follow, the matrix is worth a factorisation."""
         known, precondition = self._dual_inverse
         if known != lam:
-            if (gram := self.gram()) is None:
-                precondition = self.problem.A.dual_preconditioner(self.problem.weights, lam)
-            else:
+            if is_repeated and (gram := self.gram()) is not None:
                 gram.flat[:: len(gram) + 1] += max(lam, self.smallest_lam)
                 precondition = cholesky_solver(gram)
-            self._dual_inverse = lam, precondition
+            else:
+                precondition = self.problem.A.dual_preconditioner(self.problem.weights, lam)
+            if is_repeated:
+                self._dual_inverse = lam, precondition
         steps = conjugate_gradient(
             lambda c: self.gram_product(c) + lam * c, g, self.codomain, precondition
         )
@@ -187,7 +190,7 @@ class Equation:
         if self.has_array_domain or self.data_spectrum is not None:
             explained, error = self.fit(lam, g, tol)
             return Solved((z - explained) / lam, error / lam)
-        c, rest = self._solve_dual(lam, g, tol)
+        c, rest = self._solve_dual(lam, g, tol, is_repeated=True)
         error = length(self.codomain, rest)
         return Solved((z - self.A.apply_transpose(c)) / lam, error / lam, c + rest / lam)
 
