@@ -1,8 +1,5 @@
 """The estimators against scikit-learn: grid searches, gradient boosting and Nyström features."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import warnings
 from functools import cache, partial
@@ -211,61 +208,6 @@ def prediction():
             }
 
 
-FIRST_FIT = """
-import sys, time
-start = time.perf_counter()
-import numpy as np
-from {} as Model
-X = np.random.default_rng(0).normal(size=(200, 8))
-imported = time.perf_counter()
-Model({}).fit(X, X[:, 0])
-print(time.perf_counter() - imported, time.perf_counter() - start, int("numba" in sys.modules))
-"""
-
-
-def first_fit():
-    """A fit on 200 rows with given λ and bandwidth, in a new process: the best of five"""
-    for model, options in [
-        ("invprob.estimators import KernelRegressor", "bandwidth=2.0, lam=1e-3"),
-        ("sklearn.kernel_ridge import KernelRidge", "kernel='rbf', gamma=0.125, alpha=0.2"),
-    ]:
-        command = [sys.executable, "-c", FIRST_FIT.format(model, options)]
-        runs = np.array([subprocess.check_output(command).split() for _ in range(5)], float)
-        fit, total, _ = runs.min(axis=0)
-        yield {
-            "model": model.split()[-1],
-            "fit (ms)": 1e3 * fit,
-            "with imports (ms)": 1e3 * total,
-            "loads the compiler": bool(runs[:, 2].any()),
-        }
-
-
-FIRST_LOOPS = """
-import time
-import numpy as np
-from invprob.estimators import KernelRegressor
-X = np.random.default_rng(0).normal(size=(20_000, 4))
-for n, centers in (1000, None), (20_000, 300):
-    times = []
-    for _ in range(2):
-        start = time.perf_counter()
-        model = KernelRegressor(bandwidth=0.5, lam=1e-3, centers=centers).fit(X[:n], X[:n, 0])
-        model.predict(X[:n])
-        times.append(time.perf_counter() - start)
-    print(times[0] - times[1])
-"""
-
-
-def compilation():
-    """What the first fit and prediction of a process take beyond the second, in seconds"""
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"env": os.environ | {"NUMBA_CACHE_DIR": folder}}
-        for state in "empty", "filled":
-            output = subprocess.check_output([sys.executable, "-c", FIRST_LOOPS], **options)
-            exact, nystrom = map(float, output.split())
-            yield {"cache": state, "exact, 1,000 rows": exact, "then Nyström": nystrom}
-
-
 if __name__ == "__main__":
     main(
         against_grid,
@@ -274,6 +216,4 @@ if __name__ == "__main__":
         nystrom_logistic,
         memory_map,
         prediction,
-        first_fit,
-        compilation,
     )
