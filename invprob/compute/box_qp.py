@@ -1,10 +1,9 @@
-"""min ½cᵀKc + gᵀc + ε‖c‖₁ over a box, from a dense K or from products with it.
+"""min ½cᵀKc + gᵀc + ε‖c‖₁ over a box, by descent along one or two entries at a time.
 
-A dense one is solved by sequential minimal optimisation. If the sum of c is held, a step moves the
+A dense K is solved by sequential minimal optimisation. If the sum of c is held, a step moves the
 steepest entry up and its best partner down. Otherwise it moves the one entry that gains most.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ from invprob.compute.arrays import Array
 
 MAX_SIZE = 2**12
 PLAIN_SIZE = 300  # up to here a solve is done before the compiler is loaded
-_MAX_PRODUCTS = 300
+_MAX_SWEEPS, _MAX_WORK = 100, 2**28  # the entries read in one call, so that Ctrl-C is heard
+_STIFFNESS = 0.02  # of the spring, as a share of K's diagonal
 
 
 class Box(NamedTuple):
@@ -33,11 +33,20 @@ class Box(NamedTuple):
         left = np.where(c > self.lowest, np.where(c > 0, self.tube, -self.tube), -np.inf)
         return gradient + right, gradient + left
 
+    def piece(self, c: Array, gradient: Array) -> tuple[Array, Array, Array]:
+        """The slope and limits on the side of 0 where each entry is, or to which it is pulled."""
+        if not self.tube:
+            return gradient, self.lowest, self.highest
+        side = np.copysign(np.inf, c - (c == 0) * gradient)
+        lowest = np.maximum(self.lowest, np.minimum(side, 0))
+        highest = np.minimum(self.highest, np.maximum(side, 0))
+        return gradient + np.copysign(self.tube, side), lowest, highest
+
     def violation(self, right: Array, left: Array) -> float:
         """The steepest descent that one step could follow."""
         if self.holds_sum:
-            return float(left.max() - right.min())
-        return float(max(left.max(), -right.min()))
+            return float(max(left.max() - right.min(), 0))
+        return float(max(left.max(), -right.min(), 0))
 
 
 def descend(K: Array, gradient: Array, c: Array, box: Box, enough: float, steps: int) -> Array:
@@ -93,55 +102,16 @@ def least_curvature(K: Array) -> float:
     return float(4 * np.finfo(K.dtype).eps * K.diagonal().max()) or 1.0
 
 
-def descend_by_products(
-    product: Callable[[Array], Array],
-    diagonal: Array,
-    gradient: Array,
-    c: Array,
-    box: Box,
-    share: float,
+def descend_by_rows(
+    M: Any, diagonal: Array, gradient: Array, c: Array, box: Box, enough: float, rng: Any
 ) -> Array:
-    """A better c, at which `share` is left of the squared gradient that can act. No sum is held.
+    """The same for K = MMᵀ with that `diagonal`, where M is sparse and stored by rows.
 
-    A step costs one product. It is that of BFGS, from `diagonal` and the last step alone, on the
-    entries that can move, and ends where each of them meets its limit or 0.
+    Entries move one at a time, so their sum is only drawn to 0, by a spring and its multiplier.
     """
-    lowest, highest, gain = box.lowest, box.highest, 1.0
-    step = change = np.zeros_like(c)
-    diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1)
-    for count in range(_MAX_PRODUCTS):
-        slope = gradient
-        if box.tube:
-            # The side of 0 on which each entry is, or to which it is pulled.
-            side = np.copysign(np.inf, c - (c == 0) * gradient)
-            slope = gradient + np.copysign(box.tube, side)
-            lowest = np.maximum(box.lowest, np.minimum(side, 0))
-            highest = np.minimum(box.highest, np.maximum(side, 0))
-        free = ((slope < 0) & (c < highest)) | ((slope > 0) & (c > lowest))
-        scales = free / diagonal
-        downhill = -scales * slope
-        steepness = -float(downhill @ slope)
-        if count == 0:
-            enough = share * steepness
-        if steepness <= enough:
-            break
-        directions, step = [gain * downhill], free * step
-        if (curvature := float(step @ change)) > 0:
-            scaled, along = scales * change, float(step @ slope) / curvature
-            gain = curvature / float(scaled @ change)
-            direction = gain * (downhill + along * scaled)
-            directions.insert(0, direction - (along + float(direction @ change) / curvature) * step)
-        for direction in directions:
-            new = np.minimum(np.maximum(c + direction, lowest), highest)
-            step = new - c
-            if (descent := -float(slope @ step)) > 0:
-                break
-        else:
-            break
-        change = product(step)
-        # A whole step puts entries exactly on their limits, so it is taken if it gains at all.
-        if (curvature := float(step @ change)) > 1.8 * descent:
-            step, change = (x * (descent / curvature) for x in (step, change))
-            new = c + step
-        c, gradient = new, gradient + change
+    from invprob.compute.box_qp_loops import sweep_in_place
+
+    c, spring = c.copy(), _STIFFNESS * float(diagonal.mean()) * box.holds_sum
+    rows, work = (M.data, M.indices, M.indptr), min(_MAX_SWEEPS * (M.nnz + len(c)), _MAX_WORK)
+    sweep_in_place(rows, M.shape[1], diagonal, gradient, c, *box[:3], spring, enough, work, rng)
     return c

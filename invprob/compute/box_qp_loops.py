@@ -1,4 +1,4 @@
-"""The compiled twin of `box_qp.plain_descend`. Every pass over the block vectorises."""
+"""The compiled twins of `box_qp.plain_descend`: for a dense K, and for a sparse root of K."""
 
 import numpy as np
 
@@ -7,6 +7,9 @@ from invprob.compute.box_qp import MAX_SIZE
 from invprob.compute.jit import compiled
 
 _INDEX_BITS = MAX_SIZE - 1
+_RUN = 16
+_RELAXATION = 1.3
+_MARGIN = 0.3  # the share of the worst violation that presses an entry out of the sweeps
 
 
 @compiled
@@ -31,6 +34,7 @@ def descend_in_place(
     enough: float,
     steps: int,
 ) -> None:
+    """Every pass over the block vectorises."""
     n = len(c)
     diagonal, right, left = np.diag(K).copy(), np.empty_like(gradient), np.empty_like(gradient)
     scores, real = np.empty(n, np.float32), gradient.dtype.type
@@ -88,3 +92,66 @@ def descend_in_place(
             row = K[j]
             for k in range(n):
                 gradient[k] += real(sign * length) * row[k]
+
+
+@compiled
+def sweep_in_place(
+    rows: tuple[Array, Array, Array],
+    columns: int,
+    diagonal: Array,
+    gradient: Array,
+    c: Array,
+    lowest: Array,
+    highest: Array,
+    tube: float,
+    spring: float,
+    enough: float,
+    work: int,
+    rng: np.random.Generator,
+) -> None:
+    """`rows` is the data, indices and row starts of M. `gradient` stays that at the first c.
+
+    Each sweep is in a new order, and drops the entries that are pressed against a limit.
+    """
+    data, indices, starts = rows
+    change, is_active = np.zeros(columns), np.ones(len(c), np.bool_)
+    margin, excess, multiplier = np.inf, c.sum(), 0.0
+    while work > 0:
+        worst = 0.0
+        for i in _shuffled_in_runs(np.flatnonzero(is_active), rng):
+            # Unsigned indices spare the test for a negative one.
+            span = range(np.uint64(starts[i]), np.uint64(starts[i + 1]))
+            work -= len(span) + 8
+            slope = gradient[i] + multiplier + spring * excess
+            for k in span:
+                slope += data[k] * change[np.uint64(indices[k])]
+            rise = -slope - (tube if c[i] >= 0 else -tube) if c[i] < highest[i] else -np.inf
+            fall = slope + (tube if c[i] > 0 else -tube) if c[i] > lowest[i] else -np.inf
+            descent = max(rise, fall)
+            is_active[i] = descent >= -margin
+            if descent <= 0:
+                continue
+            worst, length = max(worst, descent), _RELAXATION * descent / (diagonal[i] + spring)
+            if rise > 0:
+                new = min(c[i] + length, 0.0 if tube > 0 and c[i] < 0 else highest[i])
+            else:
+                new = max(c[i] - length, 0.0 if tube > 0 and c[i] > 0 else lowest[i])
+            step, c[i] = new - c[i], new
+            excess += step
+            for k in span:
+                change[np.uint64(indices[k])] += step * data[k]
+        if worst <= enough:
+            return
+        margin, multiplier = _MARGIN * worst, multiplier + spring * excess
+
+
+@compiled
+def _shuffled_in_runs(rows: Array, rng: np.random.Generator) -> Array:
+    """Neighbours stay together in short runs, which are read from memory much faster."""
+    runs = len(rows) // _RUN
+    for k in range(1, runs):
+        other = int(rng.random() * (k + 1))
+        for j in range(_RUN):
+            a, b = k * _RUN + j, other * _RUN + j
+            rows[a], rows[b] = rows[b], rows[a]
+    return rows

@@ -15,22 +15,21 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision
-from invprob.compute.box_qp import MAX_SIZE, PLAIN_SIZE, Box, descend, descend_by_products
+from invprob.compute.box_qp import MAX_SIZE, PLAIN_SIZE, Box, descend, descend_by_rows
+from invprob.compute.box_qp_newton import leap
 from invprob.compute.device import on_device
 from invprob.convex.duality import balanced_in_box
-from invprob.core.matrix import is_sparse
-from invprob.solvers.convex.gram import Gram
+from invprob.core.matrix import is_sparse, squared_columns
 from invprob.solvers.convex.method import Method, Start, Step
 from invprob.solvers.convex.newton import default_tol, newton
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import Dual, is_unconstrained_quadratic
 
-_PLAIN_ROUNDS = 5  # of one step a row; without the compiler, Newton is then the faster
+_PLAIN_ROUNDS = 5  # without the compiler, Newton's method is then the faster
 _LEAST_SIZE = 400, 1280  # smaller working sets take more rounds, and larger leave the cache
 _KEPT = 0.8  # the share of a working set that free entries may fill
-_LOOSENESS = 0.1  # the share of the violation that a round leaves
+_LOOSENESS, _SPARSE_LOOSENESS = 0.1, 0.03  # the share of the violation that a round leaves
 _STEPS_PER_ROW = 80  # so that even on the largest block Ctrl-C is heard within a second
-_STIFFNESS = 30.0
 
 # (c, the gradient there, the box) ↦ a better c
 Round = Callable[[Array, Array, Box], Array]
@@ -50,7 +49,7 @@ def working_set(problem: ConvexProblem, lam: float) -> Method | None:
         improve: Round = _Blocks(side).improve
     # With few columns K has so low a rank that Newton's method is the faster.
     elif is_sparse(M := form.A.matrix()) and 4 * M.shape[1] > M.shape[0] > PLAIN_SIZE:
-        improve = partial(_improve_by_products, side, M.tocsr())
+        improve = _SparseRows(side, M).improve
     else:
         return None
     # Descent by coordinates crawls where the free entries' block is nearly singular.
@@ -67,7 +66,7 @@ def _steps(side: Dual, improve: Round, start: Start | None) -> Iterator[Step]:
     problem, lam = side.problem, side.lam
     shape = problem.y.shape
     lowest, highest = (
-        np.broadcast_to(-problem.weights * limit / lam, shape).ravel()
+        np.broadcast_to(-problem.weights * limit / lam, shape).flatten()
         for limit in reversed(problem.slope_limits)
     )
     box = Box(lowest, highest, float(problem.loss.tube or 0), problem.bias)
@@ -98,29 +97,29 @@ class _Blocks:
         block, c = self._A.dual_block(rows, np.float32), c.copy()
         assert block is not None
         enough = _LOOSENESS * box.violation(right, left)
-        steps = len(rows) * (_STEPS_PER_ROW if len(rows) > PLAIN_SIZE else 1)
-        c[rows] = descend(block, gradient[rows], c[rows], box.part(rows), enough, steps)
+        gradient, box, steps = gradient[rows], box.part(rows), len(rows) * _STEPS_PER_ROW
+        if len(rows) <= PLAIN_SIZE:
+            (c[rows], gradient), steps = leap(block, gradient, c[rows], box), len(rows)
+        c[rows] = descend(block, gradient, c[rows], box, enough, steps)
         return c
 
 
-def _improve_by_products(side: Dual, M: Any, c: Array, gradient: Array, box: Box) -> Array:
-    """All entries that can move do. Their sum is held by a spring, and then set right."""
-    right, left = box.slopes(c, gradient)
-    near = _LOOSENESS * max(left.max(), -right.min(), 0)
-    rows, c = np.flatnonzero(np.maximum(left, -right) >= -near), c.copy()
-    if not len(rows):
-        return c
-    K = Gram(M[rows].T, np.ones(M.shape[1]))
-    spring = _STIFFNESS * K.diagonal.mean() / len(rows) * box.holds_sum
-    problem = (lambda v: K(v) + spring * v.sum()), K.diagonal + spring, gradient[rows]
-    c[rows] = descend_by_products(*problem, c[rows], box.part(rows), _LOOSENESS**2)
-    if not box.holds_sum:
-        return c
-    # An entry that left its limit or 0 by a hair would pass for one that has far to go.
-    right, left = box.slopes(c, gradient)
-    lowest, highest = (np.where(right == left, limit, c) for limit in box[:2])
-    balanced = balanced_in_box(c, (lowest, highest), np.ones(()), np.ones((1, len(c))))
-    return balanced if balanced.any() else _feasible(side, side.lam * c, box)
+class _SparseRows:
+    def __init__(self, side: Dual, M: Any) -> None:
+        self._side, self._M, self._rng = side, M.tocsr(), np.random.default_rng(0)
+        self._diagonal = squared_columns(self._M.T, np.ones(M.shape[1]))
+
+    def improve(self, c: Array, gradient: Array, box: Box) -> Array:
+        enough = _SPARSE_LOOSENESS * box.violation(*box.slopes(c, gradient))
+        c = descend_by_rows(self._M, self._diagonal, gradient, c, box, enough, self._rng)
+        if not box.holds_sum:
+            return c
+        # The free entries set the sum right. One that left its limit or 0 by a hair would pass
+        # for one that has far to go.
+        right, left = box.slopes(c, gradient)
+        lowest, highest = (np.where(right == left, limit, c) for limit in box[:2])
+        balanced = balanced_in_box(c, (lowest, highest), np.ones(()), np.ones((1, len(c))))
+        return balanced if balanced.any() else _feasible(self._side, self._side.lam * c, box)
 
 
 def _feasible(side: Dual, z: Array, box: Box) -> Array:
