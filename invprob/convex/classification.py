@@ -7,7 +7,7 @@ import numpy as np
 from invprob.compute.arrays import Array
 from invprob.compute.device import as_array
 from invprob.compute.memory import require_memory
-from invprob.convex.loss import Loss, Numbers, on_slopes, require_data, wright_omega, x_log_y
+from invprob.convex.loss import Loss, Numbers, on_slopes, require_data, wright_omega, x_log_x
 from invprob.convex.regression import PiecewiseLinear
 
 # Both root finders rise monotonically, by at least 1 a step while they are far from the root.
@@ -72,13 +72,13 @@ class Logistic(_Binary):
     """
 
     def value(self, u: Array, y: Array) -> Array:
-        return as_array(np.logaddexp(0, -y * u))
+        return as_array(np.maximum(-y * u, 0) + np.log1p(np.exp(-abs(u))))
 
     def conjugate(self, s: Array, y: Array) -> Array:
         q = -s * y
         with np.errstate(divide="ignore", invalid="ignore"):
             rest = np.where(q == 1, 0, (1 - q) * np.log1p(-q))
-        return on_slopes(self, s, y, x_log_y(q, q) + rest)
+        return on_slopes(self, s, y, x_log_x(q) + rest)
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
         # From the bracket's point nearest the inflection, Newton's method cannot overshoot.
@@ -94,7 +94,7 @@ class Logistic(_Binary):
     def derivatives(self, u: Array, y: Array) -> tuple[Array, Array]:
         odds = np.exp(-abs(u))
         likelier = 1 / (1 + odds)
-        return -y * np.where(y * u > 0, odds, 1) * likelier, odds * likelier**2
+        return -y * np.maximum(odds, y * u <= 0) * likelier, odds * likelier**2
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Softmax(Loss):
 
     def conjugate(self, s: Array, y: Array) -> Array:
         sums_to_zero = abs(s.sum(axis=0)) <= np.finfo(s.dtype).eps ** 0.6
-        return on_slopes(self, s, y, np.where(sums_to_zero, x_log_y(s + y, s + y), np.inf))
+        return on_slopes(self, s, y, x_log_x(s + y) + np.where(sums_to_zero, 0, np.inf))
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
         # step·softmax(u) = ω(shifted − level), at the level that makes the probabilities sum to 1.

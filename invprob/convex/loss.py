@@ -137,10 +137,9 @@ def require_data(loss: Loss, y: Array, valid: Array, needs: str, remedy: str) ->
     return y
 
 
-def x_log_y(x: Array, y: Array) -> Array:
-    """x·ln y, and 0 where x is 0."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(x == 0, 0, x * np.log(y))
+def x_log_x(x: Array) -> Array:
+    """x·ln x for x ≥ 0, which is 0 at 0."""
+    return as_array(x * np.log(np.maximum(x, np.finfo(np.result_type(x.dtype, np.float32)).tiny)))
 
 
 def wright_omega(x: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from invprob.compute.arrays import Array, squared_modulus
 from invprob.compute.device import as_array
-from invprob.convex.loss import Loss, Numbers, on_slopes, require_data, wright_omega, x_log_y
+from invprob.convex.loss import Loss, Numbers, on_slopes, require_data, wright_omega, x_log_x
 from invprob.core.options import require_number, require_option
 
 
@@ -156,7 +156,7 @@ class Poisson(Loss):
 
     def conjugate(self, s: Array, y: Array) -> Array:
         if self.link == "log":
-            return on_slopes(self, s, y, x_log_y(s + y, s + y) - (s + y))
+            return on_slopes(self, s, y, x_log_x(s + y) - (s + y))
         with np.errstate(all="ignore"):
             return np.where(s <= 1, np.where(y > 0, -y * np.log1p(-s), 0), np.inf)
 

@@ -76,7 +76,7 @@ class Curvature:
         return as_array(np.sqrt(self._h))
 
     def _centred(self, v: Array) -> Array:
-        return as_array(v - (self._h * v).sum(axis=0)) if self.couples else v
+        return as_array(v - np.einsum("k...,k...->...", self._h, v)) if self.couples else v
 
     def _right(self, x: Array) -> Array:
         x = self._root * x

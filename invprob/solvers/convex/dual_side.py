@@ -1,7 +1,6 @@
 """A Newton step for an unknown that is a function, in its coefficients on the data."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,8 @@ _DIRECT_ROWS = 2000  # up to here factoring a block of AAᴴ beats an approximat
 
 class DualSide(Dual):
     """(HK + λ)δ = −gradient for the coefficients, made symmetric by δ = δ₀ + Rx."""
+
+    _failed_ways = 0
 
     def gradient(self, x: Array, image: Array, force: Array, H: Curvature) -> Array:
         """The coefficients of the objective's gradient."""
@@ -68,15 +69,14 @@ class DualSide(Dual):
             return solve(self._inverse(H.diagonal), MAX_CG_STEPS)[0]
         # Classes share each product with K but not its factors, so the cheapest way goes first.
         while True:
-            build, limit = self._ways_for_classes[0]
+            (build, limit), *others = self._ways_for_classes()[self._failed_ways :]
             step, is_solved = solve(build(H), limit)
-            if is_solved or len(self._ways_for_classes) == 1:
+            if is_solved or not others:
                 return step
-            del self._ways_for_classes[0]
+            self._failed_ways += 1
 
-    @cached_property
     def _ways_for_classes(self) -> list[tuple[Callable[[Curvature], Map | None], int]]:
-        """Preconditioners that have not yet proved too weak, with the CG steps that each gets."""
+        """Preconditioners from the weakest on, with the CG steps that each gets."""
 
         def apart(H: Curvature) -> Map | None:
             return for_each_class(self._inverse, H.diagonal)
@@ -97,7 +97,7 @@ class DualSide(Dual):
         """Exact but for the bias: the classes' own inverses, less what would move them together."""
         inverses: list[Any] = [self._inverse(weights) for weights in H.scale]
         roots, apart = H.root_h, stacked(inverses)
-        units = np.eye(roots[0].size, like=roots).reshape(-1, *roots[0].shape)
+        units = beside(np.eye(roots[0].size), roots).reshape(-1, *roots[0].shape)
         schur: Any = sum(
             root * inverse(root * units) for root, inverse in zip(roots, inverses, strict=True)
         )

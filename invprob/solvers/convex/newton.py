@@ -89,17 +89,17 @@ class _Newton:
 
     @property
     def values(self) -> Array:
-        return as_array(self.image + self.side.offset + self.bias)
+        return as_array(self.image + (self.side.offset + self.bias))
 
     def steps(self) -> Iterator[Step]:
         side, problem = self.side, self.problem
         best, waited = np.inf, 0
         self._fit_bias()
         while waited < _PATIENCE:
-            s, h = self._derivatives(self.values)
+            s, h = self._derivatives(u := self.values)
             if self.envelope or not h.any():
                 self._fit_bias()
-                s, h = self._derivatives(self.values)
+                s, h = self._derivatives(u := self.values)
             h = np.maximum(h, self.caution)
             if side.has_null_space:
                 # Some curvature must hold what the penalty does not bend.
@@ -108,7 +108,7 @@ class _Newton:
             shift = H.bias_for(force)
             balanced = force - H.full(shift) if problem.bias else force
             gradient = side.gradient(self.x, self.image, balanced, H)
-            point = side.point(self.x, self.bias, self.values, balanced, gradient)
+            point = side.point(self.x, self.bias, u, balanced, gradient)
             estimate = min(point.error, 1e100)
             certify = partial(side.certify, self.x, self.bias, point.dual)
             yield Step(estimate, partial(side.unknown, self.x), certify)
@@ -134,7 +134,7 @@ class _Newton:
 
     def _slope_along(self, u: Array, change: Array, t: float) -> float:
         return dot(
-            self.problem.weights * self._slopes(u + t * change), np.broadcast_to(change, u.shape)
+            self._slopes(u + t * change), np.broadcast_to(self.problem.weights * change, u.shape)
         )
 
     def _typical_curvature(self, s: Array) -> float:

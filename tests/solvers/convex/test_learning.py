@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC, SVR, LinearSVC
 
 import invprob as ip
-from invprob.solvers.convex import dual_side, primal_side
+from invprob.solvers.convex import dual_side, primal_inverses
 
 losses = ip.losses
 H = ip.RKHS(ip.kernels.Gaussian(1.0))
@@ -80,7 +80,7 @@ def test_many_rows_and_few_unknowns(loss, monkeypatch):
     X, t = sample(3000)
     A = ip.Nystrom(H, X, centers=30)
     dense = ip.minimize((A @ np.eye(30)).T, np.sign(t), 0.3, loss=loss, bias=True)
-    monkeypatch.setattr(primal_side.PrimalSide, "matrix", None)
+    monkeypatch.setattr(primal_inverses.PrimalInverses, "matrix", None)
     sol = ip.minimize(A, np.sign(t), 1e-4, loss=loss, bias=True)
     assert sol.objective == pytest.approx(dense.objective / 3000, rel=2e-6)
 
