@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from invprob.compute.arrays import Array, in_precision, ratio, real_dot, squared_modulus
+from invprob.compute.arrays import Array, in_precision, ratio, real_dot
 from invprob.compute.device import as_array
 from invprob.convex.bounds import Bounds
 from invprob.convex.loss import Loss, Numbers
@@ -115,7 +115,9 @@ class Lengths(Regulariser):
     def _lengths(self, v: Array) -> Array:
         if self.axis is None:
             return abs(v)
-        return as_array(np.sqrt(squared_modulus(v).sum(self.axis, keepdims=True)))
+        parts = np.moveaxis(v, self.axis, 0)
+        squares = np.einsum("k...,k...->...", parts.conj(), parts).real
+        return np.expand_dims(np.sqrt(squares), self.axis)
 
     def dual_prox(self, t: Array, step: Numbers) -> Array:
         return self.confine(t, t)

@@ -60,9 +60,13 @@ def choose_metric(
     values = [majorant(K, basis, is_complex, g) for K in others]
     if own is None or (diagonal := in_basis(own.near(g), basis, is_complex)) is None:
         return Diagonal(A, basis, [majorant(A, basis, is_complex, g), *values])
-    if diagonal.symbol is None:
-        return Diagonal(A, basis, [diagonal.values, *values])
-    return Completed(basis, [diagonal.values, *values], diagonal.symbol, index, weights > 0)
+    # A multiple of the identity is cheaper to apply outside the basis.
+    if diagonal.symbol is None or (is_exact and not diagonal.symbol.ndim):
+        metric = Diagonal(A, basis, [diagonal.values, *values])
+    else:
+        metric = Completed(basis, [diagonal.values, *values], diagonal.symbol, index, weights > 0)
+    metric.is_exact = is_exact
+    return metric
 
 
 def is_small(K: LinearOperator) -> bool:
@@ -112,7 +116,7 @@ class Diagonal:
     """A bound on each KᴴK that is diagonal in one basis."""
 
     rows: Numbers = 1.0
-    is_mostly_unseen = False
+    is_mostly_unseen = is_exact = False
 
     def __init__(self, A: LinearOperator, basis: Basis, values: Sequence[Array]) -> None:
         self._A, self._basis, self._values, self.name = A, basis, values, basis.name
@@ -128,6 +132,8 @@ class Diagonal:
         return solve
 
     def sizes(self, f: Array, images: Sequence[Array]) -> list[float]:
+        if self.is_exact:
+            return [dot(v, v) for v in images]
         c = self._basis.analyse(f)
         power = squared_modulus(c) * self._basis.multiplicity
         return [float(np.sum(power * values)) for values in self._values]

@@ -189,7 +189,7 @@ class Split:
         problem = self.problem
         ones = problem.A.apply(self.unknown(1, float))
         y, weighted = problem.y, problem.weights * ones
-        level = ratio(np.vdot(weighted, y), dot(weighted, ones))
+        level = ratio(np.sum(weighted.conj() * y), dot(weighted, ones))
         offset = np.sum(problem.weights * y) / np.broadcast_to(problem.weights, y.shape).sum()
         candidates = []
         pairs: list[tuple[Any, Any]] = [(level, 0), (0, 0)]

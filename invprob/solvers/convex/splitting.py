@@ -111,35 +111,36 @@ class Splitting:
             trial = step * image
             trial += y
             new = term.dual_prox(trial, step)
-            change = new - y
-            pulls.append(new + change)
-            change *= relaxation
-            y += change
+            # In place, y becomes y − ŷ and then y + relaxation·(ŷ − y).
+            y -= new
+            pulls.append(new - y)
+            y *= 1 - relaxation
+            y += new
             self.duals.append(new)
-        df, dbias, changes = self.descend(pulls)
+        df, dbias, image = self._descent(pulls)
         self._ahead, self.bias = self._f - df, self._bias - dbias
         self._bias -= relaxation * dbias
+        self._images[0] -= relaxation * image
         self._f -= relaxation * df
-        for image, change in zip(self._images, changes, strict=True):
-            change *= relaxation
-            image -= change
+        self._images[1:] = [K.apply(self._f) for K in self.split.operators]
         self._within_interval()
 
-    def descend(self, pulls: Sequence[Array]) -> tuple[Array, Array, list[Array]]:
-        """M⁻¹ Σ Kₖᴴyₖ as a change of f and of the bias, with its image under each Kₖ."""
+    def _descent(self, pulls: Sequence[Array]) -> tuple[Array, Array, Array]:
+        """M⁻¹ Σ Kₖᴴyₖ as a change of f, of the bias and of the values."""
         operators = self.split.operators
         r = operators[0].apply_transpose(pulls[1])
         if len(operators) > 1:
             r += pulls[2]
-        df, dbias, image = self._solve(pulls[0], r)
-        return df, dbias, [image, *(K.apply(df) for K in operators)]
+        return self._solve(pulls[0], r)
 
     def repaired(self, count: int) -> list[Array]:
         """Dual variables that are nearer to Σ Kₖᴴyₖ = 0, by accelerated alternating projections."""
         duals = previous = self.duals
         for k in range(count):
             ahead = [y + k / (k + 3) * (y - old) for y, old in zip(duals, previous, strict=True)]
-            moves = zip(ahead, self._entry_steps, self.descend(ahead)[2], strict=True)
+            df, _, image = self._descent(ahead)
+            images = [image, *(K.apply(df) for K in self.split.operators)]
+            moves = zip(ahead, self._entry_steps, images, strict=True)
             moved = [y - step * change for y, step, change in moves]
             previous = duals
             duals = [F.confine(*y) for F, *y in zip(self.terms, moved, self.duals, strict=True)]
