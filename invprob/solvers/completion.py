@@ -11,47 +11,43 @@ of w·t²/2. So the system in general is (SRS + W)t = −SRg.
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision, ratio, real_dot, trailing
-from invprob.compute.device import as_array, beside
-from invprob.core.krylov import conjugate_gradient
-from invprob.core.operator import Map
+from invprob.compute.device import as_array
 from invprob.core.space import ArraySpace, Vector
-from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.certificate import Method, Point, Step, bounded, relative
 from invprob.solvers.incomplete import Incomplete, on_complete_grid
 from invprob.solvers.interpolation import interpolated
+from invprob.solvers.missing_data import MissingData, even_gains
 from invprob.solvers.problem import Problem
 from invprob.solvers.spectral import invert, synthesised
 
-# Above this typical share, allowing for the weights costs more than the steps that it saves.
-_NEARLY_EVEN = 0.25
+# Under uneven weights every step is work on the whole grid, so the first are in single precision,
+# unless the grid is too small for that to pay or the weights differ by too many digits.
+_SINGLE_STEPS, _LARGE_GRID, _LIGHTEST = 30, 2**16, 1e-4
 
 
 class Guess(NamedTuple):
     """An iterate of CG. It is only valid until the next."""
 
     fill: Callable[[], Array]
-    residual: Array
+    residual: Callable[[], Array]
+    gap: Callable[[], Array]
+    """About what the certificate would find."""
     objective: Array
 
 
 class Completion:
     """The system for the missing data at one λ. Under uneven weights all data count as missing."""
 
-    def __init__(self, problem: Problem, lam: float, grid: Incomplete) -> None:
+    def __init__(self, problem: Problem, lam: float, grid: Incomplete, precision: Any) -> None:
         self._problem, self._grid, self._basis = problem, grid, grid.data.basis
-        missing = np.flatnonzero(~grid.weights) if grid.is_masked else np.arange(grid.weights.size)
-        self._missing = missing if grid.is_masked else slice(None)
-        self._space = ArraySpace(len(missing))
-        self._weights = w = 0.0 if grid.is_masked else grid.weights.ravel()
-        self._slack = (1 - w) ** 0.5
-        gains, trusted = self._diagonalise(lam), grid.trusted
-        fill = missing_data_preconditioner(self._basis, gains, trusted, missing, problem.g.dtype)
-        self._precondition = self._with_weights(fill) if fill and not grid.is_masked else fill
+        self._missing = np.flatnonzero(~grid.weights) if grid.is_masked else slice(None)
+        self._weights = 0.0 if grid.is_masked else grid.weights.ravel()
+        self._system = MissingData(grid, self._diagonalise(lam), precision)
 
     def _diagonalise(self, lam: float) -> Array:
         """Keep H's parts in the data's precision, and return R's eigenvalues in double."""
@@ -66,25 +62,8 @@ class Completion:
         )
         # The certificate weighs a datum's residual by about this much.
         reach = float(np.mean(ratio(data.values, penalty)))
-        self._sensitivity = self._slack * reach / (1 + reach * self._weights)
+        self._sensitivity = reach / (1 + reach * self._weights)
         return as_array(gains)
-
-    def _with_weights(self, fill: Map) -> Map:
-        """Adds the inverse I + S·(R/(I − R) + W)⁻¹·S, with a typical weight in place of W."""
-        trusted, typical = (
-            beside(self._grid.trusted.ravel(), self._gains),
-            self._grid.typical_weight,
-        )
-        gains = (1 - self._gains) / (self._gains + typical * (1 - self._gains))
-
-        def precondition(r: Array) -> Array:
-            z = fill(r)
-            z += trusted * r
-            if typical < _NEARLY_EVEN:
-                z += self._filter(gains, r)
-            return as_array(z)
-
-        return precondition
 
     def _synthesise(self, coefficients: Array) -> Array:
         return synthesised(self._problem, self._basis, coefficients)
@@ -92,52 +71,67 @@ class Completion:
     def _gather(self, x: Array) -> Array:
         return flatten(x, len(self._basis.shape))[..., self._missing]
 
-    def _analyse(self, fill: Array, blank: Callable[[Array], Array]) -> Array:
-        """The transform of `fill` at the missing data, and of blank(g) at the others."""
-        if not self._grid.is_masked:
-            return self._basis.analyse(fill.reshape(self._grid.g.shape))
-        whole = blank(self._grid.g)
-        flatten(whole, len(self._basis.shape))[..., self._missing] = fill
-        return self._basis.analyse(whole)
-
-    def _filter(self, gains: Array, t: Array) -> Array:
-        """S·(the convolution with these eigenvalues)·S·t."""
-        coefficients = self._analyse(self._slack * t, np.zeros_like)
-        coefficients *= gains
-        filtered = self._gather(self._synthesise(coefficients))
-        filtered *= self._slack
-        return filtered
-
     def coefficients(self, fill: Array, weight: float = 1.0) -> Array:
         """The transform of complete data that give the solution for `fill`, at this one weight."""
-        coefficients = self._analyse(fill, lambda g: g.copy())
+        if self._grid.is_masked:
+            whole = self._grid.g.copy()
+            flatten(whole, len(self._basis.shape))[..., self._missing] = fill
+        else:
+            whole = fill.reshape(self._grid.g.shape)
+        coefficients = self._basis.analyse(whole)
         if weight != 1:
             coefficients *= 1 + self._gains * (1 / weight - 1)
         return coefficients
 
+    def _smoothed(self, x: Array) -> Array:
+        """The values fitted to x if all data had the typical weight."""
+        coefficients, weight = self._basis.analyse(x), self._grid.typical_weight
+        coefficients *= weight * even_gains(self._gains, weight)
+        return self._synthesise(coefficients)
+
+    def _fill_for(self, fitted: Array) -> Array:
+        """The fill that costs least beside these fitted values."""
+        fill = self._gather(fitted)
+        fill += self._weights * (self._gather(self._grid.g) - fill)
+        return fill
+
+    def _first_fill(self) -> Array:
+        whole = interpolated(self._grid.g, self._grid.trusted)
+        return self._fill_for(whole if self._grid.is_masked else self._smoothed(whole))
+
     def _guesses(self, start: Array | None) -> Iterator[Guess]:
         """CG's iterates, from `start` or from an interpolation."""
-        grid, w, s = self._grid, self._weights, self._slack
-        first = self._gather(interpolated(grid.g, grid.trusted)) if start is None else start
+        grid, w, s = self._grid, self._weights, self._grid.slack
+        first = self._first_fill() if start is None else start
+        space = ArraySpace(first.shape[-1])
         t = ratio(first - self._gather(grid.g), s).astype(first.dtype, copy=False)
         coefficients = self.coefficients(first)
         misfit = coefficients * self._gains
-        cost = (self._basis.dot(coefficients, misfit) + self._space.dot(w * t, t)) / 2
+        cost = (self._basis.dot(coefficients, misfit) + space.dot(w * t, t)) / 2
         del coefficients
         b = -s * self._gather(self._synthesise(misfit)) - w * t
         del misfit, t
+        # Single precision could not hold b in every unit.
+        unit = space.norm(b) / space.size**0.5
+        states = self._system.iterates(space.rescale(ratio(1, unit), b))
+        sensitivity = in_precision(as_array(self._sensitivity), self._system.precision)
+        del b
 
-        def product(t: Array) -> Array:
-            image = self._filter(self._gains, t)
-            image += w * t
-            return image
+        def restored(x: Array) -> Array:
+            return as_array(s * space.scale(unit, in_precision(x, first.dtype)))
 
         def fill() -> Array:
-            return as_array(first + s * state.x)
+            return as_array(first + restored(state.x))
 
-        for state in conjugate_gradient(product, b, self._space, self._precondition):
-            objective = np.maximum(cost - state.decrease, self._problem.eps * cost)
-            yield Guess(fill, state.residual, objective)
+        def residual() -> Array:
+            return restored(state.residual)
+
+        def gap() -> Array:
+            return as_array(unit**2 * space.dot(state.residual, sensitivity * state.residual) / 2)
+
+        for state in states:
+            objective = np.maximum(cost - unit**2 * state.decrease, self._problem.eps * cost)
+            yield Guess(fill, residual, gap, objective)
 
     def rough_fill(self, start: Array | None) -> Array:
         """Missing data that are good enough to judge the spectrum of the rest by."""
@@ -151,11 +145,9 @@ class Completion:
     def steps(self, f: Vector | None) -> Iterator[Step]:
         start = None
         if f is not None:
-            start = self._gather(self._synthesise(self._symbol * self._basis.analyse(f)))
-            start += self._weights * (self._gather(self._grid.g) - start)
+            start = self._fill_for(self._synthesise(self._symbol * self._basis.analyse(f)))
         for guess in self._guesses(start):
-            gap = self._space.dot(guess.residual, self._sensitivity * guess.residual) / 2
-            estimate = relative(self._problem, gap, guess.objective)
+            estimate = relative(self._problem, guess.gap(), guess.objective)
             yield Step(estimate, partial(self._iterate, guess), partial(self._certify, guess))
 
     def _solution(self, guess: Guess) -> Array:
@@ -175,7 +167,7 @@ class Completion:
         """The gap of `certificate.certify`, from the coefficients that are at hand.
 
         Under weights the data answer for part of the gradient r. For any d, ⟨r, H⁻¹r⟩ is at most
-        ⟨d, Wd⟩ plus the penalty's bound on r − AᴴWd, and CG's residual shows a good d.
+        ⟨d, Wd⟩ plus the penalty's bound on r − AᴴWd, and CG's residual, smoothed, is a good Wd.
         """
         basis, weights, f = self._basis, self._grid.weights, self._solution(guess)
         misfit = self._synthesise(self._symbol * f)
@@ -190,7 +182,8 @@ class Completion:
         del misfit
         gap = np.zeros_like(objective)
         if not self._grid.is_masked:
-            d = (self._sensitivity * guess.residual).reshape(weighted.shape)
+            d = self._smoothed(guess.residual().reshape(weighted.shape))
+            d *= as_array(self._sensitivity).reshape(weights.shape)
             d -= self._mean(d) if is_free else 0
             gap = real_dot(d, d * weights, weights.ndim) / 2
             weighted -= d * weights
@@ -216,4 +209,13 @@ def completion(problem: Problem, lam: float) -> Method | None:
     grid = on_complete_grid(problem) if lam > 0 else None
     if grid is None or np.all(grid.weights == 1):
         return None
-    return Method(f"{grid.data.basis.name} completion", Completion(problem, lam, grid).steps, True)
+    name = f"{grid.data.basis.name} completion"
+
+    def exact() -> Method:
+        return Method(name, Completion(problem, lam, grid, problem.g.dtype).steps, True)
+
+    is_single = np.finfo(problem.g.dtype).bits == 32
+    if is_single or grid.is_masked or grid.g.size < _LARGE_GRID or grid.typical_weight < _LIGHTEST:
+        return exact()
+    quick = Completion(problem, lam, grid, np.float32)
+    return Method(name, lambda f: islice(quick.steps(f), _SINGLE_STEPS), True, exact)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,11 @@ class Incomplete:
     @property
     def is_masked(self) -> bool:
         return self.weights.dtype == np.bool_
+
+    @cached_property
+    def slack(self) -> Any:
+        """√(1 − w) for the data that count as missing, in their flat order."""
+        return 1.0 if self.is_masked else (1 - self.weights.ravel()) ** 0.5
 
     @cached_property
     def host_weights(self) -> Array:

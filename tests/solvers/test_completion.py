@@ -98,3 +98,35 @@ def test_the_first_guess_keeps_the_data_and_stays_within_them(shape):
     guess = interpolated(g, observed)
     np.testing.assert_array_equal(guess * observed, g)
     assert guess.min() >= 5 and guess.max() <= 6
+
+
+def test_a_slanted_blur_with_a_reflecting_boundary_takes_few_steps():
+    psf = ip.psfs.motion(13, 55)
+    image = np.stack([ndimage.convolve(x, psf) for x in (IMAGE, IMAGE[::-1])])
+    assert ip.deblur(image + 1e-3 * IMAGE, psf, 0.01, boundary="reflect").iterations <= 28
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("shape", [(300,), (9, 130), (100, 110)])
+def test_missing_data_that_lie_close_together_give_the_minimiser(shape, dtype):
+    rng = np.random.default_rng(4)
+    A = ip.Convolution(rng.random([3] * len(shape)), shape, "periodic")
+    options = {"L": ip.Gradient(shape, "periodic"), "weights": np.ones(shape), "tol": 1e-12}
+    options["weights"][tuple(slice(n // 2, n // 2 + 9) for n in shape)] = 0
+    g = rng.random((2, *shape)) * (1 + 1j if dtype is complex else 1)
+    sol = ip.tikhonov(A, g, 0.5, **options)
+    assert sol.method == "fft completion" and sol.iterations < 20
+    np.testing.assert_allclose(sol.f, ip.tikhonov(A, g, 0.5, method="cg", **options).f, atol=1e-5)
+
+
+@pytest.mark.parametrize("units", [1e-30, 1e30])
+def test_steps_in_single_precision_limit_neither_digits_nor_units(units):
+    image, weights = np.tile(IMAGE, (3, 1)), np.random.default_rng(5).lognormal(size=(450, 161))
+    A, L = ip.Convolution(PSF, image.shape, "periodic"), ip.Gradient(image.shape, "periodic")
+    f = ip.tikhonov(A, units * image, 0.01, L=L, weights=weights, tol=1e-18).f / units
+    pull = ndimage.convolve(
+        weights * (image - ndimage.convolve(f, PSF, mode="wrap")), PSF, mode="wrap"
+    )
+    np.testing.assert_allclose(pull, -0.01 * ndimage.laplace(f, mode="wrap"), atol=1e-10)
+    plain, scaled = (ip.deblur(u * image, PSF, 0.01, weights=weights).f / u for u in (1, units))
+    np.testing.assert_allclose(scaled, plain, atol=1e-5)

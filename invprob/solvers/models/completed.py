@@ -67,7 +67,8 @@ def _completed(problem: Problem, grid: Incomplete, penalty: Spectrum, present: A
     lam = 0.04 * float(weights.mean() * grid.data.values.max() / grid.penalty.values.mean())
     fill, has_fallen = None, False
     for _ in range(_MAX_ROUNDS):
-        system, weight = Completion(problem, lam, grid), _effective_weight(weights, bins, lam)
+        system = Completion(problem, lam, grid, problem.g.dtype)
+        weight = _effective_weight(weights, bins, lam)
         fill = system.rough_fill(fill)
         coefficients = system.coefficients(fill, weight)
         del system

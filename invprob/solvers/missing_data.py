@@ -1,0 +1,103 @@
+"""The system (SRS + W)t = b of `completion`, with its preconditioner."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from invprob.compute.arrays import Array, flatten, in_precision
+from invprob.compute.device import as_array, beside, to_host
+from invprob.compute.fft import fast_length
+from invprob.core.bases import Basis, Fourier
+from invprob.core.krylov import Iterate, conjugate_gradient
+from invprob.core.operator import Map
+from invprob.core.space import ArraySpace
+from invprob.solvers.bands import impulse_response, missing_data_preconditioner
+from invprob.solvers.incomplete import Incomplete
+
+# Above this typical share, allowing for the weights costs more than the steps that it saves.
+_NEARLY_EVEN = 0.25
+
+
+class MissingData:
+    """For the R with these eigenvalues, in the given precision."""
+
+    def __init__(self, grid: Incomplete, gains: Array, precision: Any) -> None:
+        self._basis, trusted, self.precision = grid.data.basis, grid.trusted, precision
+        self._weights = self._even_gains = None
+        if grid.is_masked:
+            self._basis, gains, trusted = _cropped(self._basis, gains, trusted)
+            missing = np.flatnonzero(~trusted)
+            self._missing = beside(missing, grid.g)
+        else:
+            missing = np.arange(trusted.size)
+            self._weights = in_precision(grid.weights.ravel(), precision)
+            self._slack = in_precision(grid.slack, precision)
+            self._trusted = beside(trusted.ravel(), grid.g)
+            if grid.typical_weight < _NEARLY_EVEN:
+                self._even_gains = even_gains(in_precision(gains, precision), grid.typical_weight)
+        self._space, self._gains = ArraySpace(len(missing)), in_precision(gains, precision)
+        self._fill = missing_data_preconditioner(self._basis, gains, trusted, missing, precision)
+
+    def iterates(self, b: Array) -> Iterator[Iterate]:
+        precondition: Map | None = self._precondition if self._fill else None
+        b = in_precision(b, self.precision)
+        return conjugate_gradient(self._product, b, self._space, precondition)
+
+    def _product(self, t: Array) -> Array:
+        image = self._filter(self._gains, t)
+        if self._weights is not None:
+            image += self._weights * t
+        return image
+
+    def _precondition(self, r: Array) -> Array:
+        """Trusted data add I + S·(R/(I − R) + W)⁻¹·S, with a typical weight in place of W."""
+        assert self._fill
+        z = self._fill(r)
+        if self._weights is not None:
+            z += self._trusted * r
+        if self._even_gains is not None:
+            z += self._filter(self._even_gains, r)
+        return as_array(z)
+
+    def _filter(self, gains: Array, t: Array) -> Array:
+        """S·(the convolution with these eigenvalues)·S·t."""
+        shape = self._basis.shape
+        if self._weights is None:
+            whole = np.zeros((*t.shape[:-1], math.prod(shape)), t.dtype, like=t)
+            whole[..., self._missing] = t
+        else:
+            whole = self._slack * t
+        whole = flatten(self._basis.filter(gains, whole.reshape(t.shape[:-1] + shape)), len(shape))
+        whole = in_precision(whole if t.dtype.kind == "c" else whole.real, t.dtype)
+        if self._weights is None:
+            return whole[..., self._missing]
+        whole *= self._slack
+        return whole
+
+
+def even_gains(gains: Array, weight: float) -> Array:
+    """The eigenvalues of A·H⁻¹·Aᴴ for complete data that all have this weight, from those of R."""
+    kept = 1 - gains
+    return as_array(kept / (gains + weight * kept))
+
+
+def _cropped(basis: Basis, gains: Array, observed: Array) -> tuple[Basis, Array, Array]:
+    """The same R among the missing data, on a smaller grid if they all lie close together."""
+    if not isinstance(basis, Fourier):
+        return basis, gains, observed
+    window, shape = [], []
+    for axis, n in enumerate(basis.shape):
+        places = np.flatnonzero(~observed.all(tuple(k for k in range(observed.ndim) if k != axis)))
+        length = fast_length(2 * int(np.ptp(places)) + 16)
+        shape.append(length if 2 * length < n else n)
+        window.append(slice(places[0], places[-1] + 1) if 2 * length < n else slice(None))
+    if tuple(shape) == basis.shape:
+        return basis, gains, observed
+    small, part = Fourier(tuple(shape), basis.half), observed[tuple(window)]
+    lags = np.ix_(*((np.arange(m) + m // 2) % m - m // 2 for m in shape))
+    kernel = beside(to_host(impulse_response(basis, gains))[lags], gains)
+    margins = [(0, m - size) for m, size in zip(shape, part.shape, strict=True)]
+    gains = small.analyse(kernel).real * math.prod(shape) ** 0.5
+    return small, gains, np.pad(part, margins, constant_values=True)
