@@ -13,7 +13,7 @@ from invprob.compute.device import on_device
 from invprob.compute.threads import parallel_map, spans, thread_count
 
 STEP = 0.24  # below 2/‖∇‖² = ¼
-COMPILED_SIZE = 2**11
+COMPILED_SIZE = 2**9
 _BAND = 2**19, 2**21  # the pixels of a task: at least, and at most
 
 
@@ -25,15 +25,22 @@ def tv_prox(
         return plain_tv_prox(v, field, t, bounds, steps)
     from invprob.compute.tv_prox_loops import advance
 
+    numbers, nothing = np.array([t, STEP / t, *bounds, 1], v.dtype), np.zeros_like(v[0])
+
+    def advanced(rows: slice) -> tuple[Array, Array]:
+        image, part = np.empty_like(v[rows]), field[:, rows].copy()
+        advance(image, part[0], part[1], v[rows], nothing, numbers, steps)
+        return image, part
+
+    if v.size <= _BAND[0]:
+        return advanced(slice(None))
     f, new = np.empty_like(v), np.empty_like(field)
-    numbers = tuple(np.array([t, STEP / t, *bounds, 1], v.dtype))
 
     def run(band: slice) -> None:
         # What happens beyond a band reaches one row further into it with every step.
         wide = slice(max(band.start - steps - 1, 0), band.stop + steps + 1)
         inner = slice(band.start - wide.start, band.stop - wide.start)
-        image, part = np.empty_like(v[wide]), field[:, wide].copy()
-        advance(image, *part, v[wide], numbers, steps)
+        image, part = advanced(wide)
         f[band], new[:, band] = image[inner], part[:, inner]
 
     pixels = np.clip(v.size / thread_count(), *_BAND)

@@ -9,7 +9,7 @@ from invprob.compute.jit import compiled
 
 @compiled
 def _fill_row(row: Any, v: Any, down: Any, above: Any, right: Any, numbers: Any) -> None:
-    t, _, lowest, highest, _ = numbers
+    t, lowest, highest = numbers[0], numbers[2], numbers[3]
     row[0] = min(max(v[0] + t * (down[0] - above[0] + right[0]), lowest), highest)
     for j in range(len(row) - 1):
         flow = down[j + 1] - above[j + 1] + right[j + 1] - right[j]
@@ -18,7 +18,7 @@ def _fill_row(row: Any, v: Any, down: Any, above: Any, right: Any, numbers: Any)
 
 @compiled
 def _step_row(down: Any, right: Any, row: Any, below: Any, numbers: Any) -> None:
-    _, gain, _, _, one = numbers
+    gain, one = numbers[1], numbers[4]
     for j in range(len(row) - 1):
         a = down[j] + gain * (below[j] - row[j])
         b = right[j] + gain * (row[j + 1] - row[j])
@@ -28,12 +28,12 @@ def _step_row(down: Any, right: Any, row: Any, below: Any, numbers: Any) -> None
 
 
 @compiled
-def advance(f: Any, down: Any, right: Any, v: Any, numbers: Any, steps: int) -> None:
+def advance(f: Any, down: Any, right: Any, v: Any, nothing: Any, numbers: Any, steps: int) -> None:
     """Each step is one pass, in which the field follows one row behind f.
 
-    `numbers` is (t, the step over t, the two bounds, 1).
+    `nothing` is a row of zeros, and `numbers` is (t, the step over t, the two bounds, 1).
     """
-    height, nothing = len(v), np.zeros_like(v[0])
+    height = len(v)
     for step in range(steps + 1):
         for i in range(height + 1):
             if i < height:

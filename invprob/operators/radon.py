@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute import fft
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, ratio
 from invprob.compute.constant import Constant
-from invprob.compute.device import on_device
+from invprob.compute.device import on_device, to_host
 from invprob.compute.threads import parallel_stream
 from invprob.core.operator import LinearOperator, Map
 from invprob.core.space import ShapeLike
@@ -20,6 +20,9 @@ from invprob.operators.radon_geometry import Geometry, as_geometry, radians_susp
 from invprob.operators.radon_sweeps import plan_sweeps
 
 _THREADED_WORK = 2**22  # pixels times views
+# The gain on differences between the views' masses, which a fan or a short detector lets through,
+# as a share of the gain on their mean.
+_MASS_LEAK = 0.05
 
 
 class Radon(LinearOperator):
@@ -81,10 +84,26 @@ class Radon(LinearOperator):
         return back_project(g, self.geometry, self._sweeps(g))
 
     def dual_preconditioner(self, weights: Array, lam: float) -> Map:
-        """A filter along the detector: a ramp, which levels off where views no longer overlap."""
-        gram = self.geometry.ray_gain * self.geometry.overlap
-        gains = Constant(1 / (weights.mean() * gram + lam))
-        return lambda r: fft.cosine(gains.like(r) * fft.cosine(r, 1), 1, True)
+        """A filter along the detector: a ramp, which levels off where views no longer overlap.
+
+        Every view holds about the same mass, so AAᴴ all but misses differences between masses.
+        """
+        scan, gain = self.geometry, weights.mean() * self.geometry.ray_gain
+        gains = Constant(1 / (gain * scan.overlap + lam))
+        unequal = float(1 / (gain * math.hypot(1, _MASS_LEAK * len(scan.angles)) + lam))
+        alike = np.broadcast_to(to_host(weights) ** 0.5, self.codomain.shape).mean(axis=1)
+        unit = Constant(ratio(alike, float(np.linalg.norm(alike))))
+
+        def precondition(r: Array) -> Array:
+            coefficients = fft.cosine(r, 1)
+            masses, u, factors = coefficients[..., 0], unit.like(r), gains.like(r)
+            common = (masses * u).sum(axis=-1, keepdims=True) * u
+            masses = factors[:1] * common + unequal * (masses - common)
+            coefficients *= factors
+            coefficients[..., 0] = masses
+            return fft.cosine(coefficients, 1, inverse=True)
+
+        return precondition
 
 
 def back_project(g: Array, geometry: Geometry, sweeps: list[Any], **options: int) -> Array:

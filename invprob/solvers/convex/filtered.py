@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 
 from invprob.compute.arrays import Array, in_precision, ratio
-from invprob.compute.device import beside
+from invprob.compute.device import as_array, beside
 from invprob.compute.tv_prox import divergence, tv_prox
 from invprob.convex.penalties import TotalVariation
 from invprob.convex.regression import Square
@@ -29,15 +29,15 @@ from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.split_gap import certify
 
 _RELAXATION = 1.6
-_PROX_STEPS = 6
-_SMOOTHING = 0.018  # τλ as a share of the image's level, with one datum per pixel
+_PROX_STEPS = 10
+_SMOOTHING = 0.036  # τλ as a share of the image's level, with even weights and a datum per pixel
 _SPARSEST = 64  # pixels per datum, beyond which that share grows no more
 _SHORTEST = 0.04  # τ at least, times the mean of AᴴA's diagonal
 _INTERVAL = 4  # steps between changes of τ
-_SETTLED = 16  # steps, after which τ adapts
+_SETTLED = 12  # steps, after which τ adapts
 _STRETCH = 6.0  # by this factor at most
 _BALANCE = 2.0
-_LOOSENESS = 25  # the penalty's part of the gap, per step of f in units of τλ
+_LOOSENESS = 32  # the penalty's part of the gap, per step of f in units of τλ
 _HANDOVER = 300
 
 
@@ -76,6 +76,8 @@ class _State:
         self._problem, self._split, self._lam = problem, problem.cached(Split), lam
         self._weight, precision = float(problem.weights.max()), problem.g.dtype
         self._roots = in_precision((problem.weights / self._weight) ** 0.5, precision)
+        self._evenness = float(problem.weights.mean()) / self._weight
+        self._g = self._roots * problem.g
         lowest, highest = problem.bounds or (-math.inf, math.inf)
         self._bounds = float(lowest), float(highest)
         f = self._split.unknown(self._split.flat[0] if start is None else start.f, precision)
@@ -102,20 +104,28 @@ class _State:
         """τλ is a share of f's level, the larger the more is left for the penalty to fill in."""
         f, lam = self.f, self._lam / self._weight
         level = float(ratio(dot(f, f), abs(f).sum(dtype=float)))
-        share = _SMOOTHING * math.sqrt(min(f.size / self._y.size, _SPARSEST))
+        share = _SMOOTHING * math.sqrt(min(f.size / self._y.size, _SPARSEST) * self._evenness)
         if self.count >= _SETTLED and self._lag:
             # Long steps let f travel, and short ones let y catch up.
             change = min(max((self._travel / (_BALANCE * self._lag)) ** 0.25, 0.7), 1.4)
             self._stretch = min(max(self._stretch * change, 1 / _STRETCH), _STRETCH)
         self._tau = max(share * level / lam, self._shortest) * self._stretch
         self._smoothing = self._tau * lam
+        self._choose_metric()
+
+    def _choose_metric(self) -> None:
+        """About (τ·AAᴴ + I)⁻¹, with weights that are on average as heavy as the largest."""
+        scale = self._tau * self._excess / (self._evenness * self._weight)
+        inverse = self._problem.A.dual_preconditioner(as_array(scale * self._problem.weights), 1.0)
+        assert inverse
+        self._inverse = inverse
 
     def advance(self) -> None:
         self.count += 1
         if self.count % _INTERVAL == 0:
             self._choose_step()
         image = self._roots * self._problem.A.apply(self._f)
-        misfit = image - self._roots * self._problem.g
+        misfit = image - self._g
         dy, dpull = self._dual_step(misfit - self._y)
         self._ahead = self._y + dy
         self._unsmoothed = self._f - self._tau * (self._pull + 2 * dpull)
@@ -136,17 +146,15 @@ class _State:
 
     def _dual_step(self, residual: Array) -> tuple[Array, Array]:
         """(Δy, AᴴΔy). The offer may understate AAᴴ; it is scaled up as far as the steps show."""
-        A, tau = self._problem.A, self._tau
-        inverse = A.dual_preconditioner(np.asarray(tau * self._excess), 1.0)
-        assert inverse
-        dy = inverse(residual)
-        dpull = A.apply_transpose(self._roots * dy)
-        overshoot = float(ratio(tau * dot(dpull, dpull) + dot(dy, dy), dot(dy, residual)))
+        dy = self._inverse(residual)
+        dpull = self._problem.A.apply_transpose(self._roots * dy)
+        overshoot = float(ratio(self._tau * dot(dpull, dpull) + dot(dy, dy), dot(dy, residual)))
         if not math.isfinite(overshoot):
             raise ValueError("The iteration became NaN or infinite. Test A with check_operator.")
         if overshoot <= 1:
             return dy, dpull
         self._excess *= 1.05 * overshoot
+        self._choose_metric()
         return dy / overshoot, dpull / overshoot
 
     def duals(self) -> list[Array]:
