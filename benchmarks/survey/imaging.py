@@ -4,9 +4,6 @@ Errors are relative: of an operator, against SciPy in double precision or exact 
 and of a restoration, against the true scene.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
 from functools import cache, partial
 from pathlib import Path
@@ -19,6 +16,7 @@ from skimage import data, restoration, transform
 
 import invprob as ip
 from benchmarks import scenes
+from benchmarks.harness import python
 from benchmarks.survey.cases import Floor, Growth, Race
 from benchmarks.tomography import astra_projector, spot
 
@@ -293,21 +291,6 @@ image, psf = numpy.asarray(PIL.Image.open(sys.argv[1])) / 255, numpy.load(sys.ar
 planes = [skimage.restoration.unsupervised_wiener(x, psf, rng=0)[0] for x in image.T]
 PIL.Image.fromarray(numpy.uint8(255 * numpy.transpose(planes).clip(0, 1) + 0.5)).save(sys.argv[3])
 """
-_RECONSTRUCT = """
-import numpy, invprob
-angles, disc = numpy.arange(0, 360, 6), numpy.hypot(*numpy.ogrid[-64:64, -64:64]) < 40
-invprob.reconstruct(invprob.Radon(disc.shape, angles, 128, fan={0}) @ disc, angles, fan={0})
-"""
-
-
-def _python(*arguments, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
-
-
-def _uncached(*arguments):
-    with tempfile.TemporaryDirectory() as empty:
-        _python(*arguments, NUMBA_CACHE_DIR=empty)
 
 
 def _command(name, folder, shape):
@@ -317,7 +300,7 @@ def _command(name, folder, shape):
     np.save(psf, DISC)
 
     def run(*arguments):
-        _python(*arguments)
+        python(*arguments)
         return np.asarray(Image.open(target)) / 255
 
     ours = partial(run, "-m", "invprob", "deblur", source, "--psf", psf, "-fo", target)
@@ -327,15 +310,11 @@ def _command(name, folder, shape):
 
 def processes():
     """Whole new processes."""
-    bare = "import numpy", partial(_python, "-c", "import numpy")
-    yield Floor("invprob --help", partial(_python, "-m", "invprob", "--help"), *bare)
+    bare = "import numpy", partial(python, "-c", "import numpy")
+    yield Floor("invprob --help", partial(python, "-m", "invprob", "--help"), *bare)
     with tempfile.TemporaryDirectory() as scratch:
         yield _command("the command, 32² colour PNG", Path(scratch), (32, 32))
         yield _command("the command, 601 × 797 colour PNG", Path(scratch), (601, 797))
-    for beam, fan in {"parallel": None, "fan": (300, 300)}.items():
-        script = "-c", _RECONSTRUCT.format(fan)
-        cached, first = partial(_python, *script), partial(_uncached, *script)
-        yield Floor(f"reconstruct, {beam}, 128², compiling", first, "the same, cached", cached)
 
 
 def _side(count, ndim=2):

@@ -15,6 +15,7 @@ from invprob.compute.threads import thread_count
 _THREADED_SIZE = 2**16
 # An array with so many numbers on such short axes is worth a dense matrix for each axis.
 _STOUT_SIZE, _STOUT_LENGTH = 2**15, 224
+_LITTLE_WORK = 2**16  # multiply-adds, which take less time than a call of SciPy's transform
 
 
 def fast_length(n: int) -> int:
@@ -59,9 +60,12 @@ def cosine(x: Array, ndim: int, inverse: bool = False) -> Array:
             x = _cosine_by_fourier(x.swapaxes(axis, -1), inverse).swapaxes(axis, -1)
         return contiguous(x)
     lengths = x.shape[-ndim:]
+    if x.dtype.kind == "f" and 0 < x.size * max(lengths) <= _LITTLE_WORK:
+        return _cosine_by_products(x, ndim, inverse)
     is_stout = x.size >= _STOUT_SIZE and max(lengths) <= _STOUT_LENGTH
     if is_stout and x.dtype.kind == "f" and any(fast_length(n) != n for n in lengths):
-        return _cosine_by_products(x, ndim, inverse)
+        with serial_blas():
+            return _cosine_by_products(x, ndim, inverse)
     from scipy import fft
 
     transform = fft.idctn if inverse else fft.dctn
@@ -91,10 +95,11 @@ def _on_device(name: str, x: Any, shape: Shape) -> Array:
 def _cosine_by_products(x: Array, ndim: int, inverse: bool) -> Array:
     """Up to four times as fast as transforms of lengths with large prime factors."""
     shape = x.shape
-    with serial_blas():
-        for n in shape[-ndim:]:
-            # Each product moves the axis that it transforms to the end.
-            x = x.reshape(*shape[:-ndim], n, -1).swapaxes(-1, -2) @ _cosines(n, inverse).like(x)
+    if ndim == 1:
+        return as_array(x @ _cosines(shape[-1], inverse).like(x))
+    for n in shape[-ndim:]:
+        # Each product moves the axis that it transforms to the end.
+        x = x.reshape(*shape[:-ndim], n, -1).swapaxes(-1, -2) @ _cosines(n, inverse).like(x)
     return x.reshape(shape)
 
 

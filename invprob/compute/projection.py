@@ -60,6 +60,10 @@ class Pencils:
     bounds: Array
     slopes: Array
 
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.rows, self.columns, self.bounds, self.slopes
+
     def lines(self, x: Array) -> Array:
         """The row and column of each line's point, and its slope: shape (3, lines), beside x."""
         return self._lines.near(x)  # type: ignore[no-any-return]
@@ -78,26 +82,26 @@ def left_masses(image: Array, pencils: Pencils) -> Array:
         return projection_device.left_masses(image, pencils.lines(image))
     if len(image) * len(pencils.slopes) < COMPILED_WORK:
         return plain_left_masses(image, pencils)
-    from invprob.compute.projection_loops import add_left_masses
+    from invprob.compute.projection_loops import add_left_masses, workspace
 
     masses = np.zeros(len(pencils.slopes))
-    lines = pencils.rows, pencils.columns, pencils.bounds, pencils.slopes
-    add_left_masses(masses, np.ascontiguousarray(image), *lines)
+    image = np.ascontiguousarray(image, float)
+    add_left_masses(masses, image, pencils.arrays, workspace(image.shape[1]))
     return masses
 
 
 def spread_left(values: Array, pencils: Pencils, shape: Shape, power: int = 1) -> Array:
-    """The transpose of `left_masses`, with the distance to a line's point raised to `power`."""
+    """The transpose of `left_masses`, with the distance to a line's point raised to 1 or 2."""
     if on_device(values):
         from invprob.compute import projection_device
 
         return projection_device.spread_left(values, pencils.lines(values), shape, power)
     if shape[0] * len(pencils.slopes) < COMPILED_WORK:
         return plain_spread_left(values, pencils, shape, power)
-    from invprob.compute.projection_loops import fill_left
+    from invprob.compute.projection_loops import fill_left, workspace
 
     image = np.empty(shape)
-    fill_left(image, values, power, pencils.rows, pencils.columns, pencils.bounds, pencils.slopes)
+    fill_left(image, values, power, pencils.arrays, workspace(shape[1]))
     return image
 
 

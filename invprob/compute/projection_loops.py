@@ -2,10 +2,12 @@
 
 The integral of a row up to x is a + b·x within each pixel. The loops over lines keep a table of
 these pairs for a few rows at a time, and follow each line down it in fixed-point arithmetic.
+Their arrays are made outside, since Numba takes longer to compile `numpy.zeros` than a loop.
 """
 
 from typing import Any
 
+import numba
 import numpy as np
 
 from invprob.compute.jit import compiled
@@ -18,6 +20,14 @@ _PAIR = 16  # bytes of an entry
 _REACH = STEEPEST * _ROWS  # columns that a line can move within a table
 _MARGIN = 2 * _REACH  # entries on either side of a row
 _POINT = 40  # binary digits of a fraction
+_PICKS = np.eye(2)
+
+_inlined: Any = numba.njit(inline="always")  # which compiles sooner than a call
+
+
+def workspace(width: int) -> tuple[Any, Any, Any]:
+    """For the loops over lines: the table, the rows' weights, and the pairs (1, 0) and (0, 1)."""
+    return np.zeros((_ROWS, width + 2 * _MARGIN, 2)), np.empty((2, _ROWS)), _PICKS
 
 
 @compiled
@@ -42,16 +52,16 @@ def add_shifted(out: Any, padded: Any, shifts: Any, weights: Any) -> None:
                 store(out, i * out.shape[1] + c, sums)
 
 
-@compiled
-def _fill_weights(weights: Any, distance: float, power: int) -> None:
+@_inlined
+def _fill_weights(weights: Any, distance: float, is_squared: bool) -> None:
     """Each row's weight, without and with a factor of its distance."""
     for r in range(_ROWS):
         d = distance + r
-        weight = 0.0 if abs(d) < BESIDE else d**-power
+        weight = 0.0 if -BESIDE < d < BESIDE else 1 / (d * d if is_squared else d)
         weights[0, r], weights[1, r] = weight, weight * d
 
 
-@compiled
+@_inlined
 def _path(x: float, slope: float, width: int) -> tuple[int, int]:
     """A line's first place in a table and its step to the next row, in fixed point."""
     start = min(max(x, -_REACH), width + _REACH - 1) + _MARGIN
@@ -59,12 +69,9 @@ def _path(x: float, slope: float, width: int) -> tuple[int, int]:
 
 
 @compiled
-def add_left_masses(
-    masses: Any, image: Any, rows: Any, columns: Any, bounds: Any, slopes: Any
-) -> None:
-    height, width = image.shape
-    table = np.zeros((_ROWS, width + 2 * _MARGIN, 2))
-    weights, picks = np.empty((2, _ROWS)), np.eye(2)
+def add_left_masses(masses: Any, image: Any, pencils: Any, work: Any) -> None:
+    (height, width), (rows, columns, bounds, slopes) = image.shape, pencils
+    table, weights, picks = work
     a, b = load(picks, 0, _PAIR), load(picks, 2, _PAIR)
     for top in range(0, height, _ROWS):
         for r in range(_ROWS):
@@ -75,7 +82,7 @@ def add_left_masses(
                 mass += value
         for s in range(len(rows)):
             distance, column = top - rows[s], columns[s]
-            _fill_weights(weights, distance, 1)
+            _fill_weights(weights, distance, False)
             for k in range(bounds[s], bounds[s + 1]):
                 slope = item(slopes, k)
                 at, step = _path(column + slope * distance, slope, width)
@@ -88,17 +95,16 @@ def add_left_masses(
 
 
 @compiled
-def fill_left(
-    image: Any, values: Any, power: int, rows: Any, columns: Any, bounds: Any, slopes: Any
-) -> None:
-    height, width = image.shape
-    weights, picks = np.empty((2, _ROWS)), np.eye(2)
+def fill_left(image: Any, values: Any, power: int, pencils: Any, work: Any) -> None:
+    (height, width), (rows, columns, bounds, slopes) = image.shape, pencils
+    table, weights, picks = work
     a, b = load(picks, 0, _PAIR), load(picks, 2, _PAIR)
     for top in range(0, height, _ROWS):
-        table = np.zeros((_ROWS, width + 2 * _MARGIN, 2))
+        for entry in range(0, table.size, 2):
+            store(table, entry, zeros_like(a))
         for s in range(len(rows)):
             distance, column = top - rows[s], columns[s]
-            _fill_weights(weights, distance, power)
+            _fill_weights(weights, distance, power == 2)
             for k in range(bounds[s], bounds[s + 1]):
                 slope, value = item(slopes, k), item(values, k)
                 at, step = _path(column + slope * distance, slope, width)
@@ -109,8 +115,9 @@ def fill_left(
                     store(table, entry, pair + moving * item(weights, _ROWS + r))
                     at += step
         for r in range(min(_ROWS, height - top)):
-            beyond = table[r, _MARGIN + width :, 0].sum()
-            for j in range(width - 1, -1, -1):
+            beyond = 0.0
+            for j in range(width + _MARGIN - 1, -1, -1):
                 here, moment = table[r, _MARGIN + j, 0], table[r, _MARGIN + j, 1]
-                image[top + r, j] = beyond + (moment - j * here)
+                if j < width:
+                    image[top + r, j] = beyond + (moment - j * here)
                 beyond += here

@@ -16,6 +16,7 @@ from invprob.imaging.sinograms import as_sinogram, filled
 from invprob.operators.radon_geometry import as_fan, as_radians
 
 _DOUBTFUL = 2.0  # detectors
+_MIRROR_DOUBT = 0.5  # detectors, from one pair of opposite views
 _LEAST_OVERLAP = 0.05  # of a view with its mirrored opposite
 _BRIGHTEST_AIR = 0.2  # of the largest line integral
 
@@ -57,7 +58,9 @@ def find_axis(
         pitch = require_number(detector_size, "detector_size") / fan[1]
         doubt, axis = _from_mean_view(g, angles) or _from_parallel_rays(g, angles, pitch)
     else:
-        doubt, axis = min(_from_centres_of_mass(g, angles), _from_opposite_views(g, angles))
+        doubt, axis = _from_centres_of_mass(g, angles)
+        if doubt > _MIRROR_DOUBT / math.sqrt(len(g)):
+            doubt, axis = min((doubt, axis), _from_opposite_views(g, angles))
     axis = axis if abs(axis - middle) > doubt else middle
     if doubt > _DOUBTFUL:
         warnings.warn(
@@ -101,7 +104,7 @@ def _from_opposite_views(g: Array, angles: Array) -> _Estimate:
     rim = min(round(2 * closest * detectors), detectors // 16)
     g = g[:, rim : detectors - rim]
     axis = rim + _mirror(_views_at(meetings, g, angles), _views_at(meetings + np.pi, g, angles))
-    return _Estimate(0.5 / math.sqrt(len(meetings)) + closest * detectors / 12, axis)
+    return _Estimate(_MIRROR_DOUBT / math.sqrt(len(meetings)) + closest * detectors / 12, axis)
 
 
 def _from_mean_view(g: Array, angles: Array) -> _Estimate | None:
