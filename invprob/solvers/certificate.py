@@ -41,8 +41,8 @@ class Method(NamedTuple):
     name: str
     steps: Callable[[Vector | None], Iterator[Step]]
     is_certified: bool
-    successor: Callable[[], "Method"] | None = None
-    """What takes over if the steps run out."""
+    successor: Callable[[], "Method | None"] = lambda: None
+    """What takes over, if anything, when the steps fall short."""
 
 
 class Residuals(NamedTuple):

@@ -137,8 +137,9 @@ class _Run:
                 ):
                     break
                 target = estimate * max(tol / error / 2, 1e-3)
-        if method.successor and not (self.ending or (point and point.error.max() <= tol)):
-            return self.follow(problem, method.successor(), step.iterate())
+        is_done = self.ending or (point and point.error.max() <= tol)
+        if not is_done and (successor := method.successor()):
+            return self.follow(problem, successor, step.iterate())
         return point or step.certify()
 
 

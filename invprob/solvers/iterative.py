@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 
 from invprob.compute.arrays import Array
+from invprob.compute.memory import fits_in_memory
 from invprob.core import krylov
 from invprob.core.algebra import Identity, is_trusted
 from invprob.core.blocks import stack
@@ -22,12 +24,16 @@ from invprob.solvers.certificate import (
     residuals,
     tolerance,
 )
+from invprob.solvers.factored import qr
 from invprob.solvers.preconditioners import primal_preconditioner
 from invprob.solvers.problem import Problem
 from invprob.solvers.stationarity import proves_stationary
 
 # A solve that is on course to end within so many steps would gain nothing from a preconditioner.
 _QUICK = 16
+# In multiply-adds of a factorisation, for the cheapest of operators.
+_WORK_IN_A_STEP = 3_000_000
+_MAX_PATIENCE = 9000
 
 
 def conjugate_gradients(problem: Problem, lam: float) -> Method:
@@ -35,15 +41,38 @@ def conjugate_gradients(problem: Problem, lam: float) -> Method:
     return _conjugate_gradients(problem, lam, primal_preconditioner(problem, lam))
 
 
-def primal_krylov(problem: Problem, lam: float) -> Method:
+def primal_krylov(problem: Problem, lam: float, stationary: bool = False) -> Method:
     """CG if there is a preconditioner or a general L, else LSQR, which is the more accurate."""
-    precondition = primal_preconditioner(problem, lam)
+    precondition = primal_preconditioner(problem, lam, stationary)
     if precondition or problem.L is not None:
         method = _conjugate_gradients(problem, lam, precondition)
     else:
         method = lsqr(problem, lam)
-    is_black_box = not (is_trusted(problem.A) or problem.A.stationary)
+    method = _giving_way_to_qr(problem, lam, method)
+    is_black_box = not (stationary or is_trusted(problem.A) or problem.A.stationary)
     return _watching_for_a_convolution(problem, lam, method) if is_black_box and lam else method
+
+
+def _giving_way_to_qr(problem: Problem, lam: float, method: Method) -> Method:
+    """A small operator's matrix takes a call for each unknown, and then no condition matters."""
+    if not problem.has_matrix_form:
+        return method
+    n = problem.domain.size
+    rows = problem.codomain.size + (n if problem.L is None else problem.L.codomain.size)
+    patience = 200 + n + rows * n**2 // _WORK_IN_A_STEP
+    if patience > _MAX_PATIENCE or not fits_in_memory(40 * rows * n):
+        return method
+    taken = 0
+
+    def steps(f: Vector | None) -> Iterator[Step]:
+        nonlocal taken
+        for step in islice(method.steps(f), patience):
+            taken += 1
+            yield step
+
+    return method._replace(
+        steps=steps, successor=lambda: qr(problem, lam) if taken >= patience else None
+    )
 
 
 def _watching_for_a_convolution(problem: Problem, lam: float, method: Method) -> Method:
@@ -58,10 +87,10 @@ def _watching_for_a_convolution(problem: Problem, lam: float, method: Method) ->
             if is_slow and is_stationary():
                 return
 
-    def successor() -> Method:
-        if not is_stationary():
-            return method
-        return _conjugate_gradients(problem, lam, primal_preconditioner(problem, lam, True))
+    def successor() -> Method | None:
+        if is_stationary():
+            return primal_krylov(problem, lam, stationary=True)
+        return method.successor()
 
     return method._replace(steps=steps, successor=successor)
 

@@ -12,7 +12,7 @@ from invprob.compute.arrays import adjoint
 from invprob.compute.device import beside, is_array
 from invprob.compute.memory import fits_in_memory
 from invprob.core.checks import own_generator
-from invprob.core.dense import MAX_SIDE, dense, has_matrix_form
+from invprob.core.dense import MAX_SIDE, dense
 from invprob.core.space import Vector
 from invprob.solvers.certificate import Method, Step, tolerance
 from invprob.solvers.dual import dual_cholesky, dual_gradients
@@ -94,8 +94,7 @@ def _at_pace(steps: Iterator[Step], goal: float, patience: int) -> Iterator[Step
 
 
 def _matrix(problem: Problem) -> Any:
-    operators = [problem.A] if problem.L is None else [problem.A, problem.L]
-    return problem.A.matrix() if all(map(has_matrix_form, operators)) else None
+    return problem.A.matrix() if problem.has_matrix_form else None
 
 
 def _dual(problem: Problem, lam: float, M: Any) -> Method | None:

@@ -21,7 +21,7 @@ from invprob.compute.memory import require_memory
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Identity, Scaled, is_trusted
 from invprob.core.checks import AdjointWitness, check_exact_offers, own_generator
-from invprob.core.dense import any_spectrum
+from invprob.core.dense import any_spectrum, has_matrix_form
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace, Space, Vector, as_weights
 from invprob.core.spectrum import Spectrum, in_one_basis
@@ -197,6 +197,10 @@ class Problem:
         if self.A.is_real:
             return self.g.dtype.kind == "c"
         return bool(getattr(self.domain, "is_complex", True))
+
+    @property
+    def has_matrix_form(self) -> bool:
+        return has_matrix_form(self.A) and (self.L is None or has_matrix_form(self.L))
 
     @cached_property
     def eps(self) -> float:

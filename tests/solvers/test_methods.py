@@ -193,6 +193,19 @@ def test_a_large_black_box_gets_threads_for_its_transforms_only_while_it_runs():
     assert (small[0], large[0], get_workers()) == (1, thread_count(), 1)
 
 
+@pytest.mark.parametrize("L", [None, ip.Gradient(300)])
+def test_a_small_black_box_that_defeats_the_iteration_is_factored(L):
+    rng = np.random.default_rng(0)
+    M = np.linalg.qr(rng.normal(size=(300, 300)))[0] * np.logspace(0, -7, 300)
+    A, g = ip.FunctionOperator(M.dot, M.T.dot, 300, 300), rng.normal(size=300)
+    sol = ip.tikhonov(A, g, 1e-12, L=L)
+    penalty = np.eye(300) if L is None else np.diff(np.eye(300), axis=0)
+    stacked = np.vstack([M, 1e-6 * penalty])
+    expected = np.linalg.lstsq(stacked, np.pad(g, (0, len(penalty))))[0]
+    assert sol.converged and sol.iterations < 600
+    assert np.linalg.norm(sol.f - expected) < 1e-7 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("has_hole", [False, True])
 def test_a_black_box_is_preconditioned_only_if_it_is_a_convolution_throughout(has_hole):
     shape, seen = (90, 84), np.ones((90, 84))
