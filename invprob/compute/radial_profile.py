@@ -48,11 +48,17 @@ def stretch_gradient(profile: Profile, x: Array, pull: Array) -> Array:
 
     if profile.manhattan:
         return np.array([np.vdot(pull, cdist(c, c, "cityblock")) for c in x.T[..., None]])
+    is_far = abs(x).max(axis=0) > 1e3  # in these features, expanded squares would cancel
     if profile.root:
-        squares, a, b = np.vecdot(x, x), profile.linear, profile.quadratic
+        near = np.where(is_far, 0, x)
+        squares, a, b = np.vecdot(near, near), profile.linear, profile.quadratic
         sizes = squares[:, None] + squares
-        s = sizes - 2 * (x @ x.T)
-        r = np.sqrt(s * (s > 1e-13 * sizes))
+        s = sizes - 2 * (near @ near.T)
+        s *= s > 1e-13 * sizes
+        r = np.sqrt(s + cdist(x[:, is_far], x[:, is_far], "sqeuclidean") if is_far.any() else s)
         pull *= ratio(1 - a + r * (a - 2 * b + b * r), 2 * r * (1 + r * (a + b * r)))
     np.fill_diagonal(pull, 0)
-    return np.asarray(4 * (pull.sum(axis=0) @ x**2 - np.sum(x * (pull @ x), axis=0)))
+    gradient = 4 * (pull.sum(axis=0) @ x**2 - np.sum(x * (pull @ x), axis=0))
+    for k in np.flatnonzero(is_far):
+        gradient[k] = 2 * np.vdot(pull, (x[:, k, None] - x[:, k]) ** 2)
+    return np.asarray(gradient)

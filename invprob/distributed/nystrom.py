@@ -16,6 +16,7 @@ from invprob.rkhs import sketch
 from invprob.rkhs.expansion import Expansion
 from invprob.rkhs.function import KernelFunction
 from invprob.rkhs.kernel import probe
+from invprob.rkhs.nystrom import require_room
 from invprob.rkhs.points import as_points
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
@@ -32,6 +33,7 @@ class PartitionedNystrom(Partitioned):
     def __init__(self, H: RKHS, X: Any, centers: ArrayLike | Span) -> None:
         if not isinstance(centers, Span):
             centers = as_points(centers, "centers")
+            require_room(len(centers), "Use fewer centres.")
             probe(H.kernel, centers)
             centers = Span(H.kernel, centers)
         self.span = centers

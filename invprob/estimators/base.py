@@ -19,12 +19,12 @@ from invprob.estimators.tuning import Tuned, tune
 from invprob.rkhs import kernels
 from invprob.rkhs.centers import SELECTIONS, draw
 from invprob.rkhs.function import Block, KernelFunction
-from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.kernel import Kernel, require_room_for_values
 from invprob.rkhs.nystrom import Nystrom
 from invprob.rkhs.points import frozen, row_blocks
 from invprob.rkhs.sampling import Sampling
 from invprob.rkhs.space import RKHS
-from invprob.rkhs.standardized import Frame
+from invprob.rkhs.standardized import Frame, recentred
 from invprob.solvers.tikhonov import tikhonov
 
 NYSTROM_TOL = 1e-2  # less than the objective loses to a fit on few centres
@@ -141,13 +141,15 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         elif self.standardize:
             frame = Frame.of(X, rows.index)
             scaled = frame.standardized(kernel, frame.moments(X, rows.index, rows.weights))
+        elif self._bias and isinstance(kernel, kernels.Linear):
+            scaled = recentred(kernel, X[rows.index[:: len(rows.index) // 256 + 1]])
         tuned = Tuned(None, math.nan, 1.0)
         if search or lam is None:
             sample = proxy.take(rng.permutation(draw(proxy.weights, size, rng)[0]))
             points = scaled.transform(X[sample.index]) if scaled else X[sample.index].astype(float)
             distinct = len(proxy.index) + self._unseen_rows
             growth = distinct / len(points) if size >= _AMPLE_ROWS else 1.0
-            tuned = tune(kernel, points, sample, search, lam, self._bias, growth)
+            tuned = tune(kernel, points, sample, search, lam, self._bias, growth, self._is_robust)
         kernel = replace(kernel, bandwidth=tuned.bandwidth) if search else kernel
         self.bandwidth_ = np.array(getattr(kernel, "bandwidth", None))[()]
         return replace(scaled, kernel=kernel) if scaled else kernel, X, tuned
@@ -190,12 +192,16 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         f = self.function_.beside(X)
         X = X if self._is_plain(X) else validate_data(self, to_host(X), reset=False)
+        return X, self._evaluate(X, f).astype(floating(X.dtype), copy=False)
+
+    def _evaluate(self, X: Array, f: KernelFunction) -> Array:
+        require_room_for_values(np.size(self.intercept_), X)
         if self._is_precomputed:
             values = self.dual_coef_ @ X[:, self.centers_[:, 0].astype(int)].T
         else:
             parts = [to_host(f.evaluate(X[rows])) for rows in row_blocks(X)]
             values = np.concatenate(parts, axis=-1)
-        return X, (values.T + self.intercept_).astype(floating(X.dtype), copy=False)
+        return np.asarray(values.T + self.intercept_)
 
     def _is_plain(self, X: Any) -> bool:
         """Whether X would pass scikit-learn's checks, which take longer than predicting a row."""
@@ -218,6 +224,11 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     @property
     def _is_precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    @property
+    def _is_robust(self) -> bool:
+        """Whether the loss all but ignores outlying targets."""
+        return False
 
     @property
     def _bias(self) -> bool:

@@ -16,7 +16,7 @@ from invprob.core.options import require_option
 from invprob.estimators.base import KernelModel
 from invprob.estimators.lazy import ScoresDask, takes_dask
 from invprob.estimators.rows import Rows, distinct
-from invprob.estimators.settings import sample_weights
+from invprob.estimators.settings import require_room_for_targets, sample_weights
 
 _LOSSES = {
     "logistic": losses.Logistic(),
@@ -81,6 +81,7 @@ class KernelClassifier(ScoresDask, ClassifierMixin, KernelModel):  # type: ignor
             raise ValueError(
                 f"Only one class, {classes[present[0]]}, has weight. A classifier needs two."
             )
+        require_room_for_targets(len(present) if len(present) > 2 else 1, "classes", len(X))
         self.classes_, is_binary = classes[present], len(present) == 2
         signs = np.where(labels == present[int(is_binary) :, None], 1.0, -1.0)
         is_square = isinstance(self._given_loss(), losses.Square)

@@ -15,11 +15,13 @@ from invprob.core.options import require_option
 from invprob.estimators import settings, uncertainty
 from invprob.estimators.base import KernelModel
 from invprob.estimators.lazy import ScoresDask, takes_dask
+from invprob.estimators.outliers import fences, tamed
 from invprob.estimators.precomputed import Precomputed
 from invprob.estimators.rows import Rows, distinct
 from invprob.rkhs.posterior import Leverage
 
 _SCALING_LOSSES = "absolute", "huber", "epsilon_insensitive", "pinball"
+_ROBUST = losses.Absolute, losses.Huber, losses.EpsilonInsensitive, losses.Pinball
 _LOSSES = "square", *_SCALING_LOSSES, "poisson"
 
 
@@ -80,22 +82,45 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         """Several outputs, in the columns of y, share the kernel and λ."""
         X, y, on = self._checked(X, y, multi_output=True, y_numeric=True)
         weights = settings.sample_weights(sample_weight, len(X))
+        settings.require_room_for_targets(y.size // len(y), "outputs", len(y))
         targets = np.asarray(y, float).reshape(len(y), -1).T
         is_square, units = self._is_square, self._output_units(targets, weights)
         targets = targets / units[:, None]
-        rows = distinct(X, targets, weights, weights, by_target=not is_square)
-        proxy = rows
-        if not is_square:
-            proxy = distinct(X, _tamed(targets, rows.targets), weights, weights, by_target=False)
-        A, solution = self._fit(X, rows, _in_common_units(proxy), is_square, y.ndim > 1, on)
+        if is_square:
+            rows = distinct(X, targets, weights, weights, by_target=False)
+            A, solution = self._fit(X, rows, _in_common_units(rows), True, y.ndim > 1, on)
+            self._draws = float(rows.draws.sum())
+            self.noise_ = uncertainty.noise(A, solution, rows).reshape(y.shape[1:])[()]
+        else:
+            self._fit_other_loss(X, targets, weights, y.ndim > 1, on)
         if np.any(units != 1):
             self.function_, self.intercept_ = self.function_ * units, self.intercept_ * units
         self._posterior: Leverage | None = None
         self._masses = uncertainty.masses(A) if is_square else None
-        if is_square:
-            self._draws = float(rows.draws.sum())
-            self.noise_ = uncertainty.noise(A, solution, rows).reshape(y.shape[1:])[()]
         return self
+
+    def _fit_other_loss(
+        self, X: Array, targets: Array, weights: Array, is_batch: bool, on: Array
+    ) -> None:
+        rows = distinct(X, targets, weights, weights, by_target=True)
+
+        def fit(pull: Callable[[Array], Array]) -> None:
+            pulled = replace(rows, targets=pull(rows.targets))
+            clipped = tamed(pull(targets), pulled.targets)
+            proxy = distinct(X, clipped, weights, weights, by_target=False)
+            self._fit(X, pulled, _in_common_units(proxy), False, is_batch, on)
+
+        for fence in fences(rows.targets) if self._is_robust else []:
+            fit(fence.pull)
+            far = rows.take(np.any(fence.pull(rows.targets) != rows.targets, axis=0))
+            fitted = np.atleast_2d(self._evaluate(X[far.index], self.function_).T)
+            curved = getattr(self.loss_, "threshold", getattr(self.loss_, "epsilon", 0.0))
+            if fence.holds(fitted, far.targets, curved):
+                unseen = self.loss_.value(fitted, far.targets)
+                unseen -= self.loss_.value(fitted, fence.pull(far.targets))
+                self.objective_ += float(np.sum(unseen @ far.weights))
+                return
+        fit(np.asarray)
 
     @takes_dask
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -155,19 +180,24 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
             return require_option(self.loss, _LOSSES, "loss") == "square"
         return isinstance(self.loss, losses.Square)
 
+    @property
+    def _is_robust(self) -> bool:
+        return self.loss in _SCALING_LOSSES or type(self.loss) in _ROBUST
+
     def _output_units(self, targets: Array, weights: Array) -> Array:
         """One λ and one width suit several outputs only if these have one size."""
         is_free = isinstance(self.lam, str) and self.epsilon is None
         if len(targets) == 1 or not is_free or self.loss not in _SCALING_LOSSES:
             return np.ones(len(targets))
         used = targets[:, weights > 0]
-        spread = _tamed(used, used).std(axis=1)
+        used = next((fence.pull(used) for fence in fences(used)), used)
+        spread = tamed(used, used).std(axis=1)
         return np.where(spread > 0, ratio(spread, spread.max()), 1)
 
     def _loss(self, rows: Rows, unexplained: float) -> tuple[losses.Loss, float]:
         if self._is_square:
             return losses.Square(), 1.0
-        deviations = _tamed(rows.targets, rows.targets).std(axis=1)
+        deviations = tamed(rows.targets, rows.targets).std(axis=1)
         deviation = deviations.min(where=deviations > 0, initial=deviations.max())
         noise = float(deviation * np.sqrt(np.clip(unexplained, 1e-6, 1))) or 1.0
         epsilon = self.epsilon
@@ -198,12 +228,6 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         tags.target_tags.multi_output = True
         tags.target_tags.positive_only = self.loss == "poisson"
         return tags
-
-
-def _tamed(targets: Array, sample: Array) -> Array:
-    """Targets without the outliers that a robust loss would ignore, by a sample's quantiles."""
-    limits = np.quantile(sample, [0.025, 0.975], axis=1)[..., None]
-    return np.where(limits[0] < limits[1], np.clip(targets, *limits), targets)
 
 
 def _in_common_units(rows: Rows) -> Rows:

@@ -9,11 +9,12 @@ import numpy as np
 
 from invprob.compute.arrays import Array
 from invprob.compute.device import to_host
+from invprob.compute.memory import require_memory
 from invprob.core.options import require_number, require_option
 from invprob.estimators.precomputed import Precomputed
 from invprob.rkhs import kernels
 from invprob.rkhs.kernel import Kernel
-from invprob.rkhs.nystrom import MATRICES
+from invprob.rkhs.nystrom import MATRICES, require_room
 
 _RADIAL = {
     "gaussian": kernels.Gaussian,
@@ -27,6 +28,7 @@ _NAMED = _RADIAL | {"linear": kernels.Linear, "polynomial": partial(kernels.Poly
 EXACT_ROWS = 20_000
 _EXACT_BYTES = 1.6e9  # the exact solver holds three n × n matrices, but never more than this
 _MOST_CENTERS = 4000
+_VECTORS = 12  # for each output, in the leanest fit
 
 
 def is_auto(value: Any, name: str) -> bool:
@@ -70,7 +72,9 @@ def center_count(centers: Any, rows: int, memory: float) -> int | None:
         return None
     if is_auto(centers, "centers"):
         is_small = rows <= EXACT_ROWS and min(3 * 8 * rows**2, _EXACT_BYTES) <= budget
-        return None if is_small else automatic_centers(memory)
+        if is_small:
+            return None
+        centers = automatic_centers(memory)
     count = len(centers) if np.ndim(centers) else centers
     if not isinstance(count, Integral) or int(count) < 1:
         raise ValueError(
@@ -83,7 +87,16 @@ def center_count(centers: Any, rows: int, memory: float) -> int | None:
             f"{count} centres need {8e-9 * MATRICES * count**2:.2g} GB, above memory={memory}. "
             f"Raise memory, or use at most {_affordable(memory)} centres."
         )
+    require_room(count, "Give fewer `centers`, or a lower `memory` to choose them by.")
     return count
+
+
+def require_room_for_targets(count: int, what: str, rows: int) -> None:
+    require_memory(
+        8 * _VECTORS * count * rows,
+        f"A fit of {count:,} {what} to {rows:,} rows",
+        f"Fit fewer {what} at a time, or fewer rows.",
+    )
 
 
 def automatic_centers(memory: float) -> int:

@@ -30,6 +30,8 @@ _RIDGES = 1e-8, 1e6  # the range of λ/w, for a median row and in units of k(x, 
 _FOREIGN_RIDGE = 1e-5  # the least for values from elsewhere, which may be single precision
 _MODEST_RIDGE = 1e-6
 _START_RIDGE = 0.1
+_OUTLYING = 4.5  # in median residuals: three deviations of normal noise
+_ROBUST_ROUNDS = 2
 
 
 class Tuned(NamedTuple):
@@ -51,11 +53,12 @@ def tune(
     lam: float | None,
     bias: bool,
     growth: float = 1.0,
+    is_robust: bool = False,
 ) -> Tuned:
     """`search` is "auto" (a bandwidth per feature), "shared" or None; `lam` is None if it is free.
 
     X holds the features of `rows`, which come in random order. The result is meant for a fit
-    to `growth` times as many.
+    to `growth` times as many. If that fit `is_robust`, rows that it would ignore do not count.
     """
     varies = (np.ptp(X, axis=0) > 0) | (search is None)
     if not varies.any():
@@ -65,12 +68,24 @@ def tune(
         bandwidth = np.full(X.shape[1], math.sqrt(X.shape[1])) if search else None
         return Tuned(bandwidth, whole.lam(whole.start), 1.0)
     reuse_freed_memory()
-    rough = whole.first(_ROUGH_ROWS)
+    theta, criterion = _search(whole, search, growth), whole
+    if is_robust:
+        theta, criterion = _without_outliers(whole, theta, search, growth)
+    bandwidth = None
+    if search:
+        bandwidth = np.full(X.shape[1], np.exp(theta[:-1].max()))
+        bandwidth[varies] = np.exp(theta[:-1])
+    unexplained = criterion.error / whole.scale
+    return Tuned(bandwidth, criterion.lam(theta), unexplained, _MODEST_RIDGE * whole.unit)
+
+
+def _search(whole: "_Criterion", search: str | None, growth: float) -> Array:
+    """θ. Afterwards `whole` holds its groups and its error."""
+    rough = whole.take(slice(_ROUGH_ROWS))
     if not search:
         starts = [whole.start + step for step in np.log([1e-4, 1e-2, 1, 1e2])]
         theta = min(starts, key=rough.grouped(whole.start, _GROUP // 2).value)
-        theta = whole.grouped(theta, _GROUP).descend(theta, None, 10)
-        return whole.tuned(None, theta)
+        return whole.grouped(theta, _GROUP).descend(theta, None, 10)
 
     common = rough.scan(_shapes(rough.X, search))
     theta = rough.grouped(common, _GROUP // 2).descend(common, None, 5)
@@ -81,18 +96,35 @@ def tune(
         # As in Akaike's criterion, each bandwidth set free must earn its keep.
         if len(rough.X) * math.log(before / rough.error) > _FREEDOM_COST * (len(theta) - 2):
             theta, prior = separate, common
-    if len(rough.X) < len(X):
+    if is_partial := len(rough.X) < len(whole.X):
         theta = rough.grouped(theta, _GROUP).descend(theta, prior, 10)
-    theta = whole.grouped(theta, _GROUP).descend(theta, prior, 14 if len(rough.X) == len(X) else 7)
+    theta = whole.grouped(theta, _GROUP).descend(theta, prior, 7 if is_partial else 14)
     if growth > 1:
         theta = whole.grouped(theta, _GROUP).descend(theta, prior, 12)
         # A smoother's best bandwidth falls as n^(−1/(4 + d)), for d features that it resolves.
         # The centres do not grow with n, so it is at most halved.
         resolved = np.minimum(whole.X.std(axis=0) / np.exp(theta[:-1]), 1) ** 2
         theta[:-1] -= min(round(math.log(growth) / (4 + resolved.sum()), 2), math.log(2))
-    bandwidth = np.full(X.shape[1], np.exp(theta[:-1].max()))
-    bandwidth[varies] = np.exp(theta[:-1])
-    return whole.tuned(bandwidth, theta)
+    return theta
+
+
+def _without_outliers(
+    whole: "_Criterion", theta: Array, search: str | None, growth: float
+) -> tuple[Array, "_Criterion"]:
+    """Search again while a few rows make most of the error, and all are better off without them."""
+    best, sizes = whole, whole.residuals(theta)
+    for _ in range(_ROBUST_ROUNDS):
+        is_kept = np.all(sizes <= _OUTLYING * np.median(sizes, axis=1, keepdims=True), axis=0)
+        errors = best.votes * (sizes**2).sum(axis=0)
+        if errors[is_kept].sum() >= errors.sum() / 2 or 2 * is_kept.sum() <= max(len(errors), 20):
+            break
+        kept = whole.weighted(np.where(is_kept, 1, 1e-12))
+        trial = _search(kept, search, growth)
+        smaller = kept.residuals(trial)
+        if np.sum((smaller - sizes) @ whole.votes) >= 0:
+            break
+        theta, best, sizes = trial, kept, smaller
+    return theta, best
 
 
 def _shapes(X: Array, search: str) -> list[Array]:
@@ -102,6 +134,9 @@ def _shapes(X: Array, search: str) -> list[Array]:
         return [np.full(len(deviations), np.sqrt(np.mean(deviations**2)))]
     # Outliers inflate a deviation; a rare category has no spread between its quantiles.
     spread = np.ptp(np.quantile(X, [0.05, 0.95], axis=0), axis=0) / 3.3
+    # Where many rows hold a code for "missing", only the quartiles see the other values.
+    middle = np.ptp(np.quantile(X, [0.25, 0.75], axis=0), axis=0) / 1.35
+    spread = np.where((middle > 0) & (spread > 10 * middle), middle, spread)
     plain = np.where(deviations > 0, deviations, 1.0)
     others = [np.where(spread > 0, spread, plain)]
     if not spread.all():
@@ -119,26 +154,34 @@ class _Criterion:
         heavy = np.sort(rows.weights)[-min(_FEW_ROWS, 1 + len(X) // 4)]
         counted = rows.weights >= _NEGLIGIBLE * heavy
         typical = float(np.median(rows.weights[counted]))
-        self._unit = typical * (float(np.mean(kernel.diagonal(X))) or 1.0)
+        self.unit = typical * (float(np.mean(kernel.diagonal(X))) or 1.0)
         votes = np.minimum(rows.weights, _HEAVIEST * typical)
-        self._votes = votes / votes.sum()
+        self.votes = votes / votes.sum()
         self._targets = rows.targets - bias * np.median(rows.targets[:, counted], axis=1)[:, None]
         self._scatter = rows.scatter.sum(axis=0)
-        self.scale = self.error = float(self._votes @ (self._targets**2).sum(axis=0))
-        self.start = np.log([_START_RIDGE if lam is None else max(lam / self._unit, 1e-300)])
+        self.scale = self.error = float(self.votes @ (self._targets**2).sum(axis=0))
+        self.start = np.log([_START_RIDGE if lam is None else max(lam / self.unit, 1e-300)])
         self._groups: list[Array] = []
 
     def lam(self, theta: Array) -> float:
-        return float(self._unit * np.exp(theta[-1])) if self._given is None else self._given
+        return float(self.unit * np.exp(theta[-1])) if self._given is None else self._given
 
-    def tuned(self, bandwidth: Array | None, theta: Array) -> Tuned:
-        return Tuned(
-            bandwidth, self.lam(theta), self.error / self.scale, _MODEST_RIDGE * self._unit
-        )
+    def residuals(self, theta: Array) -> Array:
+        """The sizes of the leave-one-out residuals, about their median."""
+        kernel, out = self._kernel(theta), np.empty(self._targets.shape)
 
-    def first(self, count: int) -> "_Criterion":
-        rows = self.rows.take(slice(count))
-        return _Criterion(self.kernel, self.X[:count], rows, self._given, self.bias)
+        def fill(group: Array) -> None:
+            out[:, group] = self._fit(kernel(self.X[group]), theta, group).residuals
+
+        blas_map(fill, self._groups)
+        return np.asarray(abs(out - np.median(out, axis=1, keepdims=True)))
+
+    def weighted(self, factors: Array) -> "_Criterion":
+        rows = replace(self.rows, weights=self.rows.weights * factors)
+        return _Criterion(self.kernel, self.X, rows, self._given, self.bias)
+
+    def take(self, index: Array | slice) -> "_Criterion":
+        return _Criterion(self.kernel, self.X[index], self.rows.take(index), self._given, self.bias)
 
     def grouped(self, theta: Array, size: int) -> "_Criterion":
         coordinates = self._kernel(theta)._coordinates(self.X)
@@ -201,13 +244,17 @@ class _Criterion:
         kernel: Any = self.kernel
         return replace(kernel, bandwidth=np.exp(theta[:-1])) if len(theta) > 1 else kernel
 
+    def _fit(self, K: Array, theta: Array, group: Array) -> LeaveOneOut:
+        ridge, share = self.lam(theta) / self.rows.weights[group], 1 / self.rows.draws[group]
+        return LeaveOneOut(K, self._targets[:, group], ridge, self.bias, share)
+
     def _evaluate(self, theta: Array, with_gradient: bool) -> tuple[float, Array]:
-        kernel, ridge = self._kernel(theta), self.lam(theta) / self.rows.weights
+        kernel = self._kernel(theta)
 
         def term(group: Array) -> tuple[float, Array]:
-            X, votes, share = self.X[group], self._votes[group], 1 / self.rows.draws[group]
+            X, votes = self.X[group], self.votes[group]
             K = kernel(X)
-            fit = LeaveOneOut(K.copy(), self._targets[:, group], ridge[group], self.bias, share)
+            fit = self._fit(K.copy(), theta, group)
             squares = (fit.residuals**2).sum(axis=0) + self._scatter[group] * fit.magnification**2
             if not with_gradient:
                 return votes @ squares, np.zeros(0)

@@ -13,7 +13,7 @@ from invprob.estimators.settings import automatic_centers
 from invprob.rkhs.centers import draw, select
 from invprob.rkhs.function import KernelFunction
 from invprob.rkhs.kernel import Kernel
-from invprob.rkhs.nystrom import MATRICES, Nystrom
+from invprob.rkhs.nystrom import Nystrom, require_room
 from invprob.rkhs.posterior import Leverage, exact_leverage, span_leverage
 from invprob.rkhs.sampling import Sampling
 from invprob.rkhs.span import Span
@@ -61,7 +61,7 @@ def leverage(f: KernelFunction, weights: Array, lam: float, bias: bool, memory: 
     if (needed := 2 * 8 * len(centers) ** 2) <= memory * 1e9 and fits_in_memory(needed):
         return exact_leverage(f.kernel, centers, weights, lam, bias)
     count, rng = min(automatic_centers(memory), len(centers)), np.random.default_rng(0)
-    require_memory(8 * MATRICES * count**2, "return_std", "Lower the model's `memory`.")
+    require_room(count, "For return_std, lower the model's `memory`.")
     span = Span(f.kernel, centers[select(f.kernel, centers, weights, count, "pivoted", rng)])
     return span_leverage(span, centers, weights, lam, bias, beyond=True)
 

@@ -70,6 +70,7 @@ class Kernel(ABC):
         if v.size == 0 or len(X) == 0:
             shape, kind = (*v.shape[:-1], len(X)), dtype_of(real, np.iscomplexobj(v))
             return as_given(np.zeros(shape, kind, like=v), *given)
+        require_room_for_values(v.size // len(Z), X, v.dtype)
         parts = np.stack([v.real, v.imag]) if np.iscomplexobj(v) else v
         out = self._matvec(X, Z, parts.reshape(-1, len(Z)).astype(real, copy=False))
         out = out.reshape(*parts.shape[:-1], len(X))
@@ -156,6 +157,14 @@ class Kernel(ABC):
         return NotImplemented
 
     __rmul__ = __mul__
+
+
+def require_room_for_values(functions: int, X: Array, dtype: DTypeLike = float) -> None:
+    """Raise MemoryError unless the values of so many functions at X fit, and a copy of them."""
+    if not on_device(X):
+        what = f"Evaluating {functions:,} functions at {len(X):,} points"
+        n_bytes = 2 * functions * len(X) * np.dtype(dtype).itemsize
+        require_memory(n_bytes, what, "Pass fewer points at a time.")
 
 
 def probe(kernel: Kernel, points: Array) -> None:

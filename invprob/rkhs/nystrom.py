@@ -71,9 +71,9 @@ class Nystrom(LinearOperator):
         codomain = ArraySpace(n, self.points.dtype, 1 / n if weights is None else weights)
         if np.ndim(centers):
             candidates = beside(as_points(centers, "centers"), self.points)
-            _require_room(len(candidates))
+            require_room(len(candidates))
         elif isinstance(centers, Integral) and int(centers) > 0:
-            _require_room(min(int(centers), n))
+            require_room(min(int(centers), n))
             mass, rng = to_host(self._per_row(codomain.weights)), np.random.default_rng(rng)
             rows = select(self.kernel, self.points, mass, int(centers), selection, rng)
             candidates = as_points(self.points[rows])
@@ -186,11 +186,8 @@ class Nystrom(LinearOperator):
         return vars(self) | {"_stored": None, "_sketch": None}
 
 
-def _require_room(centers: int) -> None:
-    what = f"Nyström's method with {centers:,} centres"
-    require_memory(
-        8 * MATRICES * centers**2, what, "Use fewer centres, or Sampling, which is exact."
-    )
+def require_room(centers: int, remedy: str = "Use fewer centres, or Sampling.") -> None:
+    require_memory(8 * MATRICES * centers**2, f"Nyström's method with {centers:,} centres", remedy)
 
 
 def _checked_in_blocks(X: ArrayLike) -> Array:

@@ -57,6 +57,14 @@ class Standardized(Kernel):
         return self.kernel._fills_in_place(features)
 
 
+def recentred(kernel: Kernel, sample: Array) -> Standardized | None:
+    """The kernel about the middle of the points, if their inner products would lose its digits."""
+    middle, spread = np.median(sample.astype(float), axis=0), np.ptp(sample.astype(float), axis=0)
+    if abs(middle).max() <= 100 * spread.max():
+        return None
+    return Standardized(kernel, tuple(middle.tolist()), (1.0,) * len(middle))
+
+
 class Frame(NamedTuple):
     """A centre and units for the features, in which their squares neither cancel nor overflow."""
 

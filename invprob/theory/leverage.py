@@ -47,18 +47,15 @@ def leverage(
     >>> leverage(np.diag([1.0, 3.0]), lam=1.0).scores
     array([0.5, 0.9])
     """
+    A = asoperator(A)
+    shape, size = A.codomain.shape, A.codomain.size
+    count = None if probes is None else _probe_count(probes, size)
     equation, lam = _homogeneous(A, lam, rng)
-    shape, size = equation.codomain.shape, equation.codomain.size
-    scores = _exactly(equation, lam) if probes is None else None
+    scores = None if count else _exactly(equation, lam)
     is_exact = scores is not None
     if scores is None:
         default = min(max(_BATCH_ENTRIES // size, _MIN_PROBES), _MAX_PROBES)
-        count = default if probes is None else int(require_number(probes, "probes"))
-        if count < 3:
-            raise ValueError(f"probes is {probes}. An estimate needs at least 3.")
-        what = f"Leverage from {count:,} probes of {size:,} data"
-        require_memory(8 * _VECTORS * count * size, what, "Use fewer probes.")
-        scores = _estimate(equation, lam, count)
+        scores = _estimate(equation, lam, count or _probe_count(default, size))
     scores = np.clip(scores, 0, 1).reshape(shape) * (equation.problem.weights > 0)
     values = ratio(scores, equation.problem.weights)
     return Leverage(
@@ -93,6 +90,14 @@ def leverage_at(A: Any, lam: float, rows: Any) -> Array:
             b = b / np.sqrt(A.domain.weights)
         values.append(equation.inverse_energy(lam, b))
     return np.concatenate(values).reshape(shape)
+
+
+def _probe_count(probes: int, size: int) -> int:
+    if (count := int(require_number(probes, "probes"))) < 3:
+        raise ValueError(f"probes is {probes}. An estimate needs at least 3.")
+    what = f"Leverage from {count:,} probes of {size:,} data"
+    require_memory(8 * _VECTORS * count * size, what, "Use fewer probes.")
+    return count
 
 
 def _homogeneous(A: Any, lam: float, rng: np.random.Generator | int) -> tuple[Equation, float]:

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 
 import invprob as ip
 from invprob.compute import memory
-from invprob.estimators import KernelRegressor
+from invprob.estimators import KernelClassifier, KernelRegressor
 
 H = ip.RKHS(ip.kernels.Gaussian())
 X = np.random.default_rng(0).normal(size=(5000, 2))
@@ -29,9 +29,12 @@ def fitted():
         (lambda: H.kernel(X), r"5,000 × 5,000 kernel matrix needs about 0\.2 GB.*matvec"),
         (lambda: ip.Nystrom(H, X, 4000), "fewer centres"),
         (lambda: ip.Nystrom(H, X, X), "fewer centres"),
-        (lambda: KernelRegressor(bandwidth=1.0, lam=1.0, centers=4000).fit(X, y), "fewer centres"),
+        (lambda: KernelRegressor(bandwidth=1.0, lam=1.0, centers=4000).fit(X, y), "`centers`"),
+        (lambda: KernelRegressor().fit(X, np.ones((5000, 300))), "300 outputs.*fewer outputs"),
+        (lambda: KernelClassifier().fit(X, np.arange(5000) // 10), "500 classes"),
+        (lambda: H.kernel.matvec(X, X[:2], np.ones((2000, 2))), "fewer points"),
         (lambda: fitted().loo_residuals(X, y), "number of centers"),
-        (lambda: fitted().predict(X[:1], return_std=True), "Lower the model's `memory`"),
+        (lambda: fitted().predict(X[:1], return_std=True), "lower the model's `memory`"),
         (lambda: ip.tikhonov(ip.Sampling(H, X), y, "loo"), "Pass lam"),
         (lambda: ip.leverage(ip.Sampling(H, X), 1e-2, probes=2000), "fewer probes"),
     ],

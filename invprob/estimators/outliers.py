@@ -1,0 +1,49 @@
+"""Targets that a robust loss ignores, kept from swamping the tuning and the solver's tolerance.
+
+Such a loss is linear far from its minimum. So a distant target can be pulled in to a fence without
+moving the minimiser, as long as the fit stays well inside that fence.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from invprob.compute.arrays import Array
+
+_FIRST_REACH, _WIDENING = 3.0, 16.0  # in distances between the quartiles
+
+
+class Fence(NamedTuple):
+    """Limits for each output, which lie `reach` beyond its quartiles."""
+
+    quartiles: Array
+    reach: Array
+
+    def pull(self, targets: Array) -> Array:
+        lower, upper = self.quartiles
+        return np.asarray(np.clip(targets, lower - self.reach, upper + self.reach))
+
+    def holds(self, fitted: Array, targets: Array, curved: float) -> bool:
+        """Whether the fit is far from each pulled target, for a loss linear beyond `curved`."""
+        side = np.sign(targets - (pulled := self.pull(targets)))
+        return bool(np.all((side == 0) | (side * (pulled - fitted) > curved + self.reach / 3)))
+
+
+def fences(targets: Array) -> Iterator[Fence]:
+    """Ever wider fences, for as long as most of some output's spread lies beyond them."""
+    lower, median, upper = np.quantile(targets, [0.25, 0.5, 0.75], axis=1)[..., None]
+    reach = np.where(lower < upper, _FIRST_REACH * (upper - lower), np.inf)
+    spread = abs(targets - median).sum(axis=1)
+    while True:
+        fence = Fence(np.array([lower, upper]), reach)
+        if np.all(2 * abs(fence.pull(targets) - median).sum(axis=1) >= spread):
+            return
+        yield fence
+        reach = reach * _WIDENING
+
+
+def tamed(targets: Array, sample: Array) -> Array:
+    """Targets with their tails clipped, at a sample's quantiles."""
+    limits = np.quantile(sample, [0.025, 0.975], axis=1)[..., None]
+    return np.where(limits[0] < limits[1], np.clip(targets, *limits), targets)
