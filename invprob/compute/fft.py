@@ -59,11 +59,9 @@ def cosine(x: Array, ndim: int, inverse: bool = False) -> Array:
         for axis in range(-ndim, 0):
             x = _cosine_by_fourier(x.swapaxes(axis, -1), inverse).swapaxes(axis, -1)
         return contiguous(x)
-    lengths = x.shape[-ndim:]
-    if x.dtype.kind == "f" and 0 < x.size * max(lengths) <= _LITTLE_WORK:
+    if x.dtype.kind == "f" and 0 < x.size * max(x.shape[-ndim:]) <= _LITTLE_WORK:
         return _cosine_by_products(x, ndim, inverse)
-    is_stout = x.size >= _STOUT_SIZE and max(lengths) <= _STOUT_LENGTH
-    if is_stout and x.dtype.kind == "f" and any(fast_length(n) != n for n in lengths):
+    if x.dtype.kind == "f" and _is_stout(x, x.shape[-ndim:]):
         with serial_blas():
             return _cosine_by_products(x, ndim, inverse)
     from scipy import fft
@@ -90,6 +88,14 @@ def along(name: str, x: Any, length: int, axis: int = -1) -> Array:
 def _on_device(name: str, x: Any, shape: Shape) -> Array:
     transform, axes = getattr(x.xp.fft, name), tuple(range(-len(shape), 0))
     return contiguous(x.result(transform(x.native, s=tuple(shape), axes=axes, norm="ortho")))
+
+
+def _is_stout(x: Array, lengths: Shape) -> bool:
+    if x.size < _STOUT_SIZE or max(lengths) > _STOUT_LENGTH:
+        return False
+    # In single precision, products that stay in the cache beat even the fastest lengths.
+    is_cached = x.itemsize == 4 and x.size <= 2**19 and 2 * max(lengths) <= _STOUT_LENGTH
+    return is_cached or any(fast_length(n) != n for n in lengths)
 
 
 def _cosine_by_products(x: Array, ndim: int, inverse: bool) -> Array:

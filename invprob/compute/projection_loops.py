@@ -5,6 +5,7 @@ these pairs for a few rows at a time, and follow each line down it in fixed-poin
 Their arrays are made outside, since Numba takes longer to compile `numpy.zeros` than a loop.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -22,7 +23,8 @@ _MARGIN = 2 * _REACH  # entries on either side of a row
 _POINT = 40  # binary digits of a fraction
 _PICKS = np.eye(2)
 
-_inlined: Any = numba.njit(inline="always")  # which compiles sooner than a call
+# This compiles sooner than a call.
+_inlined: Callable[[Any], Any] = numba.njit(inline="always")
 
 
 def workspace(width: int) -> tuple[Any, Any, Any]:
