@@ -61,6 +61,7 @@ def run(job: Job, psf: Array, center: Any, options: Namespace) -> str:
         noise=options.noise,
         channel_axis=tuple(axis for axis in range(values.ndim) if axis not in blurred),
         center=center,
+        oversampling=options.oversampling,
     )
 
     def restore(lam: float | str) -> Solution:

@@ -112,11 +112,14 @@ def upright(values: Array, axes: str, orientation: int) -> Array:
 
 
 def stored(values: Array, dtype: np.dtype[Any]) -> tuple[Array, int]:
-    """The values in this dtype, and how many had to be clipped to fit an integer one."""
+    """The values in this dtype, and how many had to be clipped to fit it."""
+    if dtype.name == "float16":
+        top = float(np.finfo(dtype).max)
+        return np.clip(values, -top, top).astype(dtype, order="C"), int(np.sum(abs(values) > top))
     if dtype.kind not in "iu":
         return values.astype(dtype, order="C", copy=False), 0
     limits, whole = np.iinfo(dtype), np.rint(values)
     clipped = np.count_nonzero(whole < limits.min) + np.count_nonzero(whole > limits.max)
     # The largest 64-bit integers round upwards, out of their range, when they become floats.
-    top = np.nextafter(whole.dtype.type(limits.max + 1), 0)
-    return np.clip(whole, limits.min, top, out=whole).astype(dtype, order="C"), int(clipped)
+    highest = np.nextafter(whole.dtype.type(limits.max + 1), 0)
+    return np.clip(whole, limits.min, highest, out=whole).astype(dtype, order="C"), int(clipped)

@@ -1,6 +1,7 @@
 """The psf that --psf names: a file, or a form such as gaussian:2.5."""
 
 import inspect
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -25,7 +26,7 @@ _FORMS: dict[str, Callable[..., Array]] = {
 
 
 def read_psf(options: Namespace) -> tuple[Array, Any]:
-    """The psf on the image's pixels, and the index of its origin."""
+    """The psf and the index of its origin. A bad one is refused before any image is read."""
     path = Path(options.psf)
     is_form = not path.exists() and path.name == options.psf and not path.suffix[1:].isalpha()
     psf = _built(options.psf) if is_form else _from_file(path, options)
@@ -35,7 +36,9 @@ def read_psf(options: Namespace) -> tuple[Array, Any]:
         psf = np.flip(psf)
         if center is not None and len(center) == psf.ndim:
             center = tuple(n - 1 - index for n, index in zip(psf.shape, center, strict=True))
-    return prepared(psf, center, options.oversampling)
+    with warnings.catch_warnings(action="ignore"):
+        prepared(psf, center, options.oversampling)
+    return psf, center
 
 
 def _built(form: str) -> Array:

@@ -1,5 +1,6 @@
 """From a psf as its owner has it to the operator that blurs."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from invprob.operators.pointwise import Selection
 # Pixels that no datum sees, over which the scene may pass from one edge's level to the other's.
 _SEAM = 8
 _TAILS = 0.01  # of a psf's energy
+_PEDESTAL = 0.1  # of a psf's sum
 
 
 def blur(psf: Array, shape: Shape, boundary: str, center: Any) -> LinearOperator:
@@ -68,9 +70,27 @@ def prepared(psf: ArrayLike, center: Any, oversampling: ArrayLike) -> tuple[Arra
             "shift the image. Centre the psf with numpy.fft.fftshift if it wraps around, or give "
             "its center if it is one-sided."
         )
+    if share := _pedestal(psf):
+        warnings.warn(
+            f"psf seems to stand on a flat background, which holds {share:.0%} of its sum and "
+            "will be undone as if it were blur. If it is the camera's offset, subtract it.",
+            stacklevel=3,
+        )
     if np.any(np.not_equal(oversampling, 1)):
         return binned(psf, oversampling, center), None
     return psf, center
+
+
+def _pedestal(psf: Array) -> float:
+    """The share of the sum in a level that, unlike a blur's wings, is even round the rim."""
+    if psf.ndim < 2 or min(psf.shape) < 7:
+        return 0.0
+    rim = np.concatenate([psf.take([0, -1], axis).ravel() for axis in range(psf.ndim)])
+    corners = psf[np.ix_(*[[0, -1]] * psf.ndim)]
+    level = float(np.median(rim))
+    is_flat = abs(psf - level).max() > 10 * rim.std() and corners.mean() > 0.9 * level
+    has_peak = abs(psf - level).max() > level / 2
+    return level * psf.size if is_flat and has_peak and level * psf.size > _PEDESTAL else 0.0
 
 
 def _is_about_the_corner(psf: Array) -> bool:

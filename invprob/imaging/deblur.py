@@ -24,6 +24,7 @@ from invprob.imaging.frames import Batch, Frames
 from invprob.operators.differences import Laplacian
 from invprob.selection.rule import Rule
 from invprob.solvers.choose import choose, warn_if_in_doubt
+from invprob.solvers.driver import Callback
 from invprob.solvers.problem import Problem
 from invprob.solvers.tikhonov import tikhonov
 
@@ -51,7 +52,9 @@ def deblur(
     oversampling: ArrayLike = 1,
     tol: float | None = None,
     x0: Any = None,
-    **options: Any,
+    method: str = "auto",
+    max_iter: int | None = None,
+    callback: Callback | None = None,
 ) -> Solution:
     """Minimise ½‖psf ∗ f − image‖² + (λ/2)‖∇f‖², with the psf normalised to sum 1.
 
@@ -79,7 +82,9 @@ def deblur(
         oversampling: How many of the psf's samples span one pixel. See `psfs.binned`.
         tol: As in `tikhonov`. The default is as loose as the eye allows.
         x0: An image or an earlier solution to start from.
-        options: `method`, `max_iter` and `callback` of `tikhonov` or `minimize`.
+        method: As in `tikhonov`, or in `minimize` with bounds, a loss or "tv".
+        max_iter: The most steps to take for a frame.
+        callback: Called with each iterate, on the padded grid if the boundary is unknown.
 
     >>> scene = np.add.outer(np.arange(32.0), np.arange(32.0))
     >>> deblur(scene, np.ones((3, 3)), lam=0.01).f.shape
@@ -89,14 +94,14 @@ def deblur(
     require_option(boundary, BOUNDARIES, "boundary")
     psf, center = prepared(psf, center, oversampling)
     image = as_array(image) if on_device(image) else np.asanyarray(image)
-    frames = Frames(image, psf.ndim, channel_axis, mask, weights)
+    frames = Frames(image, psf.shape, channel_axis, mask, weights)
     A = blur(beside(psf, image), frames.shape, boundary, center)
     grid, frame = A.domain.shape, tuple(map(slice, frames.shape))
     edges = "periodic" if boundary in ("unknown", "periodic") else "reflect"
     L = None if penalty in ("tv", "identity") else _DIFFERENCES[penalty](grid, edges)
     is_quadratic = penalty != "tv" and bounds is None and loss is None
     if not on_device(image):
-        _require_room(grid, frames.dtype, is_quadratic, is_direct=A.codomain.shape == grid)
+        _require_room(A, frames, boundary, is_quadratic)
     images, x0 = {"f": frames.blank_image()}, getattr(x0, "f", x0)
     if is_quadratic:
         # At λ = 0 there is no gap, and so loose a limit on the residual would mean nothing.
@@ -114,10 +119,12 @@ def deblur(
         )
         images["dual"] = frames.blank_image()
 
+    options = {"noise": noise, "method": method, "max_iter": max_iter, "callback": callback}
+
     def restore(batch: Batch, lam: Any) -> Solution:
         start = None if x0 is None else _extended(frames.gather(x0, batch), grid)
         g = frames.gather(image, batch)
-        part = solve(A, g, lam, weights=batch.weights, noise=noise, x0=start, **options)
+        part = solve(A, g, lam, weights=batch.weights, x0=start, **options)
         for name, whole in images.items():
             frames.scatter(as_array(getattr(part, name))[trailing(frame)], batch, whole)
         return for_the_user(replace(part, bias=0.0, **images))  # type: ignore[arg-type]
@@ -138,11 +145,19 @@ def deblur(
     return _joined([restore(batch, choice.lam if choice else lam) for batch in batches], choice)
 
 
-def _require_room(grid: Shape, dtype: np.dtype[Any], is_quadratic: bool, is_direct: bool) -> None:
-    """By about the fewest bytes that the solvers hold for each pixel."""
-    each = (5 if is_direct else 11) * dtype.itemsize if is_quadratic else 240
+def _require_room(A: Any, frames: Frames, boundary: str, is_quadratic: bool) -> None:
+    """By about the fewest arrays that the solvers hold. Some are double whatever the image is."""
+    if not is_quadratic:
+        arrays = 20
+    elif frames.is_weighted:
+        arrays = 17
+    elif boundary == "zero" or (boundary == "reflect" and not A.is_symmetric):
+        arrays = 12
+    else:
+        arrays = 10 if frames.has_gaps else 6 if boundary == "unknown" else 3
+    grid = A.domain.shape
     require_memory(
-        each * math.prod(grid),
+        arrays * (frames.dtype.itemsize + 4 if is_quadratic else 12) * math.prod(grid),
         f"Deblurring a frame on a grid of {' × '.join(map(str, grid))} pixels",
         "Pass overlapping parts of the image with one lam, crop the psf, or use float32.",
     )

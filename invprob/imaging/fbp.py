@@ -15,7 +15,7 @@ from invprob.core.space import ShapeLike
 from invprob.imaging.scanner import require_room, scanner
 from invprob.imaging.sinograms import as_sinogram, filled
 from invprob.operators.radon import back_project
-from invprob.operators.radon_geometry import Geometry, shadow
+from invprob.operators.radon_geometry import Geometry, round_the_turn, shadow
 from invprob.operators.radon_sweeps import plan_sweeps
 
 # Of the frequency in cycles per detector.
@@ -74,12 +74,13 @@ def filter_and_back_project(g: Array, scan: Geometry, window: str) -> Array:
     fade = scan.detectors // 4
     length = fast_length(2 * (scan.detectors + fade + max(before, after)))
     response = _ramp(length) * _WINDOWS[window](fft.rfftfreq(length)) / scan.spacing
+    rising = np.arange(fade, dtype=g.dtype) / max(fade, 1)
     sweeps, options = plan_sweeps(wide, on_device(g)), {"power": 2} if scan.fan else {}
     f = np.empty(g.shape[:-2] + scan.shape, g.dtype, like=g)
     for member in np.ndindex(g.shape[:-2]):
         # An object wider than the detector is taken to fade out, not to end in a bright rim.
         views = to_host(g[member]) * in_precision(weights, g.dtype)
-        views = np.pad(views, [(0, 0), (fade, fade)], "linear_ramp")
+        views = np.hstack([views[:, :1] * rising, views, views[:, -1:] * rising[::-1]])
         spectra = fft.rfft(views, length, workers=workers(views.size))
         spectra *= in_precision(response, g.dtype)
         views = np.roll(fft.irfft(spectra, length, workers=workers(views.size)), before - fade, 1)
@@ -99,9 +100,7 @@ def _ramp(length: int) -> Array:
 
 def _ray_weights(scan: Geometry) -> Array:
     """The angle that each datum stands for, shared smoothly with the opposite ray if it exists."""
-    turn = scan.angles % (2 * np.pi)
-    order = np.argsort(turn)
-    gaps = np.diff(turn[order], append=turn[order[0]] + 2 * np.pi)
+    turn, (order, gaps) = scan.angles, round_the_turn(scan.angles)
     holes = gaps > 0.9 * gaps.max()
     steps = gaps[~holes & (gaps > _SAME)]
     step = steps.mean() if steps.size else np.pi

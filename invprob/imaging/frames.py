@@ -26,12 +26,12 @@ class Batch(NamedTuple):
 
 
 class Frames:
-    """`image` with the axes that a psf of `ndim` dimensions does not blur moved to the front."""
+    """`image` with the axes that a psf of this shape does not blur moved to the front."""
 
     def __init__(
         self,
         image: Any,
-        ndim: int,
+        psf_shape: Shape,
         channel_axis: int | tuple[int, ...] | None,
         mask: ArrayLike | None,
         weights: ArrayLike | None,
@@ -46,8 +46,8 @@ class Frames:
             "Pass it in parts, with the lam of the first.",
         )
         self._image_shape = values.shape
-        self._channels = _channel_axes(values.shape, ndim, channel_axis)
-        self.shape: Shape = self._view(values).shape[-ndim:]
+        self._channels = _channel_axes(values.shape, psf_shape, channel_axis)
+        self.shape: Shape = self._view(values).shape[-len(psf_shape) :]
 
         ignored = np.isnan(values)
         if np.ma.is_masked(image):
@@ -73,6 +73,14 @@ class Frames:
                 f"image is infinite at {np.count_nonzero(infinite)} pixels, first at index "
                 f"{tuple(np.argwhere(infinite)[0].tolist())}. Pass mask=np.isinf(image)."
             )
+
+    @property
+    def is_weighted(self) -> bool:
+        return self._weights is not None
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self._ignored.any())
 
     def _view(self, image: Array) -> Array:
         """An array of the image's shape as frames, without a copy."""
@@ -140,8 +148,11 @@ def _unmasked(image: Any) -> Array:
     return as_floating(image, "image") if on_device(image) else np.asarray(np.ma.getdata(image))
 
 
-def _channel_axes(shape: Shape, ndim: int, given: int | tuple[int, ...] | None) -> tuple[int, ...]:
+def _channel_axes(
+    shape: Shape, psf_shape: Shape, given: int | tuple[int, ...] | None
+) -> tuple[int, ...]:
     """Those given. Else a short last axis is colour, and a first that is the shortest is time."""
+    ndim = len(psf_shape)
     axes: tuple[int, ...] = ()
     if given is not None:
         axes = normalize_axis_tuple(given, len(shape), "channel_axis")
@@ -149,6 +160,12 @@ def _channel_axes(shape: Shape, ndim: int, given: int | tuple[int, ...] | None) 
         axes = (ndim,)
     elif len(shape) == ndim + 1 and shape[0] < min(shape[1:]):
         axes = (0,)
+    elif len(shape) == ndim == 3 and 3 <= shape[2] == psf_shape[2] <= _MAX_COLOURS < min(shape[:2]):
+        raise ValueError(
+            f"psf, of shape {psf_shape}, seems to be in colour like the image, and would blur the "
+            "colours into each other. Pass psf[..., :3].mean(axis=-1), or deblur each colour with "
+            "its own psf. If the last axis is depth, pass channel_axis=()."
+        )
     left = len(shape) - len(axes)
     if left != ndim:
         raise ValueError(

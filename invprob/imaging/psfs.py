@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, finite_array
+from invprob.compute.memory import require_memory
 from invprob.core.options import require_number
 
 _MAX_SIZE = 2**26
+_BYTES_PER_ENTRY = 32  # while it is built
 
 
 def gaussian(sigma: float | Sequence[float]) -> Array:
@@ -118,11 +120,15 @@ def binned(psf: ArrayLike, factor: ArrayLike, center: ArrayLike | None = None) -
 def _offsets(*reaches: float) -> tuple[Array, ...]:
     """An open grid of the whole offsets that cover ±reach along each axis."""
     radii = [max(math.ceil(reach - 1e-9), 0) for reach in reaches]
-    if math.prod(2 * radius + 1 for radius in radii) > _MAX_SIZE:
+    size = math.prod(2 * radius + 1 for radius in radii)
+    if size > _MAX_SIZE:
         raise ValueError(
             f"The psf would reach {max(reaches):.3g} pixels from its centre, and exceed the limit "
             f"of {_MAX_SIZE:,} entries. Give its width in pixels."
         )
+    require_memory(
+        _BYTES_PER_ENTRY * size, f"A psf of {size:,} entries", "Give its width in pixels."
+    )
     return np.ix_(*(np.arange(-radius, radius + 1) for radius in radii))
 
 

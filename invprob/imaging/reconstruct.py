@@ -10,6 +10,7 @@ from invprob.compute.arrays import trailing
 from invprob.compute.device import as_array, beside, contiguous, native, to_host
 from invprob.convex.bounds import as_bounds
 from invprob.convex.penalties import Quadratic, TotalVariation
+from invprob.convex.regression import Square
 from invprob.core.gradient import Gradient
 from invprob.core.options import require_option
 from invprob.core.space import ArraySpace, ShapeLike, as_weights
@@ -53,6 +54,8 @@ def reconstruct(
     noise: float | None = None,
     weights: ArrayLike | None = None,
     x0: Any = None,
+    loss: Any = None,
+    tol: float | None = None,
     **options: Any,
 ) -> Reconstruction:
     """Minimise ½‖Radon f − sinogram‖² + λ·TV(f) over f ≥ 0, the attenuation per unit length.
@@ -77,7 +80,9 @@ def reconstruct(
         noise: The standard deviation of a datum, if known.
         weights: As in `minimize`. A datum of weight 0 is ignored like one that is NaN.
         x0: An image or an earlier solution to start from, in place of filtered back-projection.
-        options: `loss`, `tol`, `max_iter` and `callback` of `minimize`.
+        loss: One of `losses` in place of the square, such as `Huber` for a few wild data.
+        tol: As in `minimize`. For "tv" the default is as loose as the eye allows.
+        options: `method`, `max_iter` and `callback` of `minimize`.
 
     >>> from invprob import Radon
     >>> disc, angles = np.hypot(*np.ogrid[-12:20, -16:16]) < 8, np.arange(0, 180, 15)
@@ -112,9 +117,8 @@ def reconstruct(
 
     data = beside(g, sinogram)
     start, choice = filter_and_back_project(data, A.geometry, "hann"), None
-    if penalty == "tv" and lam != 0:
-        options.setdefault("tol", _TV_TOL)
-    if isinstance(lam, str) and lam == "auto" and "loss" not in options:
+    tol = _TV_TOL if tol is None and penalty == "tv" and lam != 0 else tol
+    if isinstance(lam, str) and lam == "auto" and loss is None:
         choice = choose(
             g, A.geometry, start, penalty, is_bounded=bool(bounds), noise=noise, weights=weights
         )
@@ -123,9 +127,7 @@ def reconstruct(
         start[window] = beside(ArraySpace(asked.shape).element(getattr(x0, "f", x0), "x0"), start)
     if unseen.any():
         weights = ~unseen * as_array(1 if weights is None else weights)
-    term = _PENALTIES[penalty](grid)
-    solution = minimize(
-        A, data, lam, penalty=term, bounds=bounds, weights=weights, noise=noise, x0=start, **options
-    )
+    options |= {"loss": loss or Square(), "penalty": _PENALTIES[penalty](grid), "bounds": bounds}
+    solution = minimize(A, data, lam, weights=weights, noise=noise, tol=tol, x0=start, **options)
     f, choice = native(contiguous(as_array(solution.f)[window])), choice or solution.choice
     return Reconstruction(**vars(replace(solution, f=f, choice=choice)), axis=asked.axis)

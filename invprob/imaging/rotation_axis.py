@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike
 from invprob.compute.arrays import Array
 from invprob.core.options import require_number
 from invprob.imaging.sinograms import as_sinogram, filled
-from invprob.operators.radon_geometry import as_fan, as_radians
+from invprob.operators.radon_geometry import as_fan, as_radians, round_the_turn
 
 _DOUBTFUL = 2.0  # detectors
 _MIRROR_DOUBT = 0.5  # detectors, from one pair of opposite views
+_WIDEST_MISS = math.pi / 4  # two views further than this from opposite mirror nothing
 _LEAST_OVERLAP = 0.05  # of a view with its mirrored opposite
 _BRIGHTEST_AIR = 0.2  # of the largest line integral
 
@@ -98,6 +99,8 @@ def _from_centres_of_mass(g: Array, angles: Array) -> _Estimate:
 def _from_opposite_views(g: Array, angles: Array) -> _Estimate:
     _, miss = _nearest(angles + np.pi, _around(angles + np.pi, angles), angles)
     closest = abs(miss).min()
+    if closest > _WIDEST_MISS:
+        return _Estimate(math.inf, (g.shape[1] - 1) / 2)
     meetings = (angles + miss / 2)[abs(miss) <= 1.5 * closest + np.pi / (2 * len(g))]
     # Between the two views, things move in and out of sight at the detector's ends.
     detectors = g.shape[1]
@@ -108,18 +111,17 @@ def _from_opposite_views(g: Array, angles: Array) -> _Estimate:
 
 
 def _from_mean_view(g: Array, angles: Array) -> _Estimate | None:
-    turn = np.sort(angles % (2 * np.pi))
-    gaps = np.diff(turn, append=turn[0] + 2 * np.pi)
+    order, gaps = round_the_turn(angles)
     if gaps.max() > np.pi / 6:
         return None
-    mean = (gaps + np.roll(gaps, 1)) @ g[np.argsort(angles % (2 * np.pi))]
+    mean = (gaps + np.roll(gaps, 1)) @ g[order]
     return _Estimate(0.1 + gaps.max(), _mirror(mean[None], mean[None]))
 
 
 def _from_parallel_rays(g: Array, angles: Array, pitch: float) -> _Estimate:
     """For part of a turn in a fan beam whose middle cells each span the angle `pitch`."""
-    turn = np.sort(angles % (2 * np.pi))
-    first = turn[np.argmax(np.diff(turn, prepend=turn[-1] - 2 * np.pi))]
+    order, gaps = round_the_turn(angles)
+    first = angles[np.roll(order, -1)[np.argmax(gaps)]]
     angles = first + (angles - first + 1e-9) % (2 * np.pi)
     g, angles, cells = g[np.argsort(angles)], np.sort(angles), np.arange(g.shape[1])
     found = _Estimate(math.inf, float(cells.mean()))

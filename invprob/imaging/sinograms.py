@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, as_floating, require_finite
+from invprob.compute.arrays import Array, as_floating, floating, require_finite
 from invprob.compute.device import beside, native, to_host
+from invprob.compute.memory import require_memory
 from invprob.operators.radon_geometry import as_radians, radians_suspected
 
 # A pixel is dead if the open beam lifts it by less than this fraction of what its neighbours show.
@@ -31,7 +32,7 @@ def sinogram_from_counts(counts: ArrayLike, flat: ArrayLike, dark: ArrayLike = 0
     """
     from scipy.ndimage import median_filter
 
-    frames = as_floating(to_host(counts), "counts")
+    frames = _with_room(to_host(counts), "counts", copies=2)
     if frames.ndim not in (2, 3):
         raise ValueError(
             f"counts has shape {frames.shape}. Give [angle, detector] or [angle, row, detector]."
@@ -46,6 +47,18 @@ def sinogram_from_counts(counts: ArrayLike, flat: ArrayLike, dark: ArrayLike = 0
     integrals[np.isinf(integrals)] = np.nan
     sinogram = filled(np.ascontiguousarray(np.moveaxis(integrals, 0, -2)))
     return native(beside(sinogram, counts))  # type: ignore[no-any-return]
+
+
+def _with_room(data: Any, name: str, copies: int) -> Array:
+    """The data as floating-point numbers, if there is memory for a mask and so many copies more."""
+    data = data if np.ma.is_masked(data) else np.asarray(data)
+    dtype = floating(data.dtype)
+    require_memory(
+        data.size * (1 + (copies + (dtype != data.dtype)) * dtype.itemsize),
+        f"Working on {name} of shape {data.shape}",
+        "Pass fewer slices or detector rows at a time, in float32.",
+    )
+    return as_floating(data, name)
 
 
 def _mean_frame(field: ArrayLike, counts: Array, name: str) -> Array:
@@ -77,7 +90,8 @@ def filled(sinogram: Array) -> Array:
 
 def as_sinogram(sinogram: Any, angles_deg: ArrayLike) -> Array:
     """A checked sinogram or stack of them on the host, with NaN where a datum is masked."""
-    g, angles = as_floating(np.ma.getdata(to_host(sinogram)), "sinogram"), as_radians(angles_deg)
+    g = _with_room(np.ma.getdata(to_host(sinogram)), "sinogram", copies=0)
+    angles = as_radians(angles_deg)
     if np.ma.is_masked(sinogram):
         g = np.where(sinogram.mask, np.nan, g)
     if g.ndim < 2 or g.shape[-2] != len(angles) or not g.size:

@@ -120,14 +120,16 @@ class Convolution(LinearOperator):
     def _spectrum(self) -> Spectrum | None:
         if self.boundary == "periodic":
             return Spectrum.of_symbol(self._basis, self._transfer(self._psf))
-        if self.boundary == "reflect" and self._is_symmetric():
+        if self.boundary == "reflect" and self.is_symmetric:
             shape = self.domain.shape
             return Spectrum.of_symbol(
                 Cosine(shape), fft.cosine_symbol(self.psf, self.center, shape)
             )
         return None
 
-    def _is_symmetric(self) -> bool:
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether the psf is even along each axis about its origin."""
         centred = np.pad(self.psf, [(max(b - a, 0), max(a - b, 0)) for b, a in self._margins])
         rounding = 4 * np.finfo(float).eps * abs(centred).max()
         return all(

@@ -107,6 +107,13 @@ def as_radians(angles_deg: ArrayLike) -> Array:
     return np.asarray(np.deg2rad(angles.astype(float)))
 
 
+def round_the_turn(angles: Array) -> tuple[Array, Array]:
+    """The order of the views round the circle, and the angle from each in it to the next."""
+    order = np.argsort(angles % (2 * np.pi))
+    turn = angles[order] % (2 * np.pi)
+    return order, np.diff(turn, append=turn[0] + 2 * np.pi)
+
+
 def radians_suspected(angles: Array) -> str:
     """What to tell someone whose degrees, here converted, look like radians; else nothing."""
     degrees = np.rad2deg(angles)

@@ -12,11 +12,13 @@ import numpy as np
 
 from invprob.compute.arrays import Array
 from invprob.compute.constant import Constant
+from invprob.compute.memory import require_memory
 from invprob.compute.projection import STEEPEST, Pencils, left_masses, shifted_sums, spread_left
 from invprob.compute.threads import thread_count
 from invprob.operators.radon_geometry import Geometry
 
 _LONGEST = 2**28  # pixels times rays across one of them, in a sweep: Ctrl-C waits for that long
+_RAY_BYTES, _ROW_BYTES = 90, 50  # that the sweeps hold for a ray, and for a row in one view
 
 
 class Sweep(ABC):
@@ -137,6 +139,12 @@ class FanSweep(Sweep):
 
 def plan_sweeps(geometry: Geometry, for_device: bool = False) -> list[Any]:
     """Sweeps that hold every ray once: enough to keep the cores busy, or two for a device."""
+    views = len(geometry.angles)
+    require_memory(
+        views * (_RAY_BYTES * geometry.detectors + _ROW_BYTES * max(geometry.shape)),
+        f"Tracing {views:,} views of {geometry.detectors:,} rays",
+        "Bin the detectors, or take fewer views.",
+    )
     headings, kind, work = geometry.angles, ParallelSweep, math.prod(geometry.shape) / 4
     if geometry.fan:
         headings = np.subtract.outer(headings, geometry.tilts(np.arange(geometry.detectors)))

@@ -127,9 +127,14 @@ def _across_first(x: Array, axis: int) -> Array:
     return x[:, None] if x.ndim == 1 else np.moveaxis(x, axis, 0)
 
 
+def occupied(x: Array, axis: int) -> Array:
+    """The positions along `axis` at which x is true somewhere."""
+    return np.flatnonzero(x.any(axis=tuple(k for k in range(x.ndim) if k != axis)))
+
+
 def _longest_missing_run(observed: Array, axis: int) -> Array:
     """The most consecutive positions along `axis`, round the end, at which all is missing."""
-    seen = np.flatnonzero(observed.any(axis=tuple(k for k in range(observed.ndim) if k != axis)))
+    seen = occupied(observed, axis)
     n = observed.shape[axis]
     lengths = np.diff(seen, append=seen[0] + n) - 1
     return np.asarray((seen[lengths.argmax()] + 1 + np.arange(lengths.max())) % n)

@@ -13,7 +13,7 @@ from invprob.core.bases import Basis, Fourier
 from invprob.core.krylov import Iterate, conjugate_gradient
 from invprob.core.operator import Map
 from invprob.core.space import ArraySpace
-from invprob.solvers.bands import impulse_response, missing_data_preconditioner
+from invprob.solvers.bands import impulse_response, missing_data_preconditioner, occupied
 from invprob.solvers.incomplete import Incomplete
 
 # Above this typical share, allowing for the weights costs more than the steps that it saves.
@@ -89,7 +89,7 @@ def _cropped(basis: Basis, gains: Array, observed: Array) -> tuple[Basis, Array,
         return basis, gains, observed
     window, shape = [], []
     for axis, n in enumerate(basis.shape):
-        places = np.flatnonzero(~observed.all(tuple(k for k in range(observed.ndim) if k != axis)))
+        places = occupied(~observed, axis)
         length = fast_length(2 * int(np.ptp(places)) + 16)
         shape.append(length if 2 * length < n else n)
         window.append(slice(places[0], places[-1] + 1) if 2 * length < n else slice(None))

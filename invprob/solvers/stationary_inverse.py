@@ -10,6 +10,7 @@ from invprob.compute.constant import Constant
 from invprob.compute.device import beside
 from invprob.core.bases import Basis, Cosine, Fourier
 from invprob.core.operator import LinearOperator, Map
+from invprob.solvers.bands import occupied
 from invprob.solvers.problem import Problem
 
 _SLANTED = 0.1  # the odd part of an impulse response, as a share of its norm
@@ -108,8 +109,7 @@ def _impulse_response(A: LinearOperator) -> Array:
     felt = abs(response) > 1e-13 * abs(response).max()
     window = []
     for axis, n in enumerate(felt.shape):
-        offsets = np.flatnonzero(felt.any(tuple(k for k in range(felt.ndim) if k != axis))) - n // 2
-        reach = abs(offsets).max(initial=0)
+        reach = abs(occupied(felt, axis) - n // 2).max(initial=0)
         window.append(slice(n // 2 - reach, n // 2 + reach + 1))
     return response[tuple(window)]
 

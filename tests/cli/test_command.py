@@ -227,3 +227,15 @@ def test_a_captured_photograph_with_its_psf_as_a_picture(command, data):
     sharp = ndimage.shift(np.array(Image.open(data / "levin/sharp/im1.png")) / 255, (-0.5, -2.8))
     error = (np.array(Image.open("out.png")) / 255 - sharp)[6:-6, 6:-6]
     assert -10 * np.log10(np.mean(error**2)) > 31
+
+
+def test_a_psf_on_a_background_draws_one_line(command):
+    np.save("bead.npy", 100 + 9000 * ip.psfs.gaussian(3))
+    outcome = command("in.png", "--psf", "bead.npy", "--oversampling", 2, "--lam", 1, "-o", "o.png")
+    assert not outcome.status and outcome.err.count("\n") == 1 and "background" in outcome.err
+
+
+def test_half_precision_is_clipped_and_not_made_infinite(command):
+    np.save("half.npy", np.where(SCENE > 100, 65000, 0).astype(np.float16))
+    assert "clipped" in command("half.npy", *OPTIONS, "-o", "out.npy").out
+    assert np.isfinite(np.load("out.npy")).all()

@@ -286,3 +286,33 @@ def test_the_limit_on_steps_is_reported():
 def test_lam_zero_is_not_called_converged_at_the_tolerance_of_the_eye():
     with pytest.warns(ip.ConvergenceWarning):
         assert not ip.deblur(BLURRED, SHAKE, 0, max_iter=20).converged
+
+
+def test_a_psf_in_colour_does_not_mix_the_colours():
+    image, psf = np.dstack([BLURRED[:30, :30]] * 3), np.dstack([SHAKE] * 3)
+    with pytest.raises(ValueError, match=r"in colour.*channel_axis=\(\)"):
+        ip.deblur(image, psf, 0.01)
+    assert ip.deblur(image, psf, 0.01, channel_axis=()).converged
+
+
+@pytest.mark.parametrize("name", ["bias", "L", "prior", "lamda"])
+def test_arguments_of_other_solvers_are_refused(name):
+    with pytest.raises(TypeError, match=f"deblur.*{name}"):
+        ip.deblur(BLURRED, SHAKE, **{name: True})
+
+
+def test_a_psf_on_a_background_is_named():
+    rng, bead = np.random.default_rng(0), ip.psfs.gaussian(1.5) / ip.psfs.gaussian(1.5).max()
+    for psf in rng.poisson(100 + 1000 * bead), 255 - 255 * bead:
+        with pytest.warns(UserWarning, match="flat background"):
+            ip.deblur(BLURRED, psf, 1.0)
+    wings = ip.psfs.moffat(3, 1.1)[23:-23, 23:-23]
+    for psf in wings, np.ones((9, 9)), rng.random((9, 9)), bead + 0.01 * rng.normal(size=(13, 13)):
+        ip.deblur(BLURRED, psf, 1.0)
+
+
+@pytest.mark.parametrize("options", [{"boundary": "zero"}, {"weights": np.float32(2)}])
+def test_solves_that_hold_more_arrays_are_refused_sooner(options, monkeypatch):
+    monkeypatch.setattr(memory, "spare_memory", lambda: 2e8)
+    with pytest.raises(MemoryError, match="overlapping parts"):
+        ip.deblur(np.broadcast_to(np.float32(1), (1600, 1600)), SHAKE, 1.0, **options)

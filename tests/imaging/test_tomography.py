@@ -275,3 +275,30 @@ def test_the_axis_of_very_many_views_needs_no_pairs_of_them():
     spot = 5.25 + 9 * np.cos(np.deg2rad(angles))[:, None]
     g = np.exp(-((np.arange(16) - spot) ** 2) / 8)
     assert ip.find_axis(g, angles) == pytest.approx(5.25, abs=0.1)
+
+
+def test_a_source_that_drifts_does_not_hold_up_the_certificate():
+    angles = np.arange(360.0)
+    g = scan(angles, fan=(400, 400), noise=0.002)
+    drift = 0.02 * g.max() * np.sin(np.deg2rad(3 * angles))[:, None]
+    sol = ip.reconstruct(g + drift, angles, 0.5, axis=None, fan=(400, 400), max_iter=100)
+    assert sol.converged and error(sol.f) < 1.5 * error(ip.fbp(g, angles, fan=(400, 400)))
+
+
+def test_one_view_leaves_the_axis_in_the_middle():
+    with pytest.warns(UserWarning, match="rotation axis"):
+        assert ip.find_axis(np.exp(-((np.arange(64.0) - 55) ** 2))[None], [0]) == 31.5
+
+
+@pytest.mark.parametrize(
+    ("job", "shape", "message"),
+    [
+        (partial(ip.fbp, angles_deg=HALF_TURN), (10**4, 90, 10**3), "sinogram .* fewer slices"),
+        (partial(ip.sinogram_from_counts, flat=9), (90, 10**4, 10**3), "counts .* detector rows"),
+        (ip.Radon((8, 8), np.arange(9000), 9000).apply, (8, 8), "9,000 views .* Bin"),
+    ],
+)
+def test_scans_too_large_for_memory_are_refused(job, shape, message, monkeypatch):
+    monkeypatch.setattr(memory, "spare_memory", lambda: 2e8)
+    with pytest.raises(MemoryError, match=message):
+        job(np.broadcast_to(np.float32(1), shape))
