@@ -45,10 +45,13 @@ def balanced_in_box(
     return np.zeros(shape, like=s)
 
 
-def balanced_on_simplex(s: Array, y: Array, weights: Array, columns: Array) -> Array:
-    """The same for slopes q − y, with probabilities q on the first axis. It balances each class.
+def balanced_on_simplex(
+    s: Array, y: Array, weights: Array, columns: Array, totals: Numbers = 0.0
+) -> Array:
+    """The same for slopes q − y, with probabilities q on the first axis.
 
-    Each q is tilted by exp(Σ μⱼbⱼ), so it stays a probability.
+    The sums are brought to `totals`, by class and column. Each q is tilted by exp(Σ μⱼbⱼ), so it
+    stays a probability.
     """
     shape, classes = s.shape, len(s)
     B = columns.reshape(len(columns), s[0].size)
@@ -61,11 +64,11 @@ def balanced_on_simplex(s: Array, y: Array, weights: Array, columns: Array) -> A
         return as_array(q / q.sum(axis=0))
 
     def slope(t: float) -> float:
-        return float(np.vdot(along, probabilities(logits + t * direction) - y))
+        return float(np.vdot(along, probabilities(logits + t * direction) - y)) - offset
 
     for _ in range(_MAX_STEPS):
         q = probabilities(logits)
-        imbalance = (q - y) @ weighted.T
+        imbalance = (q - y) @ weighted.T - totals
         # A light class shares the rounding of the heavy ones, since probabilities sum to 1.
         if _is_rounding(imbalance, abs(weighted).sum(axis=1)):
             return as_array(q - y).reshape(shape)
@@ -77,6 +80,7 @@ def balanced_on_simplex(s: Array, y: Array, weights: Array, columns: Array) -> A
             imbalance.shape
         )
         direction, along = change @ B, change @ weighted
+        offset = float(np.sum(change * totals))
         logits = logits + line_minimum(slope, 1e-3) * direction
     return np.zeros(shape, like=s)
 

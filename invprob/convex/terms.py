@@ -29,7 +29,7 @@ class Term(ABC):
 class Regulariser(Term):
     """What the duality gap needs as well."""
 
-    def prox(self, v: Array, step: float) -> Array:
+    def prox(self, v: Array, step: Numbers) -> Array:
         """The x that minimises step·F(x) + ½‖x − v‖²."""
         t = v / step
         return (t - self.dual_prox(t.copy(), 1 / step)) * step
@@ -145,7 +145,7 @@ class Boxed(Regulariser):
     bounds: Bounds
     penalty: Squares | Lengths | None
 
-    def prox(self, v: Array, step: float) -> Array:
+    def prox(self, v: Array, step: Numbers) -> Array:
         return self.bounds.clip(v if self.penalty is None else self.penalty.prox(v, step))
 
     def dual_prox(self, t: Array, step: Numbers) -> Array:

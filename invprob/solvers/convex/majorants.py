@@ -13,7 +13,7 @@ from invprob.core.krylov import golub_kahan
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace
 from invprob.core.spectrum import Spectrum
-from invprob.solvers.preconditioners import frequency_response
+from invprob.solvers.stationary_inverse import frequency_response
 
 # The iteration diverges if a norm is a fifth too low. So many steps leave that to 1 case in 10⁴.
 _LANCZOS_STEPS, _MARGIN = 20, 1.1

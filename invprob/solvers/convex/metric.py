@@ -12,9 +12,10 @@ import numpy as np
 
 from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus
 from invprob.compute.constant import Constant, ConstantIndex
-from invprob.compute.device import as_array, to_host
+from invprob.compute.device import as_array, beside, to_host
 from invprob.convex.loss import Numbers
 from invprob.convex.terms import dot
+from invprob.core.algebra import Identity
 from invprob.core.bases import Basis, Fourier
 from invprob.core.dense import has_matrix_form, materialise
 from invprob.core.operator import Index, LinearOperator, Map
@@ -34,8 +35,8 @@ _MAX_BAND_SHARE = 0.5
 
 class Metric(Protocol):
     name: str
-    rows: Numbers
-    """What the step of each datum is multiplied by."""
+    shares: Sequence[Numbers]
+    """For each operator, what the step of each entry of its image is multiplied by."""
     is_mostly_unseen: bool
     """Whether most of the unknown lies beyond the edge of the data."""
 
@@ -55,7 +56,7 @@ def choose_metric(
     spectra = in_one_basis([own, *(K.spectrum() for K in others)], not is_complex)
     is_exact = spectra is not None and whole is A and not weights.ndim
     if not is_exact and all(map(is_small, operators)):
-        return Factored(operators, weights)
+        return Factored(operators, weights, isinstance(others[-1], Identity))
     basis = common_basis(operators, own, is_complex)
     values = [majorant(K, basis, is_complex, g) for K in others]
     if own is None or (diagonal := in_basis(own.near(g), basis, is_complex)) is None:
@@ -81,13 +82,22 @@ class Factored:
 
     name, is_mostly_unseen = "cholesky", False
 
-    def __init__(self, operators: Sequence[LinearOperator], weights: Array) -> None:
+    def __init__(
+        self, operators: Sequence[LinearOperator], weights: Array, is_pointwise: bool
+    ) -> None:
         self._A = A = operators[0]
-        self.rows: Numbers = np.maximum(weights / weights.mean(), 1e-9)
+        rows = np.maximum(weights / weights.mean(), 1e-9)
         first, *others = map(materialise, operators)
         self._matrix = Constant(first)
-        roots = np.sqrt(np.broadcast_to(to_host(self.rows), A.codomain.shape)).reshape(-1, 1)
+        roots = np.sqrt(np.broadcast_to(to_host(rows), A.codomain.shape)).reshape(-1, 1)
         self._grams = [K.conj().T @ K for K in (roots * first, *others)]
+        self.shares: Sequence[Numbers] = [rows, *[1.0] * len(others)]
+        if is_pointwise and (squares := self._grams[0].diagonal().real).any():
+            # A term on the entries of f then does not feel the units of A's columns.
+            logs = np.log(np.where(squares > 0, squares, squares.max()))
+            columns = np.exp(np.clip(logs - np.median(logs), -20, 20))
+            self._grams[-1] = np.diag(columns)
+            self.shares = [*self.shares[:-1], beside(columns.reshape(A.domain.shape), weights)]
 
     def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve:
         from scipy.linalg import solve_triangular
@@ -108,18 +118,17 @@ class Factored:
         return solve
 
     def sizes(self, f: Array, images: Sequence[Array]) -> list[float]:
-        first, *others = images
-        return [dot(first * self.rows, first), *(dot(v, v) for v in others)]
+        return [dot(v * share, v) for v, share in zip(images, self.shares, strict=True)]
 
 
 class Diagonal:
     """A bound on each KᴴK that is diagonal in one basis."""
 
-    rows: Numbers = 1.0
     is_mostly_unseen = is_exact = False
 
     def __init__(self, A: LinearOperator, basis: Basis, values: Sequence[Array]) -> None:
         self._A, self._basis, self._values, self.name = A, basis, values, basis.name
+        self.shares: Sequence[Numbers] = [1.0] * len(values)
 
     def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve:
         gains = in_precision(_inverse_sum(steps, self._values), dtype)
@@ -152,7 +161,7 @@ class Completed(Diagonal):
     ) -> None:
         self._basis, self._values, self._symbol = basis, values, symbol
         self._index = ConstantIndex(index)
-        self.name = basis.name
+        self.name, self.shares = basis.name, [1.0] * len(values)
         observed = np.zeros(basis.shape, bool)
         observed[index] = to_host(counts)
         self._bands, self._band_count = missing_bands(observed)

@@ -8,15 +8,20 @@ import numpy as np
 
 from invprob.compute.arrays import in_precision
 from invprob.convex.penalties import Quadratic, TotalVariation
+from invprob.convex.regression import Square
 from invprob.core.space import ArraySpace
+from invprob.solvers.convex.least_squares import with_dual
 from invprob.solvers.convex.method import Method, Point, Start, Step
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.split_gap import certify
 from invprob.solvers.convex.splitting import Splitting
+from invprob.solvers.driver import solve
+from invprob.solvers.problem import Problem
 
 _HUGE = 2**17
 _MAX_REPAIRS = 20
+_START_TOL, _START_STEPS = 1e-4, 10
 # Single precision carries the iteration about this far.
 _SINGLE_ERROR, _SINGLE_STEPS = 2e-4, 1000
 
@@ -47,6 +52,7 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
     """A certificate costs several steps, so between them its fall is extrapolated."""
     # A blank image is its own minimiser, and any step would only add rounding to the penalty.
     is_blank = isinstance(split.problem.penalty, TotalVariation) and split.flat_fits
+    start = start or _without_bounds(split.problem, lam)
     state = Splitting(split, lam, None if is_blank else start, working_precision(split, lam))
     latest: dict[int, Point] = {}
 
@@ -77,6 +83,19 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
         guess = error * (then / max(count, 1)) ** power
         yield Step(certificate().error if is_blank and not count else guess, iterate, certificate)
         state.advance()
+
+
+def _without_bounds(problem: ConvexProblem, lam: float) -> Start | None:
+    """A start from a few of `tikhonov`'s steps, which are cheaper, if only the bounds differ."""
+    penalty = problem.penalty
+    if not (isinstance(problem.loss, Square) and isinstance(penalty, Quadratic)):
+        return None
+    if not (lam and problem.is_large):
+        return None
+    options = {"prior": penalty.prior, "weights": problem.given_weights, "bias": problem.bias}
+    free = Problem(problem.A, problem.g, L=penalty.L, **options)
+    fit = with_dual(problem, solve(free, lam, tol=_START_TOL, max_iter=_START_STEPS))
+    return Start(fit.f, np.asarray(fit.bias), fit.dual)
 
 
 def working_precision(split: Split, lam: float) -> Any:

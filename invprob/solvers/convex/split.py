@@ -222,8 +222,11 @@ class Split:
         if not 0 < curvature < np.inf:
             curvature = float(problem.weights.mean())
         back = self.transpose(residual)
-        gain = float(ratio(dot(back, back), squared)) or 1.0
         probe = self.unknown(np.random.default_rng(0).uniform(-1, 1, self.shape), float)
+        # The flat f may have explained all that A can, and then the gain on noise stands in.
+        image = problem.A.apply(probe)
+        on_noise = dot(image, image) / dot(probe, probe) * probe.size / image.size
+        gain = max(float(ratio(dot(back, back), squared)), on_noise / 10) or 1.0
         image = self.operators[0].apply(probe)
         roughness = dot(image, image) / dot(probe, probe) or 1.0
         size = (squared / gain / probe.size * roughness) ** 0.5 / 5 or 1.0

@@ -11,7 +11,7 @@ import numpy as np
 
 from invprob.compute.arrays import EPS, Array, Shape, in_precision, ratio
 from invprob.compute.device import beside
-from invprob.convex.duality import balanced_in_box
+from invprob.convex.duality import balanced_in_box, balanced_on_simplex
 from invprob.convex.loss import Numbers
 from invprob.convex.regression import Square
 from invprob.convex.terms import dot
@@ -104,7 +104,7 @@ def _balanced(split: Split, z: Array, rest: list[Array]) -> tuple[Array, list[Ar
             return z - along * (share if split.is_complex else share.real), rest
         return problem.feasible(z, images), rest
     if problem.loss.couples_classes:
-        return problem.feasible(z, images), [0 * q for q in rest]
+        return _balanced_classes(split, z, rest[0])
 
     def spread(value: Numbers | complex, shape: Shape = z.shape) -> Array:
         return beside(np.broadcast_to(value, shape), z).ravel()
@@ -134,3 +134,23 @@ def _balanced(split: Split, z: Array, rest: list[Array]) -> tuple[Array, list[Ar
     q[active] = unit * y[-count:]
     z = -np.tensordot(np.array([1, 1j][: len(parts)]), y[:-count].reshape(-1, *z.shape), 1)
     return z, [q]
+
+
+def _balanced_classes(split: Split, z: Array, q: Array) -> tuple[Array, list[Array]]:
+    """The same for coupled classes, whose z sum to 0. So first q must balance over all classes,
+    or within each if the bias can stand in for a null vector. Then z takes up the rest."""
+    problem, vectors = split.problem, split.null_vectors
+    assert vectors is not None
+    vectors, count = beside(vectors, q).reshape(len(vectors), 1, -1), int(problem.bias)
+    free = np.concatenate([split.null_images, np.ones((count, *z.shape[1:]), like=z)])
+    limits = np.where(q < 0, -np.inf, 0), np.where(q > 0, np.inf, 0)
+    for groups in np.ones((1, len(q))), np.eye(len(q)):
+        columns = (beside(groups, q)[:, None, :, None] * vectors).reshape(-1, *q.shape)
+        held = balanced_in_box(q, limits, np.ones(()), columns)
+        sums = held.reshape(len(q), -1) @ vectors[:, 0].T
+        totals = np.concatenate([-sums, np.zeros((len(q), count), like=z)], axis=1)
+        s = -z * ratio(1, problem.weights)
+        s = balanced_on_simplex(s, problem.y, problem.weights, free, totals)
+        if s.any():
+            return -problem.weights * s, [held]
+    return 0 * z, [0 * q]

@@ -17,9 +17,8 @@ import numpy as np
 
 from invprob.compute.arrays import Array, in_precision
 from invprob.compute.device import as_array, beside, to_host
-from invprob.convex.loss import Numbers
 from invprob.convex.penalties import Quadratic
-from invprob.convex.terms import Term, dot
+from invprob.convex.terms import Squares, Term, dot
 from invprob.solvers.convex.method import Start
 from invprob.solvers.convex.split import Split
 
@@ -73,6 +72,9 @@ class Splitting:
         if not isinstance(memory, Memory) or [y.shape for y in memory.duals] != shapes:
             if start.dual is not None:
                 self._duals[0] -= start.dual
+                penalty = getattr(self._regularisers[0], "penalty", self._regularisers[0])
+                if isinstance(penalty, Squares):
+                    self._duals[1] += penalty.lam * (self._images[1] - penalty.centre)
             return
         growth = self.lam / memory.lam if self.lam and memory.lam else 1.0
         for y, old in zip(self._duals, memory.duals, strict=True):
@@ -88,7 +90,7 @@ class Splitting:
         """It is within the bounds, and the zeros that a penalty on its entries makes are exact."""
         if not (self.split.has_pointwise_term and self.count):
             return self._ahead
-        step = self.steps[-1]
+        step = self._entry_steps[-1]
         return self._regularisers[-1].prox(self._ahead + self.duals[-1] / step, 1 / step)
 
     @property
@@ -184,9 +186,11 @@ class Splitting:
     def _distances(self, old: list[Array]) -> list[tuple[float, float]]:
         """(‖Δyₖ‖², ‖KₖΔf‖²) since an old state, as the metric measures them."""
         df, _, *changes = (x - then for x, then in zip(self._state, old, strict=True))
-        (dy, *others), images = changes[: len(self.terms)], changes[len(self.terms) :]
+        duals, images = changes[: len(self.terms)], changes[len(self.terms) :]
         metric = self.split.metric
-        dual = [dot(dy / metric.rows, dy), *(dot(y, y) for y in others)]
+        dual = [
+            dot(y / s if np.ndim(s) else y, y) for y, s in zip(duals, metric.shares, strict=True)
+        ]
         primal = metric.sizes(df, images)
         if not math.isfinite(sum(dual) + sum(primal)):
             raise ValueError(
@@ -208,8 +212,10 @@ class Splitting:
 
     def _use(self, steps: list[float]) -> None:
         metric, self.steps = self.split.metric, steps
-        first = in_precision(as_array(steps[0] * metric.rows), self.precision)
-        self._entry_steps: list[Numbers] = [first, *steps[1:]]
+        self._entry_steps = [
+            in_precision(as_array(step * share), self.precision)
+            for step, share in zip(steps, metric.shares, strict=True)
+        ]
         solve, zero = metric.inverse(steps, self.precision), np.zeros_like(self._bias)
 
         def without_bias(y: Array, r: Array) -> tuple[Array, Array, Array]:
@@ -227,7 +233,8 @@ class Splitting:
         column, column_bias, column_image = solve(unit * rows, np.zeros_like(self._f))
         rest = unit - column_image
         # Where f can stand in for the bias, the Schur complement would be 0.
-        complement = to_host((rows * (rest / unit + 1e-4)).sum(self._axes).real)
+        damping = np.finfo(self.precision).eps ** 0.6
+        complement = to_host((rows * (rest / unit + damping)).sum(self._axes).real)
 
         def bordered(y: Array, r: Array) -> tuple[Array, Array, Array]:
             df, dbias, image = solve(y, r)

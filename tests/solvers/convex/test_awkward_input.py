@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import optimize, sparse
@@ -214,3 +215,33 @@ def test_work_that_cannot_fit_in_memory_is_refused(monkeypatch):
         )
     with pytest.raises(MemoryError, match="3,000 classes"):
         ip.minimize(np.ones((3000, 1)), np.arange(3000), 1.0, loss=losses.Softmax())
+
+
+@pytest.mark.parametrize(
+    "X",
+    [abs(TALL[:, :1]), TALL * np.logspace(-3, 3, 12), TALL + 1000],
+    ids=["one column", "uneven columns", "far from zero"],
+)
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_loss_and_a_penalty_with_kinks_on_awkward_columns(X, bias):
+    g = 3 * abs(TALL[:, 0]) + TALL[:, 5]
+    options = {"loss": losses.Absolute(), "penalty": penalties.L1(), "bounds": (0, None)}
+    found = ip.minimize(X, g, 1e-3, bias=bias, **options)
+    columns = np.hstack([X, bias * np.ones((60, 2)) * [1, -1], np.eye(60), -np.eye(60)])
+    costs = np.repeat([1e-3, 0, 1], [X.shape[1], 2, 120])
+    assert found.converged
+    assert found.objective == pytest.approx(optimize.linprog(costs, A_eq=columns, b_eq=g).fun, 2e-4)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("A", [abs(TALL), np.eye(60)], ids=["matrix", "identity"])
+def test_bounds_hold_back_classes_that_the_penalty_leaves_free(A, bias):
+    labels, f, b = np.arange(60) // 8 % 3, cp.Variable((3, A.shape[1])), cp.Variable((3, 1))
+    u = f @ A.T + bias * b
+    loss = cp.sum(cp.log_sum_exp(u, axis=0)) - cp.sum(u[labels, np.arange(60)])
+    objective = cp.Minimize(loss + 0.1 * cp.sum(cp.abs(cp.diff(f, axis=1))))
+    least = cp.Problem(objective, [f >= 0, f <= 0.3]).solve(solver="CLARABEL")
+    options = {"loss": losses.Softmax(), "penalty": penalties.TotalVariation(), "bias": bias}
+    found = ip.minimize(A, labels, 0.1, bounds=(0, 0.3), **options)
+    assert found.converged
+    assert found.objective - found.gap <= least + 1e-6 <= found.objective + 2e-6
