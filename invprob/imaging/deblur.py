@@ -21,6 +21,7 @@ from invprob.core.options import require_option
 from invprob.core.solution import Solution, for_the_user
 from invprob.imaging.blur import blur, prepared
 from invprob.imaging.frames import Batch, Frames
+from invprob.imaging.parts import joined
 from invprob.operators.differences import Laplacian
 from invprob.selection.rule import Rule
 from invprob.solvers.choose import choose, warn_if_in_doubt
@@ -142,7 +143,8 @@ def deblur(
     choice = _median_choice(vote, batches) if isinstance(lam, str | Rule) else None
     if choice:
         warn_if_in_doubt(choice)
-    return _joined([restore(batch, choice.lam if choice else lam) for batch in batches], choice)
+    lam = choice.lam if choice else lam
+    return joined([restore(batch, lam) for batch in batches], choice=choice)
 
 
 def _require_room(A: Any, frames: Frames, boundary: str, is_quadratic: bool) -> None:
@@ -170,17 +172,6 @@ def _median_choice(vote: Callable[[Batch], Choice], batches: list[Batch]) -> Cho
     votes = sorted(map(vote, voters(batches)), key=lambda choice: choice.lam)
     votes = [choice for choice in votes if not choice.doubt] or votes
     return votes[len(votes) // 2]
-
-
-def _joined(solutions: list[Solution], choice: Choice | None) -> Solution:
-    """The solution that fared worst, with the sums of all."""
-    gaps = [part.gap for part in solutions if part.gap is not None]
-    return replace(
-        max(solutions, key=lambda part: (not part.converged, part.iterations)),
-        objective=sum(part.objective for part in solutions),
-        gap=sum(gaps) if len(gaps) == len(solutions) else None,
-        choice=choice,
-    )
 
 
 def _on_grid(bounds: Any, shape: Shape, grid: Shape) -> Any:

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import trailing
+from invprob.compute.arrays import Array, trailing
 from invprob.compute.device import as_array, beside, contiguous, native, to_host
 from invprob.convex.bounds import as_bounds
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.convex.regression import Square
 from invprob.core.gradient import Gradient
+from invprob.core.operator import LinearOperator
 from invprob.core.options import require_option
+from invprob.core.solution import for_the_user
 from invprob.core.space import ArraySpace, ShapeLike, as_weights
 from invprob.imaging.fbp import filter_and_back_project
+from invprob.imaging.parts import joined
 from invprob.imaging.scan_choice import choose
 from invprob.imaging.scanner import overhang, require_room, scanner
 from invprob.imaging.sinograms import as_sinogram, filled, unlike_attenuation
@@ -62,8 +65,8 @@ def reconstruct(
 
     Args:
         sinogram: Line integrals as [angle, detector], or [slice, angle, detector] for a stack,
-            whose slices share the axis and λ. Data that are NaN or masked in every slice are
-            ignored; other NaN are interpolated. See `sinogram_from_counts` for raw data.
+            whose slices share the axis and λ. Data that are NaN or masked are ignored. See
+            `sinogram_from_counts` for raw data.
         angles_deg: The angle of each view, in degrees.
         lam: A number, or a rule of `minimize`. "auto" is computed from the sinogram's noise and
             the object's contrast or spectrum, so it takes a single solve.
@@ -96,7 +99,7 @@ def reconstruct(
         raise ValueError(f"detectors is {detectors}, but sinogram has {g.shape[-1]}. Leave it out.")
     if weights is not None:
         g = np.where(to_host(as_weights(weights, g.shape[-2:])) > 0, g, np.nan)
-    unseen = np.isnan(g).reshape(-1, *g.shape[-2:]).all(axis=0)
+    unseen = np.isnan(g)
     g = filled(g)
     asked = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan).geometry
     bounds = as_bounds(bounds, ArraySpace(asked.shape), g, False)
@@ -125,9 +128,37 @@ def reconstruct(
         lam, noise = choice.lam, None
     if x0 is not None:
         start[window] = beside(ArraySpace(asked.shape).element(getattr(x0, "f", x0), "x0"), start)
-    if unseen.any():
-        weights = ~unseen * as_array(1 if weights is None else weights)
     options |= {"loss": loss or Square(), "penalty": _PENALTIES[penalty](grid), "bounds": bounds}
-    solution = minimize(A, data, lam, weights=weights, noise=noise, tol=tol, x0=start, **options)
+    solution = _solve(A, data, unseen, lam, weights, start, noise=noise, tol=tol, **options)
     f, choice = native(contiguous(as_array(solution.f)[window])), choice or solution.choice
     return Reconstruction(**vars(replace(solution, f=f, choice=choice)), axis=asked.axis)
+
+
+def _solve(
+    A: LinearOperator, g: Array, unseen: Array, lam: Any, weights: Any, x0: Array, **options: Any
+) -> ConvexSolution:
+    """Slices that lack different data are solved for apart, with the λ of the heaviest.
+
+    A slice that lacks all keeps those that were interpolated from its neighbours.
+    """
+    batch, gaps = g.shape[:-2], unseen.reshape(-1, *g.shape[-2:])
+
+    def solve(index: Any, gap: Array, lam: Any) -> ConvexSolution:
+        is_partial = gap.any() and not gap.all()
+        w = ~gap * as_array(1 if weights is None else weights) if is_partial else weights
+        return minimize(A, g[index], lam, weights=w, x0=x0[index], **options)
+
+    if np.all(gaps == gaps[0]):
+        return solve(..., gaps[0], lam)
+    indices = list(np.ndindex(batch))
+    heaviest = indices[np.argmax(to_host(abs(g).sum(axis=(-2, -1))))]
+    first = solve(heaviest, unseen[heaviest], lam)
+    parts = [first if k == heaviest else solve(k, unseen[k], first.lam) for k in indices]
+    arrays = {}
+    for name in "f", "bias", "values", "dual", "data_gaps":
+        stack = np.stack([as_array(getattr(part, name)) for part in parts])
+        arrays[name] = stack.reshape(batch + stack.shape[1:])
+    penalty_gap = sum(part.penalty_gap for part in parts)
+    return for_the_user(
+        joined(parts, **arrays, penalty_gap=penalty_gap, choice=first.choice, memories=())
+    )

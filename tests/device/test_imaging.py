@@ -77,3 +77,28 @@ def test_the_command_takes_a_device(tmp_path, traffic, capsys):
     np.testing.assert_allclose(found, expected, 1e-6)
     assert run("none.npy", "--device", "cuda:99") != 0
     assert "device is 'cuda:99'" in capsys.readouterr().err
+
+
+def test_slices_with_their_own_gaps(put, agree):
+    stack = np.stack([SINOGRAM, 2 * SINOGRAM])
+    stack[0, 3], stack[1, :, 9] = np.nan, np.nan
+    found, expected = (ip.reconstruct(g, ANGLES) for g in (put(stack), stack))
+    agree(found.f, expected.f, 1e-3)
+    agree(found.values, expected.values, 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["weights", "reflect", "one hole"])
+def test_large_frames_take_the_same_short_cuts(put, agree, kind):
+    rng = np.random.default_rng(0)
+    image, psf = rng.random((250, 260)), ip.psfs.motion(7, 50)
+    options = {
+        "weights": {"weights": rng.lognormal(size=image.shape)},
+        "reflect": {"boundary": "reflect"},
+        "one hole": {
+            "boundary": "periodic",
+            "mask": np.pad(np.ones((8, 8)), [(99, 143), (9, 243)]),
+        },
+    }[kind]
+    agree(
+        ip.deblur(put(image), psf, 0.1, **options).f, ip.deblur(image, psf, 0.1, **options).f, 1e-4
+    )

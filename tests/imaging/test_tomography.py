@@ -302,3 +302,18 @@ def test_scans_too_large_for_memory_are_refused(job, shape, message, monkeypatch
     monkeypatch.setattr(memory, "spare_memory", lambda: 2e8)
     with pytest.raises(MemoryError, match=message):
         job(np.broadcast_to(np.float32(1), shape))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"penalty": "identity", "bounds": None}, {"lam": "discrepancy", "noise": 0.3}]
+)
+def test_each_slice_ignores_its_own_gaps(options):
+    stack = np.stack([scan(HALF_TURN, noise=0.005)] * 2)
+    stack[0, 20:35] = stack[1, :, 20:23] = np.nan
+    sol = ip.reconstruct(stack, HALF_TURN, axis=None, **options)
+    options = options | {"lam": sol.lam, "noise": None}
+    apart = [ip.reconstruct(g, HALF_TURN, axis=None, **options) for g in stack]
+    assert sol.converged and sol.choice and sol.dual.shape == stack.shape
+    assert sol.objective == pytest.approx(sum(part.objective for part in apart), rel=0.05)
+    assert abs(sol.dual[np.isnan(stack)]).max() < 1e-9
+    assert error(sol.f[0], apart[0].f) < 0.01
