@@ -18,11 +18,15 @@ _STOUT_SIZE, _STOUT_LENGTH = 2**15, 224
 _LITTLE_WORK = 2**16  # multiply-adds, which take less time than a call of SciPy's transform
 
 
-def fast_length(n: int) -> int:
-    """The smallest length of at least n whose transform is fast."""
+def fast_length(n: int, slack: float = math.inf) -> int:
+    """The smallest length of at least n whose transform is fast.
+
+    If that exceeds n by more than `slack`, one with the slower factors 7 and 11 is taken.
+    """
     from scipy.fft import next_fast_len
 
-    return int(next_fast_len(n, real=True))
+    length = int(next_fast_len(n, real=True))
+    return length if length - n <= slack else int(next_fast_len(n))
 
 
 def workers(size: int) -> int:

@@ -16,6 +16,7 @@ from invprob.operators.pointwise import Selection
 
 # Pixels that no datum sees, over which the scene may pass from one edge's level to the other's.
 _SEAM = 8
+_SLACK = 500  # more such pixels cost more steps, and digits, than their fast transform saves
 _TAILS = 0.01  # of a psf's energy
 _PEDESTAL = 0.1  # of a psf's sum
 
@@ -24,7 +25,8 @@ def blur(psf: Array, shape: Shape, boundary: str, center: Any) -> LinearOperator
     """The blur that gives an image of this shape. The image's frame starts its domain."""
     if boundary != "unknown":
         return Convolution(psf, shape, boundary, center=center)
-    grid = tuple(fast_length(n + _margin(psf, axis, n, center)) for axis, n in enumerate(shape))
+    needed = (n + _margin(psf, axis, n, center) for axis, n in enumerate(shape))
+    grid = tuple(fast_length(n, _SLACK) for n in needed)
     frame = Selection(grid, tuple(map(slice, shape)))
     return frame @ Convolution(psf, grid, "periodic", center=center)  # type: ignore[no-any-return]
 

@@ -33,7 +33,7 @@ def missing_data_preconditioner(
     """
     if not isinstance(basis, Fourier | Cosine):
         return None
-    kernel = impulse_response(basis, gains)
+    kernel = _kernel(basis, gains)
     observed, missing = to_host(observed), to_host(missing)
     position = np.zeros(observed.shape, np.int32 if observed.size < 2**31 else np.intp)
     position.reshape(-1)[missing] = np.arange(len(missing), dtype=position.dtype)
@@ -81,7 +81,7 @@ def covered(runs: dict[int, Array], shape: Shape) -> Array:
     return bands
 
 
-def impulse_response(basis: Fourier | Cosine, gains: Array) -> Array:
+def _kernel(basis: Fourier | Cosine, gains: Array) -> Array:
     """R's response to an impulse at index 0; far from the edges, if they reflect."""
     gains = np.broadcast_to(gains, basis.coefficient_shape)
     if isinstance(basis, Cosine):

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision
-from invprob.compute.device import as_array, beside, to_host
-from invprob.compute.fft import fast_length
-from invprob.core.bases import Basis, Fourier
+from invprob.compute.device import as_array, beside
 from invprob.core.krylov import Iterate, conjugate_gradient
 from invprob.core.operator import Map
 from invprob.core.space import ArraySpace
-from invprob.solvers.bands import impulse_response, missing_data_preconditioner, occupied
+from invprob.solvers.bands import missing_data_preconditioner
 from invprob.solvers.incomplete import Incomplete
 
 # Above this typical share, allowing for the weights costs more than the steps that it saves.
@@ -27,7 +25,6 @@ class MissingData:
         self._basis, trusted, self.precision = grid.data.basis, grid.trusted, precision
         self._weights = self._even_gains = None
         if grid.is_masked:
-            self._basis, gains, trusted = _cropped(self._basis, gains, trusted)
             missing = np.flatnonzero(~trusted)
             self._missing = beside(missing, grid.g)
         else:
@@ -81,23 +78,3 @@ def even_gains(gains: Array, weight: float) -> Array:
     """The eigenvalues of A·H⁻¹·Aᴴ for complete data that all have this weight, from those of R."""
     kept = 1 - gains
     return as_array(kept / (gains + weight * kept))
-
-
-def _cropped(basis: Basis, gains: Array, observed: Array) -> tuple[Basis, Array, Array]:
-    """The same R among the missing data, on a smaller grid if they all lie close together."""
-    if not isinstance(basis, Fourier):
-        return basis, gains, observed
-    window, shape = [], []
-    for axis, n in enumerate(basis.shape):
-        places = occupied(~observed, axis)
-        length = fast_length(2 * int(np.ptp(places)) + 16)
-        shape.append(length if 2 * length < n else n)
-        window.append(slice(places[0], places[-1] + 1) if 2 * length < n else slice(None))
-    if tuple(shape) == basis.shape:
-        return basis, gains, observed
-    small, part = Fourier(tuple(shape), basis.half), observed[tuple(window)]
-    lags = np.ix_(*((np.arange(m) + m // 2) % m - m // 2 for m in shape))
-    kernel = beside(to_host(impulse_response(basis, gains))[lags], gains)
-    margins = [(0, m - size) for m, size in zip(shape, part.shape, strict=True)]
-    gains = small.analyse(kernel).real * math.prod(shape) ** 0.5
-    return small, gains, np.pad(part, margins, constant_values=True)

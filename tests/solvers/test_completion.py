@@ -106,17 +106,15 @@ def test_a_slanted_blur_with_a_reflecting_boundary_takes_few_steps():
     assert ip.deblur(image + 1e-3 * IMAGE, psf, 0.01, boundary="reflect").iterations <= 28
 
 
-@pytest.mark.parametrize("dtype", [float, complex])
-@pytest.mark.parametrize("shape", [(300,), (9, 130), (100, 110)])
-def test_missing_data_that_lie_close_together_give_the_minimiser(shape, dtype):
-    rng = np.random.default_rng(4)
-    A = ip.Convolution(rng.random([3] * len(shape)), shape, "periodic")
-    options = {"L": ip.Gradient(shape, "periodic"), "weights": np.ones(shape), "tol": 1e-12}
-    options["weights"][tuple(slice(n // 2, n // 2 + 9) for n in shape)] = 0
-    g = rng.random((2, *shape)) * (1 + 1j if dtype is complex else 1)
-    sol = ip.tikhonov(A, g, 0.5, **options)
-    assert sol.method == "fft completion" and sol.iterations < 20
-    np.testing.assert_allclose(sol.f, ip.tikhonov(A, g, 0.5, method="cg", **options).f, atol=1e-5)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("penalty", ["gradient", "laplacian"])
+def test_a_long_signal_takes_few_steps(penalty, dtype):
+    rng, psf = np.random.default_rng(4), ip.psfs.gaussian([2.5])
+    truth = 1.0 * (ndimage.gaussian_filter(rng.normal(size=300_027), 12) > 0)
+    g = np.convolve(truth, psf, "valid") + 0.01 * rng.normal(size=300_007)
+    sol = ip.deblur(g.astype(dtype), psf, penalty=penalty)
+    assert sol.iterations <= 12
+    assert np.std(sol.f - truth[10:-10]) < 0.85 * np.std(g - truth[10:-10])
 
 
 @pytest.mark.parametrize("units", [1e-30, 1e30])
