@@ -115,7 +115,10 @@ class PartitionedProblem(Problem):
     @cached_property
     def _at_zero(self) -> Fit:
         fit = self._fit(None, self._mean)
-        return fit._replace(f=np.zeros_like(fit.transposed_misfit))
+        # Constant data leave the rounding of their mean, which no f should try to fit.
+        is_left = fit.squared_misfit > (8 * self.eps) ** 2 * self.squared_data
+        gradient = self.domain.scale(1.0 * is_left, fit.transposed_misfit)
+        return fit._replace(f=np.zeros_like(gradient), transposed_misfit=gradient)
 
     def _fit(self, f: Array | None, bias: Array) -> Fit:
         x = None if f is None else self.A.to_blocks(f)
@@ -162,7 +165,8 @@ def _block_problem(A: Any, g: Any, weights: Any, prior: Any) -> Problem | None:
 def _sums(block: Problem | None) -> _Sums | None:
     if block is None:
         return None
-    weighted = block.codomain.inner(np.broadcast_to(block.root, block.codomain.shape), block.g)
+    # NumPy adds by pairs, so constant data leave no more than their own rounding.
+    weighted = flatten(block.root * in_precision(block.g, float), block.codomain.ndim).sum(axis=-1)
     counts = block.observed_count, block.total_weight
     return _Sums(*counts, weighted, block.squared_data, block.eps, block.g.dtype)
 

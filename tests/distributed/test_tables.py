@@ -104,3 +104,10 @@ def test_bad_input_is_named():
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("level", [1.0, 0.1, 1e9 / 7])
+def test_a_constant_target_is_the_intercept(level):
+    model = KernelRegressor(centers=20).fit(LAZY, np.full(len(X), level))
+    assert model.converged_
+    assert_allclose(model.predict(X[::999]), level)
