@@ -11,7 +11,8 @@ import numpy as np
 
 from invprob.compute.arrays import Array
 
-_FIRST_REACH, _WIDENING = 3.0, 16.0  # in distances between the quartiles
+_REACHES = 3, 50, 1000  # in distances between the quartiles
+_VANISHING = 1e-60  # a distance this far below the largest target is a tail that underflows
 
 
 class Fence(NamedTuple):
@@ -33,14 +34,13 @@ class Fence(NamedTuple):
 def fences(targets: Array) -> Iterator[Fence]:
     """Ever wider fences, for as long as most of some output's spread lies beyond them."""
     lower, median, upper = np.quantile(targets, [0.25, 0.5, 0.75], axis=1)[..., None]
-    reach = np.where(lower < upper, _FIRST_REACH * (upper - lower), np.inf)
     spread = abs(targets - median).sum(axis=1)
-    while True:
-        fence = Fence(np.array([lower, upper]), reach)
+    distance = np.where(upper - lower > _VANISHING * spread[:, None], upper - lower, np.inf)
+    for reach in _REACHES:
+        fence = Fence(np.array([lower, upper]), reach * distance)
         if np.all(2 * abs(fence.pull(targets) - median).sum(axis=1) >= spread):
             return
         yield fence
-        reach = reach * _WIDENING
 
 
 def tamed(targets: Array, sample: Array) -> Array:

@@ -86,17 +86,17 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         targets = np.asarray(y, float).reshape(len(y), -1).T
         is_square, units = self._is_square, self._output_units(targets, weights)
         targets = targets / units[:, None]
+        self._posterior: Leverage | None = None
+        self._masses: Array | None = None
         if is_square:
             rows = distinct(X, targets, weights, weights, by_target=False)
             A, solution = self._fit(X, rows, _in_common_units(rows), True, y.ndim > 1, on)
-            self._draws = float(rows.draws.sum())
+            self._masses, self._draws = uncertainty.masses(A), float(rows.draws.sum())
             self.noise_ = uncertainty.noise(A, solution, rows).reshape(y.shape[1:])[()]
         else:
             self._fit_other_loss(X, targets, weights, y.ndim > 1, on)
         if np.any(units != 1):
             self.function_, self.intercept_ = self.function_ * units, self.intercept_ * units
-        self._posterior: Leverage | None = None
-        self._masses = uncertainty.masses(A) if is_square else None
         return self
 
     def _fit_other_loss(

@@ -1,12 +1,11 @@
 """The distinct rows of a table, so that repeats and integer weights are one and the same."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from invprob.compute.arrays import Array
-from invprob.rkhs.points import row_blocks
+from invprob.rkhs.repeats import hashes, repeats
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +34,10 @@ def distinct(X: Array, targets: Array, weights: Array, counts: Array, by_target:
     """
     used = np.flatnonzero(weights)
     weights = weights[used] / weights.max()
-    if np.diff(np.sort(_hashes(X[:, :2])[used])).all():  # two features often tell all rows apart
+    if (keys := repeats(X)) is None:
         kept = targets[:, used]
         return Rows(used, kept, weights / weights.sum(), np.zeros_like(kept), np.ones(len(used)))
-    keys = _hashes(X) + _hashes(targets.T, seed=1) if by_target else _hashes(X)
+    keys = keys + hashes(targets.T, seed=1) if by_target else keys
     _, first, group = np.unique(keys[used], return_index=True, return_inverse=True)
     order = np.argsort(first)
     index, group = used[first[order]], np.argsort(order)[group]
@@ -52,19 +51,3 @@ def distinct(X: Array, targets: Array, weights: Array, counts: Array, by_target:
     scatter = mean((deviations - shift[:, group]) ** 2)
     draws = np.where(scatter.any(axis=0), np.bincount(group, np.ceil(counts[used])), 1)
     return Rows(index, targets[:, index] + shift, total / total.sum(), scatter, draws)
-
-
-def _hashes(X: Array, seed: int = 0) -> Array:
-    """64 bits for each row. Among ten million rows, two different ones match once in 400,000."""
-    odd = np.random.default_rng(seed).integers(2**64, size=X.shape[1], dtype=np.uint64) | 1
-
-    def mixed(rows: slice) -> Array:
-        # Adding 0 turns −0 into 0, and NumPy is quickest along the longer side.
-        order: Any = "F" if X.shape[1] < 16 else "C"
-        bits = np.add(X[rows], 0.0, dtype=float, order=order).view(np.uint64)
-        for _ in range(2):
-            bits ^= bits >> 32
-            bits *= odd
-        return np.asarray((bits ^ bits >> 32).sum(axis=1))
-
-    return np.concatenate([mixed(rows) for rows in row_blocks(X)])

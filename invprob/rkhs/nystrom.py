@@ -19,6 +19,7 @@ from invprob.rkhs.expansion import Expansion
 from invprob.rkhs.function import KernelFunction
 from invprob.rkhs.kernel import probe
 from invprob.rkhs.points import as_points, require_dense, row_blocks
+from invprob.rkhs.repeats import repeats
 from invprob.rkhs.sketch import bucket_count, covariance, shifted_solve, slack
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
@@ -177,6 +178,9 @@ class Nystrom(LinearOperator):
             tiles = [self.points[rows] for rows in spans(n, 1024)]
             self._stored = np.concatenate(blas_map(self.span.features, tiles, on=self.points))
         return self._stored
+
+    def equal_rows(self) -> Array | None:
+        return repeats(to_host(self.points))
 
     def _per_row(self, weights: Any) -> Array:
         rows = beside(np.reshape(1.0 if weights is None else weights, -1), self.points)

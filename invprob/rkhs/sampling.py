@@ -15,6 +15,7 @@ from invprob.rkhs.function import Block, KernelFunction
 from invprob.rkhs.kernel import probe
 from invprob.rkhs.points import frozen, frozen_points, same_points
 from invprob.rkhs.preconditioner import KernelPreconditioner
+from invprob.rkhs.repeats import repeats
 from invprob.rkhs.space import RKHS
 
 _DIRECT_POINTS = 4000  # up to here a Cholesky factorisation beats preconditioned CG
@@ -73,6 +74,9 @@ class Sampling(LinearOperator):
 
     def _adjoint(self, g: Array) -> KernelFunction:
         return KernelFunction(self.kernel, [Block(self.points, g.copy())])
+
+    def equal_rows(self) -> Array | None:
+        return repeats(to_host(self.points))
 
     def dual_matrix(self) -> Array | None:
         n = len(self.points)

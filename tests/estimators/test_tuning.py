@@ -7,8 +7,9 @@ from sklearn.datasets import load_diabetes, load_digits
 import invprob as ip
 from benchmarks.tables import split
 from invprob.estimators import KernelClassifier, KernelRegressor
+from invprob.estimators.criterion import Criterion
 from invprob.estimators.rows import distinct
-from invprob.estimators.tuning import _Criterion, tune
+from invprob.estimators.tuning import tune
 
 KERNELS = [ip.kernels.Gaussian(), ip.kernels.Laplacian(), *map(ip.kernels.Matern, (0.5, 1.5, 2.5))]
 
@@ -22,7 +23,7 @@ def test_the_gradient_is_that_of_the_error(kernel):
     rng = np.random.default_rng(0)
     X, theta = rng.integers(4, size=(90, 3)) * 1.0, rng.normal(size=4)
     rows = distinct(X, rng.normal(size=(2, 90)), rng.random(90), np.ones(90), by_target=False)
-    criterion = _Criterion(kernel, X[rows.index], rows, None, True).grouped(theta, 30)
+    criterion = Criterion(kernel, X[rows.index], rows, None, True).grouped(theta, 30)
     gradient = criterion._evaluate(theta, with_gradient=True)[1]
     assert_allclose(gradient, approx_fprime(theta, criterion.value, 1e-7), atol=1e-6)
 
@@ -31,7 +32,7 @@ def test_replicates_are_left_out_one_at_a_time():
     rng = np.random.default_rng(1)
     X, y, ones = np.repeat(rng.normal(size=(10, 2)), 3, axis=0), rng.normal(size=30), np.ones(30)
     rows = distinct(X, y[None], ones, ones, by_target=False)
-    criterion = _Criterion(ip.kernels.Gaussian(), X[rows.index], rows, 0.01, True)
+    criterion = Criterion(ip.kernels.Gaussian(), X[rows.index], rows, 0.01, True)
     model = KernelRegressor(bandwidth=1.0, lam=0.01, standardize=False).fit(X, y)
     error = criterion.grouped(criterion.start, 99).value(criterion.start)
     assert error == pytest.approx(np.mean(model.loo_residuals(X, y) ** 2))
