@@ -15,6 +15,7 @@ _BELIEF = 0.7
 # Noise counts as correlated if that explains this share of what white noise leaves unexplained.
 _TELLING = 0.15
 _UNSEEN = 100
+_RISE = 5
 
 
 class Auto(Rule):
@@ -36,6 +37,9 @@ class Auto(Rule):
         if sweep.variance is None and _is_flat(sweep):
             doubt = "the operator treats all components alike, so signal and noise look the same"
             return Verdict(float(lams[0]), robust.criterion, doubt, others)
+        is_open = robust.doubt and not model.is_exact and sweep.variance is None
+        if is_open and (turn := _before_the_spectrum_rises(sweep)):
+            return Verdict(turn, robust.criterion, "", others)
         fit, low, high = _fit_and_limits(sweep, robust, others)
         verdict = _least_error(sweep, fit)
         lam = max(min(verdict.lam, np.inf if sweep.variance else high), low)
@@ -66,6 +70,17 @@ class Prediction(Rule):
         verdicts = {r.name: r.decide(sweep) for r in (*_consulted(sweep), RobustGCV(), rule)}
         others = {name: verdict.lam for name, verdict in verdicts.items()}
         return verdicts[self.name]._replace(others=others)
+
+
+def _before_the_spectrum_rises(sweep: Sweep) -> float | None:
+    """Noise that is blurred a little less than the signal leaves no valley to find. It shows as
+    a solution whose power per component climbs slowly for decades, as that of no scene does."""
+    power = ratio(sweep.distance(sweep.motion), sweep.motion**2 @ sweep.model.count)
+    at = int(np.argmin(power))
+    begins, ends = (
+        sweep.lams[:at][power[:at] > k * power[at]].max(initial=0) for k in (1.1, _RISE)
+    )
+    return float(begins) if 0 < 10 * ends < begins and sweep.dof[at] >= _MANY else None
 
 
 def _least_error(sweep: Sweep, fit: Separation) -> Verdict:

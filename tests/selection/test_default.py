@@ -71,6 +71,20 @@ def test_photograph_through_a_blur_that_varies(penalty, noise, loss):
     assert scenes.psnr(sol.f, truth) > max(scenes.psnr(s.f, truth) for s in path) - loss
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("fringes", [0, 0.2])
+def test_noise_that_is_nearly_as_blurred_is_told_from_fine_detail(fringes):
+    truth = SCENE[:48, :48] + fringes * np.sin(1.2 * np.arange(48))
+    mild, strong = (ip.Convolution(scenes.gaussian(sigma), truth.shape) for sigma in (1.2, 1.8))
+    ramp = np.linspace(0, 1, 48) * np.ones((48, 1))
+    A, L = ip.Diagonal(ramp) @ mild + ip.Diagonal(1 - ramp) @ strong, ip.Gradient(truth.shape)
+    noise = scenes.white(0.001) if fringes else NOISES[2]
+    g = noise(A @ truth, np.random.default_rng(1))
+    path = ip.tikhonov_path(A, g, np.logspace(-5, -1, 5), L=L, tol=1e-5)
+    sol = ip.tikhonov(A, g, L=L, tol=1e-5)
+    assert scenes.psnr(sol.f, truth) > max(scenes.psnr(s.f, truth) for s in path) - 1.5
+
+
 @pytest.mark.parametrize("level", [0.001, 0.003])
 @pytest.mark.parametrize("psf", [scenes.gaussian(0.7), scenes.disc(1)], ids=["gaussian", "disc"])
 def test_detail_under_a_mild_blur_is_not_taken_for_noise(psf, level):

@@ -30,6 +30,8 @@ class _Sample:
 
     moments: Array
     patches: Array
+    motion: Array
+    """‖f − f′‖², where f′ is the solution that this one started from."""
 
 
 def sampled(problem: Problem) -> Refinement:
@@ -46,16 +48,19 @@ def sampled(problem: Problem) -> Refinement:
             start = ends.get(decade + 1, ends.get(decade - 1))
             tol = 1e-5 if has_certificate(batch, lam) else 1e-10
             ends[decade] = solve(batch, lam, tol=tol, max_iter=2000, x0=start).f
+            moved = ends[decade] if start is None else ends[decade] - start
             ends = {k: ends[k] for k in (min(ends), max(ends))}
             state = residuals(batch, lam, batch.reduce(ends[decade], "f"))
             moments = np.stack([2 * state.objective, state.squared_misfit])
             window = trailing(patch(state.misfit.shape[1:]))
             samples[decade] = _Sample(
-                moments, to_host(state.misfit[: min(members, 4)][window].copy())
+                moments,
+                to_host(state.misfit[: min(members, 4)][window].copy()),
+                batch.domain.dot(moved, moved),
             )
         low, high = min(samples), max(samples)
         lams = scale * 10.0 ** np.arange(low, high + 1)
-        lam = yield _model(batch, members, lams, [samples[k] for k in sorted(samples)])
+        lam = yield _model(batch, members, lams, samples)
         wanted = [low - 1] if lam < _BELOW * lams[0] else [high + 1] * int(_ABOVE * lam > lams[-1])
         wanted = [decade for decade in wanted if decade in _DECADES]
 
@@ -79,9 +84,10 @@ def _typical_eigenvalue(problem: Problem) -> float:
     return gain or 1.0
 
 
-def _model(batch: Problem, members: int, lams: Array, samples: list[_Sample]) -> SpectralModel:
+def _model(batch: Problem, members: int, lams: Array, solved: dict[int, _Sample]) -> SpectralModel:
     from scipy.optimize import nnls
 
+    samples = [solved[k] for k in sorted(solved)]
     values = lams[0] * np.r_[0, 10 ** np.arange(-2, len(lams) + 2.1, 0.2), 10.0 ** (len(lams) + 9)]
     shares = lams[:, None] / (values + lams[:, None])
     moments = np.stack([sample.moments for sample in samples], axis=1)
@@ -103,6 +109,9 @@ def _model(batch: Problem, members: int, lams: Array, samples: list[_Sample]) ->
     count = members * masses(moments[:, members:].mean(axis=1))
     patches = np.array([sample.patches for sample in samples])
 
+    changes = np.diff(shares, axis=0) ** 2 @ count / members
+    motions = np.array([solved[k].motion[members:].mean() for k in sorted(solved) if k])
+
     def filtered(wanted: Array) -> Array:
         """The combination of the residuals at hand that is closest to each filter."""
         size = np.sqrt(power)
@@ -114,8 +123,16 @@ def _model(batch: Problem, members: int, lams: Array, samples: list[_Sample]) ->
         values=values,
         power=power,
         count=count,
-        gain=values if batch.L is None else np.ones_like(values),
+        gain=values if batch.L is None else _gains(values, lams, changes, motions),
         span=(float(lams[0]), float(lams[-1])),
         is_exact=False,
         filtered=filtered,
     )
+
+
+def _gains(values: Array, lams: Array, changes: Array, motions: Array) -> Array:
+    """‖Ax‖²/‖x‖² at each node. From one λ to the next, a probe's f moves by an x that is made of
+    the components between the two; `changes` are those ‖Ax‖² and `motions` those ‖x‖²."""
+    middles, seen = np.sqrt(lams[1:] * lams[:-1]), np.maximum(ratio(changes, motions), 1e-300)
+    logs = np.interp(np.log(np.maximum(values, values[1])), np.log(middles), np.log(seen))
+    return np.asarray(np.exp(logs) * np.minimum(values / middles[0], 1))
