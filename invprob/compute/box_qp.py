@@ -63,7 +63,8 @@ def descend(K: Array, gradient: Array, c: Array, box: Box, enough: float, steps:
     c, lowest, highest = c / unit, box.lowest / unit, box.highest / unit
     limits = lowest, highest, real(box.tube / unit), box.holds_sum
     scaled = (gradient / unit).astype(real)
-    descend_in_place(K, scaled, c, *limits, real(least_curvature(K)), enough / unit, steps)
+    scratch = *np.empty((3, len(c)), real), np.empty(len(c), np.float32)
+    descend_in_place(K, scratch, scaled, c, *limits, real(least_curvature(K)), enough / unit, steps)
     return np.asarray(c * unit)
 
 
@@ -113,5 +114,7 @@ def descend_by_rows(
 
     c, spring = c.copy(), _STIFFNESS * float(diagonal.mean()) * box.holds_sum
     rows, work = (M.data, M.indices, M.indptr), min(_MAX_SWEEPS * (M.nnz + len(c)), _MAX_WORK)
-    sweep_in_place(rows, M.shape[1], diagonal, gradient, c, *box[:3], spring, enough, work, rng)
+    scratch = np.zeros(M.shape[1]), np.ones(len(c), bool), np.empty(len(c), int)
+    numbers = spring, float(c.sum()), enough, work, int(rng.integers(1, 2**31 - 1))
+    sweep_in_place(rows, scratch, diagonal, gradient, c, *box[:3], *numbers)
     return c

@@ -1,4 +1,7 @@
-"""The compiled twins of `box_qp.plain_descend`: for a dense K, and for a sparse root of K."""
+"""The compiled twins of `box_qp.plain_descend`: for a dense K, and for a sparse root of K.
+
+The callers allocate, since NumPy's functions would double the time that compiling takes.
+"""
 
 import numpy as np
 
@@ -24,6 +27,7 @@ def _place_of_largest(scores: Array) -> int:
 @compiled
 def descend_in_place(
     K: Array,
+    scratch: tuple[Array, Array, Array, Array],
     gradient: Array,
     c: Array,
     lowest: Array,
@@ -34,10 +38,9 @@ def descend_in_place(
     enough: float,
     steps: int,
 ) -> None:
-    """Every pass over the block vectorises."""
-    n = len(c)
-    diagonal, right, left = np.diag(K).copy(), np.empty_like(gradient), np.empty_like(gradient)
-    scores, real = np.empty(n, np.float32), gradient.dtype.type
+    """Every pass over the block vectorises. `scratch` is three rows like K's, and the scores."""
+    diagonal, right, left, scores = scratch
+    n, real = len(c), gradient.dtype.type
     zero = real(0)
 
     def mark(k: int) -> None:
@@ -53,10 +56,13 @@ def descend_in_place(
         mark(k)
 
     for k in range(n):
+        diagonal[k] = K[k, k]
         mark(k)
     for step in range(steps):
         if step % 64 == 0:
-            most, least = np.max(gradient + left), np.min(gradient + right)
+            most, least = real(-np.inf), real(np.inf)
+            for k in range(n):
+                most, least = max(most, gradient[k] + left[k]), min(least, gradient[k] + right[k])
             if (most - least if holds_sum else max(most, -least)) <= enough:
                 return
             level = most  # above the steepest rising entry, so that its score is positive
@@ -97,7 +103,7 @@ def descend_in_place(
 @compiled
 def sweep_in_place(
     rows: tuple[Array, Array, Array],
-    columns: int,
+    scratch: tuple[Array, Array, Array],
     diagonal: Array,
     gradient: Array,
     c: Array,
@@ -105,20 +111,27 @@ def sweep_in_place(
     highest: Array,
     tube: float,
     spring: float,
+    excess: float,
     enough: float,
     work: int,
-    rng: np.random.Generator,
+    seed: int,
 ) -> None:
     """`rows` is the data, indices and row starts of M. `gradient` stays that at the first c.
+    `scratch` is zeros for the change of Mᵀc, ones for the entries still swept, and their order.
 
     Each sweep is in a new order, and drops the entries that are pressed against a limit.
     """
     data, indices, starts = rows
-    change, is_active = np.zeros(columns), np.ones(len(c), np.bool_)
-    margin, excess, multiplier = np.inf, c.sum(), 0.0
+    change, is_active, order = scratch
+    margin, multiplier = np.inf, 0.0
     while work > 0:
-        worst = 0.0
-        for i in _shuffled_in_runs(np.flatnonzero(is_active), rng):
+        worst, count = 0.0, 0
+        for i in range(len(c)):
+            order[count] = i
+            count += is_active[i]
+        seed = _shuffle_in_runs(order, count // _RUN, seed)
+        for place in range(count):
+            i = order[place]
             # Unsigned indices spare the test for a negative one.
             span = range(np.uint64(starts[i]), np.uint64(starts[i + 1]))
             work -= len(span) + 8
@@ -146,12 +159,12 @@ def sweep_in_place(
 
 
 @compiled
-def _shuffled_in_runs(rows: Array, rng: np.random.Generator) -> Array:
+def _shuffle_in_runs(rows: Array, runs: int, seed: int) -> int:
     """Neighbours stay together in short runs, which are read from memory much faster."""
-    runs = len(rows) // _RUN
     for k in range(1, runs):
-        other = int(rng.random() * (k + 1))
+        seed = seed * 48271 % (2**31 - 1)  # Lehmer's generator
+        other = seed % (k + 1)
         for j in range(_RUN):
             a, b = k * _RUN + j, other * _RUN + j
             rows[a], rows[b] = rows[b], rows[a]
-    return rows
+    return seed

@@ -107,6 +107,8 @@ class _Blocks:
 class _SparseRows:
     def __init__(self, side: Dual, M: Any) -> None:
         self._side, self._M, self._rng = side, M.tocsr(), np.random.default_rng(0)
+        if not self._M.has_canonical_format:
+            self._M = self._M.tocoo().tocsr()  # which sums repeated entries
         self._diagonal = squared_columns(self._M.T, np.ones(M.shape[1]))
 
     def improve(self, c: Array, gradient: Array, box: Box) -> Array:
