@@ -66,6 +66,8 @@ def solve(
 class _Run:
     """One member's solve: it steps until the certificate meets `tol`, and keeps the best point."""
 
+    point: Point
+
     def __init__(
         self,
         method: Method,
@@ -78,13 +80,13 @@ class _Run:
         self.history: list[float] = []
         self.ending = ""
         with Progress(method.name, self.tol) as progress:
-            self.point = self._follow(start, max_iter, callback, progress)
+            self._follow(start, max_iter, callback, progress)
 
     def _follow(
         self, start: Start | None, max_iter: int, callback: Callback | None, progress: Progress
-    ) -> Point:
-        target, best = self.tol, None
-        for count, step in enumerate(_steps(self.method, start)):
+    ) -> None:
+        target, likeliest = self.tol, None
+        for count, step in enumerate(self._steps(self.method, start)):
             self.history.append(float(step.estimate))
             progress.update(count, step.estimate)
             if count >= max_iter:
@@ -95,12 +97,31 @@ class _Run:
                 except StopIteration:
                     self.ending = "the callback ended the solve"
             if self.ending or step.estimate <= target:
-                best = _better(step.certify(), best)
-                if self.ending or best.error <= self.tol:
-                    return best
-                target = step.estimate * min(max(self.tol / best.error, 0.1), 0.8)
+                self._keep_if_better(step.certify())
+                if self.ending or self.point.error <= self.tol:
+                    return
+                target = step.estimate * min(max(self.tol / self.point.error, 0.1), 0.8)
+            elif likeliest is None or step.estimate <= likeliest.estimate:
+                likeliest = step
         self.ending = "rounding errors allow no further progress"
-        return _better(step.certify(), best)
+        # Rounding may have carried the last steps away from a better point.
+        if likeliest:
+            self._keep_if_better(likeliest.certify())
+
+    def _steps(self, method: Method, start: Start | None) -> Iterator[Step]:
+        for step in method.steps(start):
+            yield step
+        self._keep_if_better(end := step.certify())
+        if successor := method.successor and method.successor():
+            yield from self._steps(successor, Start(end.f, end.bias, end.dual))
+
+    def _keep_if_better(self, new: Point) -> None:
+        """By the gap itself, since a point that has gone astray inflates what it is relative to."""
+        old: Point = getattr(self, "point", new)
+        if old.error <= self.tol or new.error <= self.tol or new.gap is None or old.gap is None:
+            self.point = new if new.error <= old.error else old
+        else:
+            self.point = new if new.gap <= old.gap else old
 
     @property
     def message(self) -> str:
@@ -114,18 +135,6 @@ class _Run:
                 f"{self.ending}. If no f can bring them in, add a bias or give them weight 0."
             )
         return f"Not converged: {found}, above {tol}, and {self.ending}."
-
-
-def _steps(method: Method, start: Start | None) -> Iterator[Step]:
-    for step in method.steps(start):
-        yield step
-    if successor := method.successor and method.successor():
-        end = step.certify()
-        yield from _steps(successor, Start(end.f, end.bias, end.dual))
-
-
-def _better(new: Point, old: Point | None) -> Point:
-    return new if old is None or new.error <= old.error else old
 
 
 def _starts(problem: ConvexProblem, x0: Vector | Solution | None) -> list[Start | None]:

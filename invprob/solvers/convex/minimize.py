@@ -13,11 +13,11 @@ from invprob.core.options import require_number, require_option
 from invprob.core.solution import ConvergenceWarning, for_the_user
 from invprob.core.space import Vector
 from invprob.solvers.convex.driver import solve
-from invprob.solvers.convex.existence import require_best_f
 from invprob.solvers.convex.least_squares import is_least_squares, with_dual
 from invprob.solvers.convex.method import ConvexSolution
 from invprob.solvers.convex.planner import METHODS
 from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.refusals import require_solvable
 from invprob.solvers.convex.residual_rules import RULES, choose_by_residuals
 from invprob.solvers.convex.validation import validate
 from invprob.solvers.driver import Callback
@@ -75,9 +75,7 @@ def minimize(
         options |= {"L": penalty.L, "prior": penalty.prior, "x0": getattr(x0, "f", x0)}
         fit = tikhonov(A, g, lam, weights=weights, noise=noise, bias=bias, **options)
         return for_the_user(with_dual(problem, fit))
-    problem.require_minimiser()
-    for member in problem.members:
-        require_best_f(member)
+    require_solvable(problem)
     if rule is None:
         may_vanish = isinstance(problem.loss, Square) and problem.bounds is not None
         lam = require_number(lam, "lam", allow_zero=may_vanish)

@@ -113,7 +113,8 @@ class _Newton:
             certify = partial(side.certify, self.x, self.bias, point.dual)
             yield Step(estimate, partial(side.unknown, self.x), certify)
             gain = self._move(side.direction(self.x, gradient, H), H, force, shift)
-            size = abs(point.objective) + float(np.sum(abs(force * self.values)))
+            size = float(np.sum(abs(force * self.values)))
+            size += abs(point.objective) if point.objective < np.inf else 0
             is_rounding = gain <= 1e-16 * min(size, point.objective - problem.least_loss)
             if self.envelope:
                 s = self.envelope.slopes(self.values)

@@ -240,6 +240,8 @@ class ConvexProblem:
         if self.loss.classifies:
             return 0.0
         y, unit = self.y, 256 * EPS + float(np.finfo(self.g.dtype).eps)
-        rise = self.loss.value(y + unit * (abs(y) + abs(y).mean()), y) - self.loss.value(y, y)
-        is_least = self.loss.value(y, y) + self.loss.conjugate(np.zeros_like(y), y) <= 0
-        return float(np.sum(self.weights * np.where(is_least, abs(rise), 0)))
+        fitted = self.loss.value(y, y)
+        is_least = fitted + self.loss.conjugate(np.zeros_like(y), y) <= 0
+        rounded = self.loss.value(y + unit * (abs(y) + abs(y).mean()), y)
+        rise = np.where(is_least, rounded, 0) - np.where(is_least, fitted, 0)
+        return float(np.sum(self.weights * abs(rise)))

@@ -8,7 +8,6 @@ import numpy as np
 
 from invprob.compute.arrays import EPS, Array, dtype_of, in_precision, ratio
 from invprob.compute.device import as_array, beside
-from invprob.compute.memory import require_memory
 from invprob.convex.penalties import L1, Quadratic, TotalVariation
 from invprob.convex.regression import Poisson
 from invprob.convex.terms import Boxed, Lengths, Misfit, Regulariser, Squares, dot
@@ -22,7 +21,6 @@ from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.problem import Problem
 
 _FRAME_STEPS = 40
-_BYTES_PER_ENTRY = 75  # for the iterates and the certificate together
 
 
 class Scales(NamedTuple):
@@ -47,7 +45,6 @@ class Split:
 
     def __init__(self, problem: ConvexProblem) -> None:
         self.problem = problem
-        _require_room(problem)
         self._identity = Identity(problem.domain.shape)
         # A Tikhonov problem with the same operator checks it, and knows its null space.
         self._normal: Problem = problem.least_squares
@@ -231,16 +228,3 @@ class Split:
         roughness = dot(image, image) / dot(probe, probe) or 1.0
         size = (squared / gain / probe.size * roughness) ** 0.5 / 5 or 1.0
         return Scales(curvature, gain, roughness, size)
-
-
-def _require_room(problem: ConvexProblem) -> None:
-    """The entries are those of the data, of f, and of what the penalty and the bounds act on."""
-    domain, classes = problem.domain, problem.g.size // problem.codomain.size
-    copies = 2 + (problem.bounds is not None)
-    copies += (domain.ndim - 1) * isinstance(problem.penalty, TotalVariation)
-    require_memory(
-        _BYTES_PER_ENTRY * (problem.g.size + classes * copies * domain.size),
-        f"Minimising over {domain.size:,} unknowns",
-        "Solve overlapping parts one by one, or use the square loss and a quadratic penalty "
-        "without bounds, which takes far less.",
-    )

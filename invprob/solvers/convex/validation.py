@@ -12,16 +12,19 @@ import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision, ratio
 from invprob.compute.device import as_array, beside, to_host
+from invprob.convex.penalties import Quadratic
 from invprob.core.choice import Choice
+from invprob.core.space import ArraySpace
 from invprob.solvers.convex.driver import solve
 from invprob.solvers.convex.envelope import natural_width
 from invprob.solvers.convex.method import ConvexSolution
 from invprob.solvers.convex.problem import ConvexProblem
+from invprob.solvers.convex.trials import Trials
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 800  # once the folds tried hold out this many data, no more are tried
 _FACTOR = 4.0  # between neighbouring λ
-_SEARCH_TOL = 1e-3
+_SEARCH_TOL, _FAILED = 1e-3, 0.03  # relative gaps
 _TIE = 1e-3  # losses that differ by a smaller share are equal
 _CLEARLY_WORSE = 0.02
 _REACH = 1e10  # how far the search goes from the λ at which penalty and loss bend alike
@@ -31,8 +34,12 @@ def validate(
     problem: ConvexProblem, *, start: float | None = None, **options: Any
 ) -> ConvexSolution:
     """Walk downhill in λ from `start`, and solve at the best one with the `options` of `solve`."""
-    scale, count = _scale(problem), np.count_nonzero(_weights(problem))
-    curve = _Curve(problem, start or scale * min(10 / count, 0.1), options.get("method", "auto"))
+    if isinstance(problem.penalty, Quadratic) or not isinstance(problem.domain, ArraySpace):
+        scale = _scale(problem)
+        guess = scale * min(10 / np.count_nonzero(_weights(problem)), 0.1)
+    else:
+        scale = guess = Trials(problem, with_risk=False).first_lam()
+    curve = _Curve(problem, start or guess, options.get("method", "auto"))
     lowest, highest = (curve.position(scale * _REACH**power) for power in (-1, 0.5))
     reached_bottom = curve.walk(-1, lowest)
     reached_top = curve.walk(1, highest)
@@ -97,6 +104,10 @@ class _Curve:
                 return True
             position += direction
             self._evaluate(position)
+            # Below a λ at which rounding stops the fits, they only take longer to fail.
+            if direction < 0 and any(map(_has_failed, self.folds, self.fits[position])):
+                del self.losses[position]
+                return True
 
     def best_lam(self) -> float:
         """The vertex of the parabola through the best λ and its neighbours, if both are worse."""
@@ -121,6 +132,10 @@ class _Curve:
             for fit, held in zip(fits, self.held_out, strict=True)
         )
         self.losses[position] = float(total / sum(weights[held].sum() for held in self.held_out))
+
+
+def _has_failed(fold: ConvexProblem, fit: ConvexSolution) -> bool:
+    return not fit.converged and (fit.gap or 0) > _FAILED * (fit.objective - fold.least_loss)
 
 
 def _weights(problem: ConvexProblem) -> Array:

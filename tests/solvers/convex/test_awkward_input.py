@@ -213,6 +213,8 @@ def test_work_that_cannot_fit_in_memory_is_refused(monkeypatch):
         ip.minimize(
             ip.Identity((1000, 1000)), np.eye(1000), 1.0, penalty=penalties.TotalVariation()
         )
+    with pytest.raises(MemoryError, match="the batch in parts"):
+        ip.minimize(TALL, np.ones((50_000, 60)), 1.0, loss=losses.Hinge())
     with pytest.raises(MemoryError, match="3,000 classes"):
         ip.minimize(np.ones((3000, 1)), np.arange(3000), 1.0, loss=losses.Softmax())
 
@@ -245,3 +247,30 @@ def test_bounds_hold_back_classes_that_the_penalty_leaves_free(A, bias):
     found = ip.minimize(A, labels, 0.1, bounds=(0, 0.3), **options)
     assert found.converged
     assert found.objective - found.gap <= least + 1e-6 <= found.objective + 2e-6
+
+
+@pytest.mark.parametrize("penalty", [penalties.L1(), penalties.TotalVariation()], ids=["L1", "TV"])
+def test_validation_follows_the_units_of_a_penalty_with_kinks(penalty):
+    labels = np.sign(TALL[:, :4].sum(axis=1) + 2 * np.sin(np.arange(60)))
+    plain, small, large = (
+        ip.minimize(a * TALL, labels, loss=losses.Logistic(), penalty=penalty).lam / a
+        for a in (1, 1e-8, 1e8)
+    )
+    assert [small, large] == pytest.approx([plain, plain], rel=0.02)
+
+
+def test_a_sparse_matrix_with_repeated_entries_and_empty_rows():
+    M = sparse.vstack([SPARSE, sparse.csr_array((5, 400))], format="csr")
+    parts = np.repeat(M.data / 4, 4), np.repeat(M.indices, 4), 4 * M.indptr
+    labels, options = np.sign(np.sin(np.arange(325) + 0.5)), {"loss": losses.Hinge(), "bias": True}
+    found = ip.minimize(sparse.csr_array(parts, M.shape), labels, 1.0, **options)
+    assert found.iterations < 10
+    assert_same_minimum(found, ip.minimize(M.toarray(), labels, 1.0, **options))
+
+
+def test_a_solve_that_rounding_stops_returns_its_best_point():
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    A, y = ip.Sampling(ip.RKHS(ip.kernels.Gaussian(1.0)), X), np.sin(2 * X[:, 0]) + X[:, 1] / 2
+    with pytest.warns(ip.ConvergenceWarning, match="rounding"):
+        found = ip.minimize(A, y, 3e-9, loss=losses.Absolute(), bias=True)
+    assert found.gap < 1e-3

@@ -150,3 +150,11 @@ def test_classes_are_tied_together_exactly_at_a_tiny_lambda():
     labels = np.digitize(t, [-0.5, 0, 0.5])
     A = ip.Sampling(ip.RKHS(ip.kernels.Gaussian(1.5)), X)
     assert ip.minimize(A, labels, 1e-9, loss=losses.Softmax(), bias=True, max_iter=60).converged
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_counts_converge_though_many_steps_leave_the_domain(seed):
+    rng = np.random.default_rng(seed)
+    x = 12 * rng.random(60)
+    counts = rng.poisson(8 * np.sin(2 * x / 3) ** 4)
+    assert ip.minimize(ip.Sampling(H, x), counts, 1e-4, loss=losses.Poisson()).converged

@@ -1,17 +1,46 @@
-"""Refuse data whose loss falls for ever along something that the penalty leaves free."""
+"""Refuse a problem that cannot fit in memory, or whose loss falls for ever at no penalty."""
+
+import math
 
 import numpy as np
 
 from invprob.compute.arrays import Array, flatten, ratio
 from invprob.compute.device import to_host
+from invprob.compute.memory import require_memory
+from invprob.convex.penalties import TotalVariation
 from invprob.core.space import ArraySpace
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.split import Split
 
 _FAR = 30.0  # a value at which a loss that ever reaches its least has done so
+# For the member that is being solved, and for each other member of a batch.
+_BYTES_PER_ENTRY, _BYTES_KEPT = 75, 38
 
 
-def require_best_f(problem: ConvexProblem) -> None:
+def require_solvable(problem: ConvexProblem) -> None:
+    _require_room(problem)
+    problem.require_minimiser()
+    for member in problem.members:
+        _require_best_f(member)
+
+
+def _require_room(problem: ConvexProblem) -> None:
+    """The entries are those of the data, of their duals, and of what the other terms act on."""
+    data, unknowns = problem.codomain.size, getattr(problem.domain, "size", 0)
+    copies = 1 + (problem.bounds is not None)
+    if unknowns and isinstance(problem.penalty, TotalVariation):
+        copies += problem.domain.ndim - 1
+    members = math.prod(problem.batch_shape)
+    entries = problem.g.size // (data * members) * (2 * data + copies * unknowns)
+    require_memory(
+        entries * (_BYTES_PER_ENTRY + _BYTES_KEPT * (members - 1)),
+        f"Minimising over {members * (unknowns or data):,} unknowns and {problem.g.size:,} data",
+        f"Solve {'the batch in' if members > 1 else 'overlapping'} parts, or use the square loss "
+        "and a quadratic penalty without bounds, which takes far less.",
+    )
+
+
+def _require_best_f(problem: ConvexProblem) -> None:
     """As when a straight line separates the labels, under a penalty on second differences."""
     if problem.bounds or problem.loss.couples_classes or not isinstance(problem.domain, ArraySpace):
         return
