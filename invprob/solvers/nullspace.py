@@ -4,7 +4,8 @@ import numpy as np
 
 from invprob.compute.arrays import Array, flatten, in_precision
 from invprob.compute.constant import Constant
-from invprob.compute.device import to_host
+from invprob.compute.device import beside, to_host
+from invprob.core.checks import own_generator
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace
 from invprob.core.spectrum import Spectrum
@@ -61,3 +62,17 @@ class Projection(LinearOperator):
         return self.split(f)[1]
 
     _adjoint = _forward
+
+
+def is_redundant(bias: Projection, A: LinearOperator, L: LinearOperator, like: Array) -> bool:
+    """Whether a constant f costs nothing and does all that the bias does. The two could then
+    grow without bound, and cancel."""
+    if not isinstance(A.domain, ArraySpace):
+        return False
+    ones = np.ones(A.domain.shape, like=like)
+    eps = max(np.finfo(getattr(B.codomain, "dtype", float)).eps for B in (A, L))
+    probe = beside(A.domain.random(own_generator()), like)
+    cost, typical = (L.codomain.norm(L.apply(f)) for f in (ones, probe))
+    level, size = A.apply(ones), A.codomain.unweighted().norm
+    uneven = bias.apply(bias.apply(level))  # the second time removes the rounding of the first
+    return bool(cost <= 100 * eps * typical and size(uneven) < 100 * eps * size(level))

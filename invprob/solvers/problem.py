@@ -25,7 +25,7 @@ from invprob.core.dense import any_spectrum, has_matrix_form
 from invprob.core.operator import LinearOperator
 from invprob.core.space import ArraySpace, Space, Vector, as_weights
 from invprob.core.spectrum import Spectrum, in_one_basis
-from invprob.solvers.nullspace import Projection, null_vectors
+from invprob.solvers.nullspace import Projection, is_redundant, null_vectors
 
 # No method does with fewer vectors of unknowns.
 _LEAST_VECTORS = 3
@@ -117,6 +117,8 @@ class Problem:
             if not np.all((self.squared_data > 1e-280) & (self.squared_data < 1e280)):
                 require_moderate(self.g, "g")
         self.bias = Projection(self._bias_column[None], 0) if bias else None
+        if self.bias and self.L is not None and is_redundant(self.bias, self.whitened, self.L, g):
+            self.bias = None
         self.operator: LinearOperator = self.bias @ self.whitened if self.bias else self.whitened
         self.data: Array = self.bias.apply(self.g) if self.bias else self.g
 
@@ -162,7 +164,7 @@ class Problem:
         return make(self, 0)
 
     def with_whitened_data(self, g: Array, keep: Array | bool = True) -> "Problem":
-        """The same normal form for other data, of which only those in `keep` are observed."""
+        """The same normal form for other data, with each weight multiplied by `keep`."""
         options = self._arguments[2]
         weights = keep * as_array(1.0 if options["weights"] is None else options["weights"])
         g = g * in_precision(ratio(1, self.root), g.dtype)

@@ -206,6 +206,17 @@ def test_a_small_black_box_that_defeats_the_iteration_is_factored(L):
     assert np.linalg.norm(sol.f - expected) < 1e-7 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("lam", [0.01, "auto"])
+@pytest.mark.parametrize("boundary", ["valid", "reflect"])
+def test_a_bias_that_a_constant_can_stand_for_changes_nothing(boundary, lam):
+    rng = np.random.default_rng(0)
+    A = ip.Convolution(ip.psfs.disc(2), (64, 70), boundary)
+    g = A @ rng.normal(size=(64, 70)).cumsum(axis=0) + 0.1 * rng.normal(size=A.codomain.shape)
+    sol, plain = (ip.tikhonov(A, g, lam, L=ip.Gradient((64, 70)), bias=b) for b in (True, False))
+    assert sol.bias == 0
+    np.testing.assert_allclose(sol.f, plain.f)
+
+
 @pytest.mark.parametrize("has_hole", [False, True])
 def test_a_black_box_is_preconditioned_only_if_it_is_a_convolution_throughout(has_hole):
     shape, seen = (90, 84), np.ones((90, 84))
