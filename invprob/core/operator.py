@@ -230,6 +230,10 @@ class LinearOperator:
         """
         return None
 
+    def equal_rows(self) -> Array | None:
+        """A key for each datum, shared by those whose rows of A are equal, if there are any."""
+        return None
+
     def normal_form(self, g: Any, **options: Any) -> Any:
         """Its own kind of `solvers.problem.Problem`, for data that are not in this process."""
         return None

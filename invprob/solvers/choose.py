@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from invprob.compute.arrays import Array, require_moderate
+from invprob.compute.arrays import Array, ratio, require_moderate
 from invprob.compute.device import beside, to_host
 from invprob.core.checks import own_generator
 from invprob.core.choice import Choice, ChoiceWarning
@@ -42,6 +42,7 @@ def choose(
     # Rules take fourth powers of the data.
     require_moderate(np.sqrt(problem.squared_data), "g, for a rule to choose λ,", 70)
     problem.test_adjoint()
+    problem = _without_copies(problem)
     mean_weight = problem.total_weight / problem.observed_count
     setting = Setting(family, noise, mean_weight, partial(_k_fold, problem, {}))
     return search(_refinement(problem, rule, family), rule, setting)
@@ -55,6 +56,23 @@ def warn_if_in_doubt(choice: Choice, stacklevel: int = 3) -> None:
             ChoiceWarning,
             stacklevel=stacklevel,
         )
+
+
+def _without_copies(problem: Problem) -> Problem:
+    """The same problem, with the weight of copies of a datum moved to the first of them.
+
+    Otherwise they predict one another. Equal rows whose data differ are true replicates.
+    """
+    if (keys := problem.A.equal_rows()) is None:
+        return problem
+    weights = np.broadcast_to(to_host(problem.weights), keys.shape)
+    used = np.flatnonzero(weights)
+    _, first, group = np.unique(keys[used], return_index=True, return_inverse=True)
+    data = to_host(problem.g).reshape(-1, len(keys))[:, used] / np.sqrt(weights[used])
+    differs = ~np.isclose(data, data[:, first[group]], 8 * problem.eps, 0).all(axis=0)
+    owners = np.where(np.bincount(group, differs)[group] > 0, used, used[first[group]])
+    merged = np.bincount(owners, weights[used], len(keys))
+    return problem.with_whitened_data(problem.g, beside(ratio(merged, weights), problem.g))
 
 
 def _refinement(problem: Problem, rule: Rule, family: Filter) -> Refinement:
