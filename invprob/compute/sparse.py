@@ -25,7 +25,9 @@ def multiplier(matrix: Any, x: Array) -> Any:
     matrix = matrix.tocsr()
     # Each block's transpose fills a vector of its own, which its entries must pay for.
     count = min(thread_count(), matrix.nnz // max(_ENTRIES_PER_THREAD, 2 * matrix.shape[1]))
-    ends = np.searchsorted(matrix.indptr, np.linspace(0, matrix.nnz, max(count, 1) + 1)[:-1])
+    if count <= 1:
+        return _RowBlocks([(slice(None), matrix)], matrix.shape)
+    ends = np.searchsorted(matrix.indptr, np.linspace(0, matrix.nnz, count + 1)[:-1])
     rows = [slice(*pair) for pair in pairwise([*ends, matrix.shape[0]])]
     return _RowBlocks([(span, _rows(matrix, span)) for span in rows], matrix.shape)
 
