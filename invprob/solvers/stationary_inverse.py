@@ -1,6 +1,7 @@
 """An approximate inverse of wAᴴA + λLᴴL, where both act everywhere much as at the centre."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -38,9 +39,7 @@ def stationary_inverse(problem: Problem, lam: float) -> Map:
         return inverse(Cosine(shape))
     grid = tuple(n if n == 1 else fft.fast_length(n + _PADDING) for n in shape)
     waves = Fourier(grid, half=not problem.is_complex)
-    # An operator that reflects at its edges leaves a constant as it is.
-    level = abs(A.apply(np.ones(shape, response.dtype)))
-    if level.min() < 0.99 * level.max():
+    if problem.is_partitioned or not _keeps_a_constant(A, response.dtype):
         return inverse(waves)
     rims = [0 if size == 1 else max(size + 4, _NARROWEST_RIM) for size in response.shape]
     if any(3 * rim > n for rim, n in zip(rims, shape, strict=True)):
@@ -88,6 +87,12 @@ def _with_mirrored_rims(
         return z
 
     return precondition
+
+
+def _keeps_a_constant(A: LinearOperator, dtype: np.dtype[Any]) -> bool:
+    """As an operator does that reflects at its edges."""
+    level = abs(A.apply(np.ones(A.domain.shape, dtype)))
+    return bool(level.min() >= 0.99 * level.max())
 
 
 def _is_slanted(response: Array) -> bool:
