@@ -25,11 +25,12 @@ def tv_prox(
         return plain_tv_prox(v, field, t, bounds, steps)
     from invprob.compute.tv_prox_loops import advance
 
-    numbers, nothing = np.array([t, STEP / t, *bounds, 1], v.dtype), np.zeros_like(v[0])
+    numbers = np.array([t, STEP / t, *bounds, 1], v.dtype)
 
     def advanced(rows: slice) -> tuple[Array, Array]:
         image, part = np.empty_like(v[rows]), field[:, rows].copy()
-        advance(image, part[0], part[1], v[rows], nothing, numbers, steps)
+        part[0, -1] = 0
+        advance(image, part[0], part[1], v[rows], numbers, steps)
         return image, part
 
     if v.size <= _BAND[0]:

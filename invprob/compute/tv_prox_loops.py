@@ -1,4 +1,8 @@
-"""The compiled loop of `tv_prox`. No literal enters its arithmetic, so float32 stays float32."""
+"""The compiled loop of `tv_prox`.
+
+No literal enters its arithmetic, so float32 stays float32. Rows are passed by their indices, since
+counting the references of a view costs more than a short row does.
+"""
 
 from typing import Any
 
@@ -8,35 +12,37 @@ from invprob.compute.jit import compiled
 
 
 @compiled
-def _fill_row(row: Any, v: Any, down: Any, above: Any, right: Any, numbers: Any) -> None:
+def _fill_row(f: Any, down: Any, right: Any, v: Any, numbers: Any, i: int, above: int) -> None:
     t, lowest, highest = numbers[0], numbers[2], numbers[3]
-    row[0] = min(max(v[0] + t * (down[0] - above[0] + right[0]), lowest), highest)
-    for j in range(len(row) - 1):
-        flow = down[j + 1] - above[j + 1] + right[j + 1] - right[j]
-        row[j + 1] = min(max(v[j + 1] + t * flow, lowest), highest)
+    flow = down[i, 0] - down[above, 0] + right[i, 0]
+    f[i, 0] = min(max(v[i, 0] + t * flow, lowest), highest)
+    for j in range(f.shape[1] - 1):
+        flow = down[i, j + 1] - down[above, j + 1] + right[i, j + 1] - right[i, j]
+        f[i, j + 1] = min(max(v[i, j + 1] + t * flow, lowest), highest)
 
 
 @compiled
-def _step_row(down: Any, right: Any, row: Any, below: Any, numbers: Any) -> None:
+def _step_row(f: Any, down: Any, right: Any, numbers: Any, i: int, below: int) -> None:
     gain, one = numbers[1], numbers[4]
-    for j in range(len(row) - 1):
-        a = down[j] + gain * (below[j] - row[j])
-        b = right[j] + gain * (row[j + 1] - row[j])
+    for j in range(f.shape[1] - 1):
+        a = down[i, j] + gain * (f[below, j] - f[i, j])
+        b = right[i, j] + gain * (f[i, j + 1] - f[i, j])
         shrink = one / max(np.sqrt(a * a + b * b), one)
-        down[j], right[j] = a * shrink, b * shrink
-    down[-1] = min(max(down[-1] + gain * (below[-1] - row[-1]), -one), one)
+        down[i, j], right[i, j] = a * shrink, b * shrink
+    down[i, -1] = min(max(down[i, -1] + gain * (f[below, -1] - f[i, -1]), -one), one)
 
 
 @compiled
-def advance(f: Any, down: Any, right: Any, v: Any, nothing: Any, numbers: Any, steps: int) -> None:
+def advance(f: Any, down: Any, right: Any, v: Any, numbers: Any, steps: int) -> None:
     """Each step is one pass, in which the field follows one row behind f.
 
-    `nothing` is a row of zeros, and `numbers` is (t, the step over t, the two bounds, 1).
+    `numbers` is (t, the step over t, the two bounds, 1). The last row of `down` is 0, and stands
+    for the one above the first too.
     """
     height = len(v)
     for step in range(steps + 1):
         for i in range(height + 1):
             if i < height:
-                _fill_row(f[i], v[i], down[i], down[i - 1] if i else nothing, right[i], numbers)
+                _fill_row(f, down, right, v, numbers, i, i - 1)
             if i and step < steps:
-                _step_row(down[i - 1], right[i - 1], f[i - 1], f[min(i, height - 1)], numbers)
+                _step_row(f, down, right, numbers, i - 1, min(i, height - 1))

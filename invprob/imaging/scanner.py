@@ -64,7 +64,6 @@ def overhang(g: Array, scan: Geometry) -> int:
     Matter outside it would be piled up along its rim, and bias the inside.
     """
     g = g.reshape(-1, *g.shape[-2:]).mean(axis=0)
-    shaded = g > _SHADE * abs(g).max() + 5 * noise_level(g, scan.angles)
     cells = np.arange(scan.detectors)
     tilts = scan.tilts(cells)
     reach = abs(scan.fan[0] * np.sin(tilts) if scan.fan else scan.offsets(cells))
@@ -72,6 +71,10 @@ def overhang(g: Array, scan: Geometry) -> int:
     normals = scan.angles[:, None] - (tilts if scan.fan else 0)
     across, up = abs(np.cos(normals)), abs(np.sin(normals))
     spare = reach / scan.pixel_size - (across * scan.shape[1] + up * scan.shape[0]) / 2
+    shade = g - _SHADE * abs(g).max()
+    if not np.any((shade > 0) & (spare >= 1)):
+        return 0
+    shaded = shade > 5 * noise_level(g, scan.angles)
     margin = np.max(spare / (across + up), where=shaded, initial=0)
     if scan.fan:
         to_source = scan.fan[0] / scan.pixel_size - math.hypot(*scan.shape) / 2 - 1

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, reuse_freed_memory
 from invprob.compute.constant import Constant
 from invprob.compute.memory import require_memory
 from invprob.compute.projection import STEEPEST, Pencils, left_masses, shifted_sums, spread_left
@@ -145,6 +145,7 @@ def plan_sweeps(geometry: Geometry, for_device: bool = False) -> list[Any]:
         f"Tracing {views:,} views of {geometry.detectors:,} rays",
         "Bin the detectors, or take fewer views.",
     )
+    reuse_freed_memory()
     headings, kind, work = geometry.angles, ParallelSweep, math.prod(geometry.shape) / 4
     if geometry.fan:
         headings = np.subtract.outer(headings, geometry.tilts(np.arange(geometry.detectors)))
