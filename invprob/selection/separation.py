@@ -15,6 +15,7 @@ from invprob.selection.sweep import Sweep
 
 # Real spectra stray from any smooth law, so a node of many waves counts as no more than this.
 _MOST_TRUSTED_COUNT = 5
+_DEPTH = 100
 _VAGUE = 1e-3
 _BACKGROUND_SLOPE = 1.25
 
@@ -94,7 +95,9 @@ def _posterior(sweep: Sweep, guess: int, correlated: bool, points: bool) -> "_Po
         colour = _Parameter(len(offsets), np.minimum(strength, 5), 0.2, 100)
     else:
         waves = model.frequency > 0
-        weights = waves / (1 + model.count / _MOST_TRUSTED_COUNT)
+        # A long signal has ever more octaves of slow waves, which say nothing of its detail.
+        slowest = np.average(model.frequency, weights=model.count * model.gain) / _DEPTH**2
+        weights = (model.frequency > slowest) / (1 + model.count / _MOST_TRUSTED_COUNT)
         octave = np.log(np.where(waves, model.frequency, model.frequency[waves].min() / 4))
         blur = np.log(np.maximum(model.gain / model.gain.max(), 1e-40))
         scene = blur if points else blur - octave

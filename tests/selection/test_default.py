@@ -85,6 +85,14 @@ def test_noise_that_is_nearly_as_blurred_is_told_from_fine_detail(fringes):
     assert scenes.psnr(sol.f, truth) > max(scenes.psnr(s.f, truth) for s in path) - 1.5
 
 
+def test_the_slow_waves_of_a_long_signal_do_not_decide():
+    rng, psf = np.random.default_rng(0), ip.psfs.gaussian([2.5])
+    truth = rng.integers(2, size=10_000).repeat(40)
+    g = ip.Convolution(psf, truth.shape, "periodic") @ truth + 0.02 * rng.normal(size=len(truth))
+    loss = loss_to_best(lambda lam: ip.deblur(g, psf, lam, boundary="periodic"), truth)
+    assert loss < 10 ** (0.3 / 20)
+
+
 @pytest.mark.parametrize("level", [0.001, 0.003])
 @pytest.mark.parametrize("psf", [scenes.gaussian(0.7), scenes.disc(1)], ids=["gaussian", "disc"])
 def test_detail_under_a_mild_blur_is_not_taken_for_noise(psf, level):
