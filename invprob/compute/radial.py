@@ -60,16 +60,21 @@ def _from_inner_products(
     with np.errstate(over="ignore", invalid="ignore"):
         x = normalised(X)
         z = x if X is Z else normalised(Z)
-        sizes, s = np.vecdot(x, x)[:, None] + np.vecdot(z, z), x @ z.T
+        of_x, of_z, s = np.vecdot(x, x), np.vecdot(z, z), x @ z.T
         s *= -2
-        s += sizes
-        sizes *= 2.0 ** -_LOST_BITS[dtype.itemsize]
-        is_lost = ~(s > sizes)
-    s[is_lost] = 0
+        s += of_x[:, None]
+        s += of_z
+        if X is Z:
+            np.fill_diagonal(s, np.inf)
+        share = 2.0 ** -_LOST_BITS[dtype.itemsize]
+        rows = np.flatnonzero(~(s.min(axis=1) > share * (of_x + of_z.max())))
+        is_lost = ~(s[rows] > share * (of_x[rows, None] + of_z))
+    rows, columns = rows[is_lost.any(axis=1)], np.flatnonzero(is_lost.any(axis=0))
+    s[np.ix_(rows, columns)] = 0
     if X is Z:
-        np.fill_diagonal(is_lost, False)
-    K, rows, columns = values(profile, s, dtype), is_lost.any(axis=1), is_lost.any(axis=0)
-    if rows.any():
+        np.fill_diagonal(s, 0)
+    K = values(profile, s, dtype)
+    if len(rows):
         K[np.ix_(rows, columns)] = _from_differences(profile, scale, X[rows], Z[columns], dtype)
     return K
 
@@ -180,7 +185,7 @@ def scale_gradient(profile: Profile, x: Array, pull: Array) -> Array:
 def _bands(rows: int, columns: int, work_per_entry: int) -> list[slice]:
     """Rows for each task. They do not depend on the number of threads, so neither do results."""
     row_work = columns * (work_per_entry + 16)
-    height = min(_TASK_WORK // row_work, max(rows // 16, _TASK_WORK // 128 // row_work))
+    height = min(_TASK_WORK // row_work, max(rows // 16, _TASK_WORK // 16 // row_work))
     return spans(rows, _round_up(max(height, 1), LINE // 4))
 
 

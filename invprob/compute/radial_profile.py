@@ -32,13 +32,15 @@ def values(profile: Profile, s: Array, dtype: np.dtype[Any]) -> Array:
     """k from s, which is overwritten."""
     r = np.sqrt(s, out=s) if profile.root else s
     limit = -math.log(np.finfo(dtype).tiny) / 2
-    in_range = r < limit
-    np.minimum(r, limit, out=r)
-    factor: Array = in_range
+    factors: list[Array] = []
+    if not r.max(initial=0) < limit:
+        factors.append(r < limit)
+        np.minimum(r, limit, out=r)
     if profile.linear:
-        factor = in_range * (1 + r * (profile.linear + r * profile.quadratic))
+        factors.append(1 + r * (profile.linear + r * profile.quadratic))
     k: Array = np.exp(np.negative(r, out=r), out=r)
-    k *= factor
+    for factor in factors:
+        k *= factor
     return k.astype(dtype, copy=False)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from invprob.compute.arrays import Array, as_floating, dtype_of
-from invprob.compute.blas import blas_map, blas_stream
+from invprob.compute.blas import blas_map, blas_stream, serial_blas
 from invprob.compute.device import beside, on_device, to_host
 from invprob.compute.memory import require_memory
 from invprob.compute.threads import spans
@@ -167,6 +167,7 @@ def require_room_for_values(functions: int, X: Array, dtype: DTypeLike = float) 
         require_memory(n_bytes, what, "Pass fewer points at a time.")
 
 
+@serial_blas()
 def probe(kernel: Kernel, points: Array) -> None:
     """Raise if a few of the points already show that this is no kernel for them."""
     K = kernel(to_host(points[:: len(points) // 48 + 1]), dtype=float)

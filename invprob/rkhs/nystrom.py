@@ -175,8 +175,13 @@ class Nystrom(LinearOperator):
     def matrix(self) -> Array | None:
         (n, d), m = self.points.shape, len(self.span)
         if self._stored is None and n * m <= _STORED_ENTRIES * (8 if m <= 10 * d else 1):
-            tiles = [self.points[rows] for rows in spans(n, 1024)]
-            self._stored = np.concatenate(blas_map(self.span.features, tiles, on=self.points))
+            stored = np.empty((n, m), like=self.points)
+
+            def fill(rows: slice) -> None:
+                stored[rows] = self.span.features(self.points[rows])
+
+            blas_map(fill, spans(n, 512), on=self.points)
+            self._stored = stored
         return self._stored
 
     def equal_rows(self) -> Array | None:

@@ -24,7 +24,8 @@ class Span:
     """
 
     def __init__(self, kernel: Kernel, candidates: Array) -> None:
-        K = kernel(candidates, dtype=float)
+        with serial_blas():
+            K = kernel(candidates, dtype=float)
         lengths = np.sqrt(np.maximum(np.einsum("ii->i", K), 0))
         if not lengths.any():
             raise ValueError(f"{kernel} vanishes at every centre, so they span no function.")
