@@ -12,7 +12,7 @@ import numpy as np
 from invprob.compute.arrays import Array
 
 _REACHES = 3, 50, 1000  # in distances between the quartiles
-_VANISHING = 1e-60  # a distance this far below the largest target is a tail that underflows
+_VANISHING = 1e-60
 
 
 class Fence(NamedTuple):
@@ -33,9 +33,11 @@ class Fence(NamedTuple):
 
 def fences(targets: Array) -> Iterator[Fence]:
     """Ever wider fences, for as long as most of some output's spread lies beyond them."""
-    lower, median, upper = np.quantile(targets, [0.25, 0.5, 0.75], axis=1)[..., None]
-    spread = abs(targets - median).sum(axis=1)
-    distance = np.where(upper - lower > _VANISHING * spread[:, None], upper - lower, np.inf)
+    lower, low, median, high, upper = np.quantile(targets, np.arange(2, 7) / 8, axis=1)[..., None]
+    spread, distance = abs(targets - median).sum(axis=1), upper - lower
+    # Quartiles in the tail of a peak, as it decays or underflows, are no scale for the rest.
+    is_tail = (low < high) & (distance > 100 * (high - low))
+    distance[is_tail | (distance <= _VANISHING * spread[:, None])] = np.inf
     for reach in _REACHES:
         fence = Fence(np.array([lower, upper]), reach * distance)
         if np.all(2 * abs(fence.pull(targets) - median).sum(axis=1) >= spread):

@@ -187,3 +187,17 @@ def test_a_preconditioner_is_freed_without_the_collector():
         assert inverse() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("restricted", [False, True])
+def test_copies_of_rows_do_not_move_the_automatic_lam(restricted):
+    rng, H = np.random.default_rng(0), ip.RKHS(ip.kernels.Gaussian())
+    X = rng.normal(size=(60, 2))
+    y, counts = np.sin(2 * X[:, 0]) + 0.1 * rng.normal(size=60), rng.integers(2, 6, 60)
+
+    def lam(at, targets, weights=None):
+        A = ip.Nystrom(H, at, X[:30], weights) if restricted else ip.Sampling(H, at, weights)
+        return ip.tikhonov(A, targets).lam
+
+    weighted = lam(X, y, counts / counts.sum())
+    assert lam(X.repeat(counts, axis=0), y.repeat(counts)) == pytest.approx(weighted, rel=0.05)
