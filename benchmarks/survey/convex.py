@@ -88,7 +88,7 @@ def fitted(model, X, y, **options):
     return job, TOLERANCES
 
 
-def lbfgs(A, g, lam, slope_and_loss, bounds=None):
+def lbfgs(A, g, lam, slope_and_loss, bounds=None, least=5):
     """SciPy's L-BFGS-B on a smooth loss and the quadratic penalty, as a peer."""
     A = ip.asoperator(A)
 
@@ -96,15 +96,15 @@ def lbfgs(A, g, lam, slope_and_loss, bounds=None):
         slope, loss = slope_and_loss(A.apply(f.reshape(A.domain.shape)) - g)
         return loss + lam * f @ f / 2, A.apply_transpose(slope).ravel() + lam * f
 
-    def job(tol):
+    def job(count):
         limits = bounds and optimize.Bounds(*bounds)
-        options = {"ftol": tol**1.5 / 30, "gtol": 0, "maxiter": 500}
+        options = {"ftol": 0, "gtol": 0, "maxiter": count}
         start = np.zeros(A.domain.size)
         return optimize.minimize(
             objective, start, (), "L-BFGS-B", True, bounds=limits, options=options
         ).x
 
-    return job, TOLERANCES
+    return job, sorted({int(least * 1.15**k) for k in range(30)})
 
 
 def squares(residual):
@@ -326,7 +326,7 @@ def signals():
     psf = np.exp(-np.sum(np.square(np.mgrid[-7:8, -4:5, -4:5].T / [3, 1.3, 1.3]), axis=-1).T / 2)
     A = ip.Convolution(psf / psf.sum(), stack.shape, "valid")
     g = noisy(A @ stack)
-    peers = {"L-BFGS-B": lbfgs(A, g, 1e-3, squares, (0, np.inf))}
+    peers = {"L-BFGS-B": lbfgs(A, g, 1e-3, squares, (0, np.inf), least=40)}
     yield Match("non-negative, 32 × 64 × 64", A, g, 1e-3, {"bounds": (0, None)}, peers)
 
 
