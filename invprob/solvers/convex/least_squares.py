@@ -6,15 +6,25 @@ import numpy as np
 
 from invprob.compute.arrays import in_precision, ratio, squared_modulus
 from invprob.compute.device import as_array, to_host
+from invprob.convex.penalties import L1
 from invprob.convex.regression import Square
 from invprob.core.solution import Solution
 from invprob.solvers.convex.method import ConvexSolution
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.quadratic import is_unconstrained_quadratic
+from invprob.solvers.convex.split import Split
+from invprob.solvers.problem import Problem
 
 
 def is_least_squares(problem: ConvexProblem) -> bool:
     return isinstance(problem.loss, Square) and is_unconstrained_quadratic(problem)
+
+
+def quadratic_twin(problem: ConvexProblem) -> Problem:
+    """`tikhonov`'s problem with the same data and the penalty's operator, but for that of `L1`."""
+    L = None if isinstance(problem.penalty, L1) else problem.cached(Split).G
+    prior, weights = problem.least_squares.prior, problem.given_weights
+    return Problem(problem.A, problem.g, L=L, prior=prior, weights=weights, bias=problem.bias)
 
 
 def with_dual(problem: ConvexProblem, solution: Solution) -> ConvexSolution:

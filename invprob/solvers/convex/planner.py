@@ -22,7 +22,7 @@ METHODS: dict[str, tuple[Builder, str]] = {
     "working set": (
         working_set,
         "a piecewise linear loss, Quadratic() without L or bounds, "
-        "and blocks of a large AAᴴ in NumPy",
+        "and in NumPy either blocks of AAᴴ or a large sparse A",
     ),
     "newton": (newton, "a Quadratic penalty, real data and no bounds"),
     "active set": (active_set, "Square(), a Quadratic penalty, bounds and a few hundred unknowns"),

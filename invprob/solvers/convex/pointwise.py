@@ -34,7 +34,6 @@ class PointwiseSide:
 
     def __init__(self, problem: ConvexProblem, lam: float) -> None:
         self.problem, self.lam, self._split = problem, lam, problem.cached(Split)
-        [self._term] = self._split.regularisers(lam, float)
         is_l1 = isinstance(problem.penalty, L1)
         self._ridge, prior = 0.0 if is_l1 else lam, problem.least_squares.prior
         self._prior = 0.0 if prior is None else prior

@@ -10,14 +10,13 @@ from invprob.compute.arrays import in_precision
 from invprob.convex.penalties import Quadratic, TotalVariation
 from invprob.convex.regression import Square
 from invprob.core.space import ArraySpace
-from invprob.solvers.convex.least_squares import with_dual
+from invprob.solvers.convex.least_squares import quadratic_twin, with_dual
 from invprob.solvers.convex.method import Method, Point, Start, Step
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.split_gap import certify
 from invprob.solvers.convex.splitting import Splitting
 from invprob.solvers.driver import solve
-from invprob.solvers.problem import Problem
 
 _HUGE = 2**17
 _MAX_REPAIRS = 20
@@ -87,14 +86,12 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
 
 def _without_bounds(problem: ConvexProblem, lam: float) -> Start | None:
     """A start from a few of `tikhonov`'s steps, which are cheaper, if only the bounds differ."""
-    penalty = problem.penalty
-    if not (isinstance(problem.loss, Square) and isinstance(penalty, Quadratic)):
+    is_quadratic = isinstance(problem.loss, Square) and isinstance(problem.penalty, Quadratic)
+    if not (is_quadratic and lam and problem.is_large):
         return None
-    if not (lam and problem.is_large):
-        return None
-    options = {"prior": penalty.prior, "weights": problem.given_weights, "bias": problem.bias}
-    free = Problem(problem.A, problem.g, L=penalty.L, **options)
-    fit = with_dual(problem, solve(free, lam, tol=_START_TOL, max_iter=_START_STEPS))
+    fit = with_dual(
+        problem, solve(quadratic_twin(problem), lam, tol=_START_TOL, max_iter=_START_STEPS)
+    )
     return Start(fit.f, np.asarray(fit.bias), fit.dual)
 
 

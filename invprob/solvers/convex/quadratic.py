@@ -69,7 +69,7 @@ class Primal:
         if self.L is None:
             return self.dot(residual, residual) / (2 * self.lam)
         split = self.problem.cached(Split)
-        dual = None if split.null_vectors is None else split.preimage(residual)
+        dual = None if split.null.vectors is None else split.null.preimage(residual)
         return None if dual is None else dot(dual, dual) / (2 * self.lam)
 
     def certify(self, x: Any, bias: Array, z: Array) -> Point:
@@ -77,7 +77,7 @@ class Primal:
         f, bias = self.unknown(x), in_precision(bias, self.problem.g.dtype)
         x = self.form.reduce(f, "f")
         image = self.image(x)
-        free = self.problem.cached(Split).null_images if self.has_null_space else None
+        free = self.problem.cached(Split).null.images if self.has_null_space else None
         z, pull = self.problem.feasible(z, free), self.pull(x, image)
         force = self.form.transpose(z)
         residual = force - self.lam * pull

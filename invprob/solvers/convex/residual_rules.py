@@ -15,18 +15,16 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
-from invprob.convex.penalties import L1
 from invprob.convex.regression import Square
 from invprob.core.choice import Choice
 from invprob.core.options import require_number
 from invprob.core.space import ArraySpace
 from invprob.solvers.choose import choose
+from invprob.solvers.convex.least_squares import quadratic_twin
 from invprob.solvers.convex.method import Start
 from invprob.solvers.convex.problem import ConvexProblem
-from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.trials import Trial, Trials
 from invprob.solvers.convex.verdicts import FAR, Verdict, verdicts_on
-from invprob.solvers.problem import Problem
 
 RULES = ("auto", "whiteness", "gcv", "upre", "discrepancy")
 _COLOURED = 2.6  # a whiteness that no fit to white noise is left with
@@ -123,12 +121,7 @@ def _quadratic_residual(trials: Trials, noise: float | None) -> float:
     """The mean weighted square that `tikhonov` leaves. It models the noise's spectrum."""
     squares = []
     for voter in trials.voters:
-        L = None if isinstance(voter.penalty, L1) else voter.cached(Split).G
-        prior = voter.least_squares.prior
-        problem = Problem(
-            voter.A, voter.g, L=L, prior=prior, weights=voter.given_weights, bias=voter.bias
-        )
-        choice = choose(problem, "auto", noise)
+        choice = choose(quadratic_twin(voter), "auto", noise)
         assert choice.residual_norms is not None
         squares.append(np.interp(choice.lam, choice.lams, choice.residual_norms) ** 2)
     return float(np.mean(squares)) / trials.size

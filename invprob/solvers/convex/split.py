@@ -1,26 +1,23 @@
 """A convex problem as a sum Σ Fₖ(Kₖf), with all that does not depend on λ."""
 
 from functools import cached_property
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array, dtype_of, in_precision, ratio
+from invprob.compute.arrays import Array, dtype_of, in_precision, ratio
 from invprob.compute.device import as_array, beside
 from invprob.convex.penalties import L1, Quadratic, TotalVariation
-from invprob.convex.regression import Poisson
+from invprob.convex.regression import Poisson, Square
 from invprob.convex.terms import Boxed, Lengths, Misfit, Regulariser, Squares, dot
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Identity, Scaled
 from invprob.core.gradient import Gradient
-from invprob.core.krylov import conjugate_gradient
-from invprob.core.operator import LinearOperator, Map
+from invprob.core.operator import LinearOperator
 from invprob.solvers.convex.metric import Metric, choose_metric
+from invprob.solvers.convex.null_space import NullSpace
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.problem import Problem
-
-_FRAME_STEPS = 40
 
 
 class Scales(NamedTuple):
@@ -50,6 +47,7 @@ class Split:
         self._normal: Problem = problem.least_squares
         self.G: LinearOperator | None = self._penalty_operator()
         self.is_complex = self._normal.is_complex
+        self.null = NullSpace(problem, self.G, self._normal)
         self.has_pointwise_term = self.G is None or problem.bounds is not None
         self.operators = [] if self.G is None else [self.G]
         self.operators += [self._identity] * self.has_pointwise_term
@@ -132,53 +130,13 @@ class Split:
         )
 
     @cached_property
-    def null_vectors(self) -> Array | None:
-        """What the penalty leaves free, along the first axis. None if that is unknown."""
-        none = np.zeros((0, *self.problem.domain.shape))
-        if self.G is None:
-            return none
-        if self._normal.penalty_spectrum is not None:
-            return self._normal.null_vectors
-        probe = self.problem.domain.random(np.random.default_rng(0))
-        return None if self._solve_frame(in_precision(probe, float)) is None else none
-
-    @cached_property
-    def null_images(self) -> Array:
-        vectors = self.null_vectors
-        if vectors is None or not len(vectors):
-            return np.zeros((0, *self.problem.codomain.shape), like=self.problem.g)
-        images = self.problem.A.apply(vectors)
-        probe = self.problem.A.apply(self.problem.domain.random(np.random.default_rng(0)))
-        # An image far below the operator's gain is rounding: A shares that null vector.
-        rounding = 100 * self._normal.eps * np.sqrt(dot(probe, probe) / vectors[0].size)
-        seen = self.problem.codomain.norm(images) > rounding
-        return self.problem.codomain.scale(1.0 * seen, images)
-
-    def preimage(self, r: Array) -> Array | None:
-        """The least p with Gᴴp = r, for r orthogonal to the `null_vectors`."""
-        if self.G is None:
-            return r
-        inverse = self._inverse_gram or self._solve_frame
-        x = inverse(r)
-        return None if x is None else self.G.apply(x if self.is_complex else x.real)
-
-    @cached_property
-    def _inverse_gram(self) -> Map | None:
-        spectrum = self._normal.penalty_spectrum
-        if spectrum is None:
-            return None
-        gains = ratio(1, spectrum.values)
-        return lambda r: spectrum.basis.filter(gains, r)
-
-    def _solve_frame(self, r: Array) -> Array | None:
-        """(GᴴG)⁻¹r to rounding, if a few steps find it, as for wavelets and other frames."""
-        G = self.operators[0]
-        rounding = (1e3 * max(EPS, float(np.finfo(G.domain.dtype).eps) / 100)) ** 2 * dot(r, r)
-        product = lambda f: G.primal_product(f, np.ones(()))  # noqa: E731
-        for state in islice(conjugate_gradient(product, r, self.problem.domain), _FRAME_STEPS):
-            if state.squared_residual.sum() <= rounding:
-                return as_array(state.x)
-        return None
+    def denoising_gain(self) -> float:
+        """c, if AᴴA = cI and the loss is the square with equal weights. Otherwise 0."""
+        problem = self.problem
+        if not isinstance(problem.loss, Square) or problem.weights.ndim or problem.bias:
+            return 0.0
+        spectrum = problem.A.spectrum() if problem.y.shape == self.shape else None
+        return float(spectrum.values) if spectrum and spectrum.is_uniform else 0.0
 
     @cached_property
     def flat(self) -> tuple[Array, Array, Array]:

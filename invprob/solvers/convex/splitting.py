@@ -138,6 +138,11 @@ class Splitting:
     def repaired(self, count: int) -> list[Array]:
         """Dual variables that are nearer to Σ Kₖᴴyₖ = 0, by accelerated alternating projections."""
         duals = previous = self.duals
+        if gain := self.split.denoising_gain:
+            # The data's dual has no limits and reaches every f, so it can take up the whole sum.
+            pairs = zip(self.split.operators, duals[1:], strict=True)
+            rest = sum(K.apply_transpose(y) for K, y in pairs)
+            return [self.split.problem.A.apply(rest) / -gain, *duals[1:]]
         for k in range(count):
             ahead = [y + k / (k + 3) * (y - old) for y, old in zip(duals, previous, strict=True)]
             df, _, image = self._descent(ahead)

@@ -10,19 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import Array, flatten, in_precision, ratio
-from invprob.compute.device import as_array, beside, to_host
+from invprob.compute.arrays import Array, in_precision, ratio
+from invprob.compute.device import as_array, beside
 from invprob.convex.penalties import Quadratic
 from invprob.core.choice import Choice
 from invprob.core.space import ArraySpace
 from invprob.solvers.convex.driver import solve
 from invprob.solvers.convex.envelope import natural_width
+from invprob.solvers.convex.folds import data_weights, held_out
 from invprob.solvers.convex.method import ConvexSolution
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.trials import Trials
 
-_FOLDS = 5
-_ENOUGH_HELD_OUT = 800  # once the folds tried hold out this many data, no more are tried
 _FACTOR = 4.0  # between neighbouring λ
 _SEARCH_TOL, _FAILED = 1e-3, 0.03  # relative gaps
 _TIE = 1e-3  # losses that differ by a smaller share are equal
@@ -36,7 +35,7 @@ def validate(
     """Walk downhill in λ from `start`, and solve at the best one with the `options` of `solve`."""
     if isinstance(problem.penalty, Quadratic) or not isinstance(problem.domain, ArraySpace):
         scale = _scale(problem)
-        guess = scale * min(10 / np.count_nonzero(_weights(problem)), 0.1)
+        guess = scale * min(10 / np.count_nonzero(data_weights(problem)), 0.1)
     else:
         scale = guess = Trials(problem, with_risk=False).first_lam()
     curve = _Curve(problem, start or guess, options.get("method", "auto"))
@@ -68,7 +67,7 @@ class _Curve:
 
     def __init__(self, problem: ConvexProblem, origin: float, method: str) -> None:
         self.problem, self.origin, self.method = problem, origin, method
-        self.held_out = _held_out(problem)
+        self.held_out = held_out(problem)
         given = 1.0 if problem.given_weights is None else problem.given_weights
         self.folds = [problem.changed(weights=given * ~held) for held in self.held_out]
         self.losses: dict[int, float] = {}
@@ -121,7 +120,7 @@ class _Curve:
         return _TIE * (loss + (0.5 if self.problem.loss.classifies else 0))
 
     def _evaluate(self, position: int) -> None:
-        problem, weights = self.problem, _weights(self.problem)
+        problem, weights = self.problem, data_weights(self.problem)
         starts = self.fits.get(position - int(np.sign(position)), [None] * len(self.folds))
         self.fits[position] = fits = [
             solve(fold, self.lam(position), method=self.method, tol=_SEARCH_TOL, x0=start)
@@ -138,10 +137,6 @@ def _has_failed(fold: ConvexProblem, fit: ConvexSolution) -> bool:
     return not fit.converged and (fit.gap or 0) > _FAILED * (fit.objective - fold.least_loss)
 
 
-def _weights(problem: ConvexProblem) -> Array:
-    return np.broadcast_to(to_host(problem.weights), problem.codomain.shape)
-
-
 def _excess_losses(problem: ConvexProblem, values: Array) -> Array:
     loss, y, u = problem.loss, problem.y, in_precision(values, float)
     outside = np.isinf(loss.value(u, y))
@@ -149,30 +144,6 @@ def _excess_losses(problem: ConvexProblem, values: Array) -> Array:
         # Nothing keeps a prediction in the loss's domain, so it is moved just inside.
         u = np.where(outside, loss.prox(u, y, natural_width(problem, u) / 100), u)
     return as_array(loss.value(u, y) + loss.conjugate(np.zeros_like(y), y))
-
-
-def _held_out(problem: ConvexProblem) -> list[Array]:
-    """Masks of the folds. They share each class, or each range of the data, evenly."""
-    rows = np.flatnonzero(_weights(problem))
-    if len(rows) < _FOLDS:
-        raise ValueError(
-            f"Choosing lam by validation needs at least {_FOLDS} data, but {len(rows)} have "
-            "weight. Pass lam."
-        )
-    rows = np.random.default_rng(0).permutation(rows)
-    keys = flatten(to_host(problem.y), problem.codomain.ndim).reshape(-1, problem.codomain.size)
-    rows = rows[np.lexsort(keys[:, rows])]
-    masks = np.zeros((_FOLDS, problem.codomain.size), bool)
-    masks[np.arange(len(rows)) % _FOLDS, rows] = True
-    if problem.bias:
-        # A datum that alone holds a bias back, such as a class's only one, stays in every fit.
-        for limit in problem.slope_limits:
-            holds = (np.broadcast_to(to_host(limit), problem.y.shape) != 0).reshape(keys.shape)[
-                :, rows
-            ]
-            masks[:, rows[holds[holds.sum(axis=1) == 1].any(axis=0)]] = False
-    count = min(_FOLDS, math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(rows)))
-    return [mask.reshape(problem.codomain.shape) for mask in masks[:count] if mask.any()]
 
 
 def _scale(problem: ConvexProblem) -> float:

@@ -3,8 +3,8 @@
     min ½cᵀKc − gᵀc + ε‖c‖₁,   with Σc = 0 if there is a bias.
 
 Each round solves it loosely on a block of K, for the worst violators and the last round's free
-entries, and then updates all values with one product. The rows of a sparse matrix stand in for
-their block.
+entries, and then updates all values with one product. A sparse matrix needs no block: its rows
+are swept one by one.
 """
 
 from collections.abc import Callable, Iterator
@@ -40,9 +40,7 @@ def working_set(problem: ConvexProblem, lam: float) -> Method | None:
         return None
     form = problem.least_squares
     # Its inner loop is serial, and no work for a GPU.
-    if on_device(problem.g):
-        return None
-    if form.L is not None:
+    if on_device(problem.g) or form.L is not None:
         return None
     side = Dual(problem, lam)
     if form.A.dual_block(np.zeros(1, int)) is not None:

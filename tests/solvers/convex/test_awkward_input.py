@@ -274,3 +274,15 @@ def test_a_solve_that_rounding_stops_returns_its_best_point():
     with pytest.warns(ip.ConvergenceWarning, match="rounding"):
         found = ip.minimize(A, y, 3e-9, loss=losses.Absolute(), bias=True)
     assert found.gap < 1e-3
+
+
+@pytest.mark.parametrize("gain", [1.0, -3.0])
+@pytest.mark.parametrize("steps", [3, 30])
+def test_the_gap_of_denoising_holds_at_any_step(gain, steps):
+    g, f = TALL[:, 0], cp.Variable(60)
+    objective = cp.Minimize(cp.sum_squares(gain * f - g) / 2 + 0.4 * cp.tv(f))
+    least = cp.Problem(objective, [f >= -0.1]).solve(solver="CLARABEL")
+    options = {"penalty": penalties.TotalVariation(), "bounds": (-0.1, None), "tol": 0}
+    with pytest.warns(ip.ConvergenceWarning):
+        found = ip.minimize(gain * ip.Identity(60), g, 0.4, max_iter=steps, **options)
+    assert found.objective - found.gap - 1e-7 <= least <= found.objective + 1e-7

@@ -158,3 +158,12 @@ def test_counts_converge_though_many_steps_leave_the_domain(seed):
     x = 12 * rng.random(60)
     counts = rng.poisson(8 * np.sin(2 * x / 3) ** 4)
     assert ip.minimize(ip.Sampling(H, x), counts, 1e-4, loss=losses.Poisson()).converged
+
+
+def test_repeated_rows_do_not_vouch_for_one_another():
+    X, t = sample(100)
+    once, thrice = (
+        ip.minimize(ip.Sampling(H, np.tile(X, (k, 1))), np.tile(t, k), loss=losses.Huber(1.0)).lam
+        for k in (1, 3)
+    )
+    assert once / 2 < thrice < 2 * once
