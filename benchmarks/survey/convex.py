@@ -326,7 +326,7 @@ def signals():
     psf = np.exp(-np.sum(np.square(np.mgrid[-7:8, -4:5, -4:5].T / [3, 1.3, 1.3]), axis=-1).T / 2)
     A = ip.Convolution(psf / psf.sum(), stack.shape, "valid")
     g = noisy(A @ stack)
-    peers = {"L-BFGS-B": lbfgs(A, g, 1e-3, squares, (0, np.inf), least=40)}
+    peers = {"L-BFGS-B": lbfgs(A, g, 1e-3, squares, (0, np.inf), least=20)}
     yield Match("non-negative, 32 × 64 × 64", A, g, 1e-3, {"bounds": (0, None)}, peers)
 
 

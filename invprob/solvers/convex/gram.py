@@ -22,7 +22,10 @@ def formed(M: Array, weights: Array) -> Array:
     if 2 * np.count_nonzero(weights) < len(M):
         M, weights = M[weights > 0], weights[weights > 0]
     no_data = np.zeros((0, len(M)), like=weights)
-    return beside(moments(M, np.sqrt(weights), no_data, False, float).gram, weights)
+    # Equal weights are applied afterwards, which spares a copy of M.
+    largest = float(weights.max())
+    root = np.ones(()) if weights.min() == largest else np.sqrt(weights / largest)
+    return beside(largest * moments(M, root, no_data, False, float).gram, weights)
 
 
 def cost_of_forming(columns: int) -> int:

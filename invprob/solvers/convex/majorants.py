@@ -79,10 +79,13 @@ def _squared_norm(K: LinearOperator, precision: Any, near: Array) -> float:
     """A little more than ‖K‖²."""
     start = K.codomain.random(np.random.default_rng(0))
     start = start.astype(dtype_of(precision, K.codomain.is_complex))
-    steps = [
-        (step.beta, step.alpha)
-        for step in islice(golub_kahan(K, beside(start, near)), _LANCZOS_STEPS)
-    ]
+    steps: list[tuple[Array, Array]] = []
+    for step in islice(golub_kahan(K, beside(start, near)), _LANCZOS_STEPS):
+        # An orthogonal transform has shown all of itself after one step. Any larger singular
+        # value would add its share of the random start to β, which is about 1/√size.
+        if steps and step.beta <= 1e-3 * steps[0][1] / K.codomain.size**0.5:
+            break
+        steps.append((step.beta, step.alpha))
     beta, alpha = np.transpose(steps)
     return _MARGIN * float(np.linalg.norm(np.diag(alpha) + np.diag(beta[1:], -1), 2)) ** 2
 
