@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, in_precision
+from invprob.compute.arrays import Array, in_precision, ratio
 from invprob.compute.blas import blas_map
 from invprob.compute.device import as_array, beside, native, on_device, to_host
 from invprob.compute.memory import require_memory
@@ -18,6 +18,7 @@ from invprob.rkhs.centers import select
 from invprob.rkhs.expansion import Expansion
 from invprob.rkhs.function import KernelFunction
 from invprob.rkhs.kernel import probe
+from invprob.rkhs.kernels import Linear, Polynomial
 from invprob.rkhs.points import as_points, require_dense, row_blocks
 from invprob.rkhs.repeats import repeats
 from invprob.rkhs.sketch import bucket_count, covariance, shifted_solve, slack
@@ -82,6 +83,7 @@ class Nystrom(LinearOperator):
             raise ValueError(f"centers is {centers!r}. Give a positive count, or the points.")
         probe(self.kernel, candidates)
         self.span = Span(self.kernel, candidates)
+        _require_slopes(self.span, candidates)
         self._expansion = Expansion(self.points, self.kernel, self.span.centers, n)
         super().__init__(ArraySpace(len(self.span), codomain.dtype), codomain)
         self._rough, self._is_single = rough and not on_device(self.points), False
@@ -197,6 +199,22 @@ class Nystrom(LinearOperator):
 
 def require_room(centers: int, remedy: str = "Use fewer centres, or Sampling.") -> None:
     require_memory(8 * MATRICES * centers**2, f"Nyström's method with {centers:,} centres", remedy)
+
+
+def _require_slopes(span: Span, candidates: Array) -> None:
+    """These kernels hold every linear function, but rounding may have hidden some from the span."""
+    kernel = span.kernel
+    has_slopes = isinstance(kernel, Linear) or (isinstance(kernel, Polynomial) and kernel.offset)
+    if not has_slopes or len(span) == len(candidates):
+        return
+    X, basis = (to_host(x) - to_host(x[0]) for x in (candidates, span.features(candidates)))
+    X, basis = (x * ratio(1, np.linalg.norm(x, axis=0)) for x in (X.astype(float), basis))
+    missed = np.linalg.norm(X - basis @ np.linalg.lstsq(basis, X)[0], axis=0)
+    if missed.max() > 0.01:
+        raise ValueError(
+            f"Feature {missed.argmax()} is lost to rounding in the inner products of {kernel}, "
+            "since the features lie far from 0 or have very different units. Standardise them."
+        )
 
 
 def _checked_in_blocks(X: ArrayLike) -> Array:

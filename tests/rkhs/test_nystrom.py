@@ -204,3 +204,12 @@ def test_a_function_is_evaluated_on_its_support_alone():
     seen.clear()
     assert_allclose(f(X[:7]), c @ H.kernel(X[:100], X[:7]))
     assert seen == [2]
+
+
+@pytest.mark.parametrize("kernel", [ip.kernels.Linear(), ip.kernels.Polynomial(2)])
+def test_features_that_rounding_hides_are_refused(kernel):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    redundant = np.c_[X, X.sum(axis=1), np.ones(300)].astype(np.float32)
+    assert len(ip.Nystrom(ip.RKHS(kernel), redundant, 50).centers) < 50
+    with pytest.raises(ValueError, match=r"lost to rounding.*Standardise"):
+        ip.Nystrom(ip.RKHS(kernel), X + 1e7, 50)
