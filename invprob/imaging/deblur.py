@@ -1,11 +1,10 @@
 """Deblurring in one call."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -109,15 +108,15 @@ def deblur(
         tol = _TOL if tol is None and lam != 0 else tol
         solve: Callable[..., Solution] = partial(tikhonov, L=L, tol=tol)
     else:
-        from invprob.solvers.convex.minimize import minimize
+        from invprob.solvers.convex.minimize import choose_lam, minimize
+        from invprob.solvers.convex.problem import ConvexProblem
 
-        solve = partial(
-            minimize,
-            loss=loss or Square(),
-            penalty=TotalVariation(edges) if penalty == "tv" else Quadratic(L),
-            bounds=_on_grid(bounds, frames.shape, grid),
-            tol=tol,
-        )
+        terms: dict[str, Any] = {
+            "loss": loss or Square(),
+            "penalty": TotalVariation(edges) if penalty == "tv" else Quadratic(L),
+            "bounds": _on_grid(bounds, frames.shape, grid),
+        }
+        solve = partial(minimize, tol=tol, **terms)
         images["dual"] = frames.blank_image()
 
     options = {"noise": noise, "method": method, "max_iter": max_iter, "callback": callback}
@@ -131,11 +130,11 @@ def deblur(
         return for_the_user(replace(part, bias=0.0, **images))  # type: ignore[arg-type]
 
     def vote(batch: Batch) -> Choice:
+        g = frames.gather(image, batch)
         if is_quadratic:
-            problem = Problem(A, frames.gather(image, batch), L=L, weights=batch.weights)
-            return choose(problem, lam, noise)
-        with warnings.catch_warnings(action="ignore"):
-            return cast(Choice, restore(batch, lam).choice)
+            return choose(Problem(A, g, L=L, weights=batch.weights), lam, noise)
+        problem = ConvexProblem(A, g, weights=batch.weights, **terms)
+        return choose_lam(problem, lam, noise, method=method)
 
     batches = list(frames.batches(grid))
     if len(batches) == 1:

@@ -2,19 +2,20 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import ArrayLike
 
 from invprob.convex.penalties import Penalty, Quadratic
 from invprob.convex.regression import Square
-from invprob.core.choice import ChoiceWarning
+from invprob.core.choice import Choice, ChoiceWarning
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import ConvergenceWarning, for_the_user
 from invprob.core.space import Vector
+from invprob.solvers.choose import choose
 from invprob.solvers.convex.driver import solve
-from invprob.solvers.convex.least_squares import is_least_squares, with_dual
-from invprob.solvers.convex.method import ConvexSolution
+from invprob.solvers.convex.least_squares import is_least_squares, quadratic_twin, with_dual
+from invprob.solvers.convex.method import ConvexSolution, Start
 from invprob.solvers.convex.planner import METHODS
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.refusals import require_solvable
@@ -69,20 +70,22 @@ def minimize(
         "max_iter": max_iter,
         "callback": callback,
     }
-    rule = lam if isinstance(lam, str) else None
-    if is_least_squares(problem) and method not in METHODS and rule != "validation":
+    if _suits_tikhonov(problem, lam, method):
         assert isinstance(penalty, Quadratic)
         options |= {"L": penalty.L, "prior": penalty.prior, "x0": getattr(x0, "f", x0)}
         fit = tikhonov(A, g, lam, weights=weights, noise=noise, bias=bias, **options)
         return for_the_user(with_dual(problem, fit))
     require_solvable(problem)
-    if rule is None:
+    if not isinstance(lam, str):
         may_vanish = isinstance(problem.loss, Square) and problem.bounds is not None
         lam = require_number(lam, "lam", allow_zero=may_vanish)
         problem = problem if lam else problem.changed(penalty=_QUADRATIC)
         solution = solve(problem, lam, x0=x0, **options)
+    elif chosen := _by_residuals(problem, lam, noise):
+        choice, start = chosen
+        solution = replace(solve(problem, choice.lam, x0=start, **options), choice=choice)
     else:
-        solution = _choose(problem, rule, noise, x0, options)
+        solution = validate(problem, start=getattr(x0, "lam", None), **options)
     if solution.choice and solution.choice.doubt:
         warnings.warn(solution.choice.doubt, ChoiceWarning, stacklevel=2)
     if not solution.converged:
@@ -90,17 +93,29 @@ def minimize(
     return for_the_user(solution)
 
 
-def _choose(
-    problem: ConvexProblem, rule: str, noise: float | None, x0: Any, options: dict[str, Any]
-) -> ConvexSolution:
-    is_learning = problem.loss.classifies or problem.A.samples
-    if rule == "validation" or (rule == "auto" and is_learning):
-        if noise is not None:
-            raise ValueError("Validation makes no use of noise. Leave it out, or pass lam.")
-        return validate(problem, start=getattr(x0, "lam", None), **options)
+def choose_lam(problem: ConvexProblem, rule: Any, noise: float | None, **options: Any) -> Choice:
+    """The choice that `minimize` makes, without its warnings, and if possible without its solve."""
+    if _suits_tikhonov(problem, rule, options.get("method", "auto")):
+        return choose(quadratic_twin(problem), rule, noise)
+    require_solvable(problem)
+    if chosen := _by_residuals(problem, rule, noise):
+        return chosen[0]
+    return cast(Choice, validate(problem, **options).choice)
+
+
+def _suits_tikhonov(problem: ConvexProblem, lam: Any, method: str) -> bool:
+    is_validation = isinstance(lam, str) and lam == "validation"
+    return is_least_squares(problem) and method not in METHODS and not is_validation
+
+
+def _by_residuals(
+    problem: ConvexProblem, rule: str, noise: float | None
+) -> tuple[Choice, Start | None] | None:
+    """None if validation is to choose."""
     require_option(rule, [*RULES, "validation"], "lam")
-    chosen = choose_by_residuals(problem, rule, noise)
-    if chosen is None:
-        return validate(problem, **options)
-    choice, start = chosen
-    return replace(solve(problem, choice.lam, x0=start, **options), choice=choice)
+    is_learning = problem.loss.classifies or problem.A.samples
+    if rule != "validation" and not (rule == "auto" and is_learning):
+        return choose_by_residuals(problem, rule, noise)
+    if noise is not None:
+        raise ValueError("Validation makes no use of noise. Leave it out, or pass lam.")
+    return None
