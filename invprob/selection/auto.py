@@ -51,7 +51,7 @@ class Auto(Rule):
         if robust.doubt and low and not model.is_exact and lam < _UNSEEN * lams[0]:
             # An estimated model must reach well into the noise before its fit is believed.
             lam = float(lams[0])
-        lam = _below_tones(sweep, lam)
+        lam = _below_tones(sweep, lam, fit.noise)
         if model.skewness > 3:
             lam = _for_compact_sources(sweep, lam, fit.signal)
         doubt = verdict.doubt if lam == verdict.lam else ""
@@ -105,7 +105,8 @@ def _fit_and_limits(
         wide = [int(np.argmax(sweep.dof < share * sweep.size)) for share in (0.02, 0.2)]
         white, correlated = separate(sweep, guesses + wide[1:], False), separate(sweep, wide, True)
         others[Whiteness.name] = whitest = deepest_valley(sweep.lams, sweep.whiteness).lam
-        if correlated.misfit < (1 - _TELLING) * white.misfit:
+        telling = 0.5 if _resembles_texture(sweep, correlated) else _TELLING
+        if correlated.misfit < (1 - telling) * white.misfit:
             return correlated, min(robust.lam, whitest), np.inf
         return white, *limits
     colour = _colour(sweep, at)
@@ -118,10 +119,22 @@ def _fit_and_limits(
     return separate(sweep, guesses, True), firm.lam, np.inf if robust.doubt else 5 * firm.lam
 
 
+def _resembles_texture(sweep: Sweep, fit: Separation) -> bool:
+    """A hump in a scene's spectrum can pass for widely correlated noise. But it has directions,
+    so the residual is more peaked than the fit foretells."""
+    if fit.reach < 1.9:
+        return False
+    shares = sweep.rejected[None, np.searchsorted(sweep.lams, _least_error(sweep, fit).lam)]
+    foretold = _filtered_noise(sweep, shares * np.sqrt(fit.signal + fit.noise))
+    return bool(sweep.peakedness(shares)[0] > 2 * foretold[0])
+
+
 def _as_points(sweep: Sweep, fit: Separation) -> Separation | None:
     """Stars or speckle have the blur's own spectrum, which passes for noise in any other fit and
     in cross-validation. This fit has the fewest parameters, so it need only be about as good."""
-    if not _is_blur(sweep) or sweep.size < 10 * _MANY:
+    # Without any blur, points have the spectrum of noise.
+    is_sharp = sweep.model.gain.min() > 0.8 * sweep.model.gain.max()
+    if is_sharp or not _is_blur(sweep) or sweep.size < 10 * _MANY:
         return None
     points = separate(sweep, [int(np.argmax(sweep.dof < 0.2 * sweep.size))], False, points=True)
     fits = (1 - _TELLING) * points.misfit < fit.misfit
@@ -154,11 +167,11 @@ def _exceeds_measured_noise(sweep: Sweep, lam: float) -> bool:
     return bool(sweep.residual[at] > allowed * sweep.residual_dof[at] and _colour(sweep, at) == 1)
 
 
-def _below_tones(sweep: Sweep, lam: float) -> float:
+def _below_tones(sweep: Sweep, lam: float, noise: Array) -> float:
     """A large residual of a few spectral lines is signal that no power law describes. Then the λ
     that leaves the whitest residual is taken."""
     at, tonal = int(np.searchsorted(sweep.lams, lam)), max(15, sweep.size / 30)
-    is_large = sweep.residual[at] > 0.1 * sweep.residual[-1]
+    is_large = sweep.residual[at] > min(0.1 * sweep.residual[-1], 10 * noise @ sweep.model.count)
     if not is_large or sweep.peakedness(sweep.rejected[at : at + 1])[0] < tonal:
         return lam
     whiteness = sweep.whiteness[: at + 1]

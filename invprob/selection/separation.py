@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, ratio
+from invprob.selection.classical import RobustGCV
 from invprob.selection.sweep import Sweep
 
 # Real spectra stray from any smooth law, so a node of many waves counts as no more than this.
@@ -46,6 +47,8 @@ class Separation(NamedTuple):
     """The deviance from the nodes' own variances, if each has both a power and a count."""
     share_of_points: float
     """Of the signal's power."""
+    reach: float
+    """The squared distance over which the noise is correlated, if it is and the nodes are waves."""
 
 
 def separate(
@@ -64,7 +67,8 @@ def separate(
     own = np.log(np.maximum(ratio(fit.power, fit.count), 1e-80))
     misfit = best.cost - fit.count @ (own + 1)
     share = float(ratio(sweep.model.count @ signal, sweep.model.count @ (signal + background)))
-    return Separation(signal + background, sum(noise[1:], noise[0]), misfit, share * points)
+    reach = float(best.theta[-1]) * correlated
+    return Separation(signal + background, sum(noise[1:], noise[0]), misfit, share * points, reach)
 
 
 def _unit(sweep: Sweep) -> float:
@@ -96,7 +100,8 @@ def _posterior(sweep: Sweep, guess: int, correlated: bool, points: bool) -> "_Po
     else:
         waves = model.frequency > 0
         # A long signal has ever more octaves of slow waves, which say nothing of its detail.
-        slowest = np.average(model.frequency, weights=model.count * model.gain) / _DEPTH**2
+        resolved = model.count * sweep.kept[np.argmin(RobustGCV().criterion(sweep))]
+        slowest = ratio(resolved @ model.frequency, resolved.sum()) / _DEPTH**2
         weights = (model.frequency > slowest) / (1 + model.count / _MOST_TRUSTED_COUNT)
         octave = np.log(np.where(waves, model.frequency, model.frequency[waves].min() / 4))
         blur = np.log(np.maximum(model.gain / model.gain.max(), 1e-40))

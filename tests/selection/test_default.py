@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import sparse
 from skimage import data as pictures
 
 import invprob as ip
@@ -83,6 +84,29 @@ def test_noise_that_is_nearly_as_blurred_is_told_from_fine_detail(fringes):
     path = ip.tikhonov_path(A, g, np.logspace(-5, -1, 5), L=L, tol=1e-5)
     sol = ip.tikhonov(A, g, L=L, tol=1e-5)
     assert scenes.psnr(sol.f, truth) > max(scenes.psnr(s.f, truth) for s in path) - 1.5
+
+
+def test_a_texture_is_not_taken_for_correlated_noise():
+    psf = ip.psfs.motion(15, 30)
+    image, truth = scenes.blurred(pictures.brick()[:200, :200] * 1.0, psf)
+    assert loss_to_best(lambda lam: ip.deblur(image.round(), psf, lam), truth) < 10 ** (1 / 20)
+
+
+@pytest.mark.filterwarnings("ignore::invprob.ChoiceWarning")
+def test_a_faint_tone_is_not_taken_for_correlated_noise():
+    t = np.linspace(0, 1, 300)
+    A, truth = np.triu((abs(t[:, None] ** 2 - t**2) + 1e-3) ** -0.5), np.sin(50 * np.pi * t) + t
+    g = A @ truth
+    g += 0.03 * g.std() * np.random.default_rng(0).normal(size=300)
+    assert np.linalg.norm(ip.tikhonov(A, g).f - truth) < 0.1 * np.linalg.norm(truth)
+
+
+def test_a_long_smooth_signal_under_sparse_matrices():
+    n = 30_000
+    truth = np.sin(9 * np.linspace(0, 1, n))
+    g = truth + 0.3 * np.random.default_rng(0).normal(size=n)
+    L = sparse.diags_array([1.0, -2, 1], offsets=[0, 1, 2], shape=(n - 2, n))
+    assert np.std(ip.tikhonov(sparse.eye_array(n), g, L=L).f - truth) < 0.02
 
 
 def test_the_slow_waves_of_a_long_signal_do_not_decide():
