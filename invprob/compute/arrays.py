@@ -51,7 +51,7 @@ def as_floating(x: Any, name: str) -> Array:
     if array.dtype.kind not in "biufc":
         raise TypeError(
             f"{name} must be an array of numbers, but is a {type(x).__name__} "
-            f"of dtype {array.dtype}. Convert it to float."
+            f"of dtype {array.dtype}. Convert it to float or, if it names a file, read that first."
         )
     return array.astype(floating(array.dtype), copy=False)
 

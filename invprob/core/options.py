@@ -36,6 +36,13 @@ def require_count(value: Any, name: str, *, least: int = 1) -> int:
     return int(value)
 
 
+def require_flag(value: Any, name: str, remedy: str) -> bool:
+    """`value`, which must be True or False."""
+    if (is_array(value) and value.ndim) or value not in (None, False, True):
+        raise ValueError(f"{name} must be True or False. {remedy}")
+    return bool(value)
+
+
 def require_callback(value: Any) -> Any:
     """`value`, which must be a function or None."""
     if not (value is None or callable(value)):

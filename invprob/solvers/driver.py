@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -33,11 +32,18 @@ def solve(
     max_iter: int | None = None,
     x0: Vector | None = None,
     callback: Callback | None = None,
+    rough: bool = False,
 ) -> Solution:
-    """Solve at a given λ, without a warning if that fails. `tikhonov` describes the arguments."""
+    """Solve at a given λ, without a warning if that fails. `tikhonov` describes the arguments.
+
+    A `rough` solve is only good enough to choose λ by.
+    """
     start = None if x0 is None else problem.reduce(x0, "x0")
     working, chosen = problem, plan(problem, lam, method)
-    goal = partial(tolerance, problem, tol)
+
+    def goal(is_certified: bool) -> float:
+        return tolerance(problem, (1e-5 if is_certified else 1e-10) if rough else tol, is_certified)
+
     with Progress(chosen.name, goal(chosen.is_certified)) as progress:
         run = _Run(goal, step_limit(max_iter), require_callback(callback), progress)
         # Only a start at 0 leads to the least-squares solution of minimum norm.
@@ -69,6 +75,8 @@ def report(
     error = float(best.error.max())
     measure = "‖r‖²/‖A*g‖²" if best.gap is None else "the relative gap"
     message = f"Converged: {measure} is {error:.2g}, within tol = {tol:.2g}."
+    if best.gap is not None and np.any((best.error == 0) & (best.gap > tol * best.objective)):
+        message = "Converged: the gap is no more than the rounding of the data can cause."
     if error > tol:
         cause = ending or "single precision cannot hold a better solution"
         message = f"Not converged: {measure} is {error:.2g}, above tol = {tol:.2g}, and {cause}."

@@ -20,9 +20,11 @@ from invprob.compute.device import as_array, beside, is_array, on_device
 from invprob.compute.memory import require_memory
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Identity, Scaled, is_trusted
+from invprob.core.bases import Explicit
 from invprob.core.checks import AdjointWitness, check_exact_offers, own_generator
 from invprob.core.dense import any_spectrum, has_matrix_form
 from invprob.core.operator import LinearOperator
+from invprob.core.options import require_flag
 from invprob.core.space import ArraySpace, Space, Vector, as_weights
 from invprob.core.spectrum import Spectrum, in_one_basis
 from invprob.solvers.nullspace import Projection, is_redundant, null_vectors
@@ -81,8 +83,7 @@ class Problem:
         g = A.codomain.element(g, "g")
         if not g.size:
             raise ValueError(f"g has shape {g.shape}, an empty batch. Give at least one problem.")
-        if np.ndim(bias):
-            raise ValueError("bias says whether to fit a constant. Subtract a known one from g.")
+        require_flag(bias, "bias", "It fits a constant. Subtract a known one from g.")
         if isinstance(A.domain, ArraySpace) and not on_device(g):
             unknowns = A.domain.size * (g.size // A.codomain.size)
             need = _LEAST_VECTORS * unknowns * g.dtype.itemsize
@@ -309,13 +310,20 @@ class Problem:
             return None
         vectors = self.null_vectors
         images = self.operator.apply(vectors)
-        # An image far below the operator's gain is rounding: A shares that null vector.
+        # An image far below the operator's gain is rounding: A shares that null vector. Computed
+        # null vectors are only as exact as L's least singular value is large.
+        spectrum = self.penalty_spectrum
+        assert spectrum is not None
+        noise = 100 * self.eps
+        if isinstance(spectrum.basis, Explicit):
+            values = spectrum.values[spectrum.values > 0]
+            noise += (
+                10 * EPS * float(ratio(values.max(initial=0), values.min(initial=np.inf))) ** 0.5
+            )
         gain = np.sqrt(np.max(ratio(self.squared_rhs, self.codomain.dot(self.data, self.data))))
-        gain = max(
-            float(gain),
-            float(self.codomain.norm(self.whitened.apply(vectors) if self.bias else images).max()),
-        )
-        return vectors, Projection(images, 100 * self.eps * gain)
+        whole = self.whitened.apply(vectors) if self.bias else images
+        gain = max(float(gain), float(self.codomain.norm(whole).max()))
+        return vectors, Projection(images, noise * gain)
 
     @cached_property
     def _bias_column(self) -> Array:

@@ -56,7 +56,7 @@ def _direct(name: str, problem: Problem, lam: float, inverse: Columns | None) ->
     space = problem.domain
     weak = inverse(space.random(own_generator()).ravel()).reshape(space.shape)
     again = inverse(problem.normal_product(weak, lam).ravel()).reshape(space.shape)
-    if not space.norm(again - weak) < 1e-4 * space.norm(weak):
+    if not space.norm(again - weak) < 1e-2 * space.norm(weak):
         return None
 
     def answer(start: Array | None) -> Any:

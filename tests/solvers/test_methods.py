@@ -217,6 +217,13 @@ def test_a_bias_that_a_constant_can_stand_for_changes_nothing(boundary, lam):
     np.testing.assert_allclose(sol.f, plain.f)
 
 
+def test_a_null_vector_of_both_A_and_a_computed_L_stays_out_of_f():
+    A, L = (np.diff(np.eye(300), order, axis=0) for order in (1, 2))
+    g = np.random.default_rng(0).normal(size=299)
+    expected = np.linalg.lstsq(np.vstack([A, L]), np.pad(g, (0, 298)))[0]
+    np.testing.assert_allclose(ip.tikhonov(A, g, 1.0, L=L).f, expected, atol=1e-8)
+
+
 @pytest.mark.parametrize("has_hole", [False, True])
 def test_a_black_box_is_preconditioned_only_if_it_is_a_convolution_throughout(has_hole):
     shape, seen = (90, 84), np.ones((90, 84))

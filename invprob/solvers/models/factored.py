@@ -153,8 +153,6 @@ def decompose(
 
     If `rough` is set and an SVD would take a while, the small eigenvalues may be left out.
     """
-    if not has_standard_form(problem):
-        return None
     rows = problem.codomain.size
     if isinstance(problem.domain, ArraySpace) and has_matrix_form(problem.A):
         columns, matrix = problem.domain.size, problem.A.matrix()
@@ -163,12 +161,16 @@ def decompose(
         is_cheap = work <= limit and (matrix is not None or columns <= max_probed)
         entries = max(rows, columns * (matrix is None)) * columns
         if (is_cheap or (forced and work <= MAX_SIDE**3)) and fits_in_memory(48 * entries):
+            if not has_standard_form(problem):
+                return None
             return Decomposition(StandardForm(problem), rough=rough and work > _LITTLE_WORK)
     gram = problem.A.dual_matrix() if problem.L is None else None
     if gram is None and not (forced and rows <= MAX_SIDE and problem.L is None):
         return None
-    what = f"Choosing λ from the eigenvectors of a {rows:,} × {rows:,} matrix"
-    require_memory(5 * 8 * rows**2, what, 'Pass lam, or the rule "kfold".')
+    what = f"Finding the eigenvectors of a {rows:,} × {rows:,} matrix"
+    require_memory(
+        5 * 8 * rows**2, what, 'Use tikhonov, with a number for lam or the rule "kfold".'
+    )
     if gram is None and (gram := problem.A.dual_block(np.arange(rows))) is None:
         units = np.eye(rows).reshape(rows, *problem.codomain.shape)
         gram = flatten(problem.A.apply(problem.A.apply_transpose(units)), problem.codomain.ndim).T

@@ -14,14 +14,14 @@ from invprob.compute.device import to_host
 from invprob.core.checks import own_generator
 from invprob.core.space import ArraySpace, Vector
 from invprob.selection.model import Refinement, SpectralModel, patch
-from invprob.solvers.certificate import has_certificate, residuals
+from invprob.solvers.certificate import residuals
 from invprob.solvers.driver import solve
 from invprob.solvers.models.standard import probes
 from invprob.solvers.problem import Problem
 
 # A choice is settled once the solves reach this far below and above it.
 _BELOW, _ABOVE = 2, 30
-_DECADES = range(-12, 11)
+_DECADES = range(-12, 14)
 
 
 @dataclass
@@ -46,11 +46,10 @@ def sampled(problem: Problem) -> Refinement:
         for decade in wanted:
             lam = scale * 10.0**decade
             start = ends.get(decade + 1, ends.get(decade - 1))
-            tol = 1e-5 if has_certificate(batch, lam) else 1e-10
-            ends[decade] = solve(batch, lam, tol=tol, max_iter=2000, x0=start).f
+            ends[decade] = solve(batch, lam, max_iter=2000, x0=start, rough=True).f
             moved = ends[decade] if start is None else ends[decade] - start
             ends = {k: ends[k] for k in (min(ends), max(ends))}
-            state = residuals(batch, lam, batch.reduce(ends[decade], "f"))
+            state = residuals(batch, lam, batch.reduce(ends[decade], "f"), batch.is_partitioned)
             moments = np.stack([2 * state.objective, state.squared_misfit])
             window = trailing(patch(state.misfit.shape[1:]))
             samples[decade] = _Sample(
