@@ -1,6 +1,7 @@
 """What `minimize` multiplies by λ."""
 
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any, TypeAlias
 
 from invprob.core.space import Vector
@@ -17,6 +18,9 @@ class Quadratic:
     L: Any = None
     prior: Vector | None = None
 
+    def __post_init__(self) -> None:
+        _refuse_weight(self, self.L)
+
 
 @dataclass(frozen=True, eq=False)
 class L1:
@@ -29,6 +33,9 @@ class L1:
     """
 
     operator: Any = None
+
+    def __post_init__(self) -> None:
+        _refuse_weight(self, self.operator)
 
 
 @dataclass(frozen=True)
@@ -43,5 +50,17 @@ class TotalVariation:
 
     boundary: str = "reflect"
 
+    def __post_init__(self) -> None:
+        _refuse_weight(self, self.boundary)
+
 
 Penalty: TypeAlias = Quadratic | L1 | TotalVariation
+
+
+def _refuse_weight(penalty: Penalty, first: Any) -> None:
+    if isinstance(first, Number):
+        name = type(penalty).__name__
+        raise TypeError(
+            f"{name}({first}) takes no weight: that is lam. "
+            f"Write minimize(A, g, lam={first}, penalty={name}())."
+        )

@@ -31,6 +31,7 @@ from invprob.convex.loss import Numbers, as_loss
 from invprob.convex.penalties import Penalty, Quadratic
 from invprob.convex.regression import Square
 from invprob.core.adapters import asoperator
+from invprob.core.options import require_flag
 from invprob.core.space import ArraySpace, Vector, as_weights
 from invprob.solvers.convex.method import Point
 from invprob.solvers.problem import Problem, data_elsewhere
@@ -57,7 +58,8 @@ class ConvexProblem:
         weights: ArrayLike | None = None,
         bias: bool = False,
     ) -> None:
-        self.A, self.loss, self.bias = asoperator(A), as_loss(loss), bool(bias)
+        self.A, self.loss = asoperator(A), as_loss(loss)
+        self.bias = require_flag(bias, "bias", "It fits a constant: subtract a known one from g.")
         if not isinstance(self.A.codomain, ArraySpace):
             raise data_elsewhere(self.A)
         if not isinstance(penalty, Penalty):

@@ -237,3 +237,15 @@ def test_large_problems_leave_single_precision_when_it_is_spent(monkeypatch):
     g = blurred(ip.Identity(SHAPE))
     solution = ip.minimize(ip.Identity(SHAPE), g, 0.1, penalty=L1(), tol=1e-11)
     np.testing.assert_allclose(solution.f, g - g.clip(-0.1, 0.1), atol=1e-5)
+
+
+@pytest.mark.parametrize("penalty", [L1, Quadratic, TV])
+def test_a_weight_given_to_a_penalty_is_sent_to_lam(penalty):
+    with pytest.raises(TypeError, match=r"lam=0\.1"):
+        penalty(0.1)
+
+
+@pytest.mark.parametrize("bias", [3.0, np.ones(3)])
+def test_a_known_bias_is_refused(bias):
+    with pytest.raises(ValueError, match="True or False"):
+        ip.minimize(np.eye(3), np.ones(3), 1.0, penalty=L1(), bias=bias)
