@@ -1,8 +1,8 @@
 """A metric M ⪰ Σ σₖ·KₖᴴKₖ that is cheap to invert, for any steps σ.
 
 The closer M is to that sum, the less the primal-dual method feels the operators' conditioning.
-It is exact for small matrices, and for operators that are diagonal in one basis. Otherwise each
-KᴴK is bounded by a convolution if it is close to one, and else by its norm.
+It is exact for small or banded matrices, and for operators that are diagonal in one basis.
+Otherwise each KᴴK is bounded by a convolution if it is close to one, and else by its norm.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,15 +12,16 @@ import numpy as np
 
 from invprob.compute.arrays import EPS, Array, flatten, in_precision, ratio, squared_modulus
 from invprob.compute.constant import Constant, ConstantIndex
-from invprob.compute.device import as_array, beside, to_host
+from invprob.compute.device import as_array, beside, on_device, to_host
 from invprob.convex.loss import Numbers
 from invprob.convex.terms import dot
 from invprob.core.algebra import Identity
-from invprob.core.bases import Basis, Fourier
+from invprob.core.bases import Basis, Fourier, Standard
 from invprob.core.dense import has_matrix_form, materialise
 from invprob.core.operator import Index, LinearOperator, Map
 from invprob.core.spectrum import in_one_basis
 from invprob.solvers.bands import missing_bands, missing_data_preconditioner
+from invprob.solvers.convex.local import local_matrices, solve_with
 from invprob.solvers.convex.majorants import common_basis, in_basis, in_kind_of, majorant
 
 # (y, r) ↦ (x, Ax) for x = M⁻¹(Aᴴy + r). The first operator is A.
@@ -55,8 +56,15 @@ def choose_metric(
     own = whole.spectrum() if whole.is_real or is_complex else None
     spectra = in_one_basis([own, *(K.spectrum() for K in others)], not is_complex)
     is_exact = spectra is not None and whole is A and not weights.ndim
+    if not (is_exact or on_device(g)) and (matrices := local_matrices(operators)):
+        return Banded(operators, weights, matrices)
     if not is_exact and all(map(is_small, operators)):
-        return Factored(operators, weights, isinstance(others[-1], Identity))
+        return Factored(operators, weights, list(map(materialise, operators)))
+    # No fast transform knows a user's differences, whose conditioning is far worse than A's.
+    matrices = None if others[0].spectrum() or on_device(g) else local_matrices(others)
+    if matrices and matrices[0].nnz > matrices[0].shape[0]:
+        gain = majorant(A, Standard(A.domain.shape), is_complex, g)
+        return Banded(operators, np.ones(()), [Identity(A.domain).matrix() * gain**0.5, *matrices])
     basis = common_basis(operators, own, is_complex)
     values = [majorant(K, basis, is_complex, g) for K in others]
     if own is None or (diagonal := in_basis(own.near(g), basis, is_complex)) is None:
@@ -83,29 +91,37 @@ class Factored:
     name, is_mostly_unseen = "cholesky", False
 
     def __init__(
-        self, operators: Sequence[LinearOperator], weights: Array, is_pointwise: bool
+        self, operators: Sequence[LinearOperator], weights: Array, matrices: Sequence[Any]
     ) -> None:
         self._A = A = operators[0]
         rows = np.maximum(weights / weights.mean(), 1e-9)
-        first, *others = map(materialise, operators)
+        first, *others = matrices
         self._matrix = Constant(first)
-        roots = np.sqrt(np.broadcast_to(to_host(rows), A.codomain.shape)).reshape(-1, 1)
-        self._grams = [K.conj().T @ K for K in (roots * first, *others)]
+        if rows.ndim:
+            first = first * np.sqrt(np.broadcast_to(to_host(rows), A.codomain.shape)).reshape(-1, 1)
+        self._grams = [K.conj().T @ K for K in (first, *others)]
         self.shares: Sequence[Numbers] = [rows, *[1.0] * len(others)]
-        if is_pointwise and (squares := self._grams[0].diagonal().real).any():
+        if (
+            isinstance(operators[-1], Identity)
+            and (squares := self._grams[0].diagonal().real).any()
+        ):
             # A term on the entries of f then does not feel the units of A's columns.
             logs = np.log(np.where(squares > 0, squares, squares.max()))
             columns = np.exp(np.clip(logs - np.median(logs), -20, 20))
-            self._grams[-1] = np.diag(columns)
+            self._grams[-1] = others[-1] * columns
             self.shares = [*self.shares[:-1], beside(columns.reshape(A.domain.shape), weights)]
+
+    def _sum(self, steps: Sequence[float]) -> tuple[Any, Array]:
+        """M, and a positive diagonal to scale a ridge by."""
+        M: Any = sum(step * gram for step, gram in zip(steps, self._grams, strict=True))
+        diagonal = M.diagonal().real
+        return M, np.where(diagonal > 0, diagonal, diagonal.max() or 1)
 
     def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve:
         from scipy.linalg import solve_triangular
 
-        M: Any = sum(step * gram for step, gram in zip(steps, self._grams, strict=True))
-        diagonal = M.diagonal().real
-        ridge = len(M) * EPS * np.where(diagonal > 0, diagonal, diagonal.max() or 1)
-        factor = np.linalg.cholesky(M + np.diag(4 * ridge))
+        M, diagonal = self._sum(steps)
+        factor = np.linalg.cholesky(M + np.diag(4 * len(M) * EPS * diagonal))
         inverse_factor = Constant(solve_triangular(factor, np.eye(len(M)), lower=True))
 
         def solve(y: Array, r: Array) -> tuple[Array, Array]:
@@ -119,6 +135,31 @@ class Factored:
 
     def sizes(self, f: Array, images: Sequence[Array]) -> list[float]:
         return [dot(v * share, v) for v, share in zip(images, self.shares, strict=True)]
+
+
+class Banded(Factored):
+    """The same for sparse matrices with a narrow band. The first may be a mere bound on A."""
+
+    name = "banded"
+
+    def inverse(self, steps: Sequence[float], dtype: np.dtype[Any]) -> Solve:
+        from scipy.sparse import diags_array
+        from scipy.sparse.linalg import splu
+
+        M, diagonal = self._sum(steps)
+        M = (M + diags_array(64 * EPS * diagonal)).tocsc()
+        factor = splu(M, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+
+        def solve(y: Array, r: Array) -> tuple[Array, Array]:
+            r = r + self._A.apply_transpose(y)
+            x = solve_with(factor, r.reshape(-1, len(diagonal)).T).T.reshape(r.shape)
+            return x, self._A.apply(x)
+
+        return solve
+
+    def sizes(self, f: Array, images: Sequence[Array]) -> list[float]:
+        columns = f.reshape(-1, self._A.domain.size).T
+        return [max(dot(columns, self._grams[0] @ columns), 0), *super().sizes(f, images)[1:]]
 
 
 class Diagonal:

@@ -19,6 +19,7 @@ from invprob.core.space import ArraySpace
 from invprob.solvers.convex.curvature import Curvature
 from invprob.solvers.convex.dual_side import DualSide
 from invprob.solvers.convex.envelope import Envelope
+from invprob.solvers.convex.local import local_matrices
 from invprob.solvers.convex.method import Method, Start, Step
 from invprob.solvers.convex.metric import is_small
 from invprob.solvers.convex.pointwise import PointwiseSide
@@ -30,7 +31,7 @@ from invprob.solvers.convex.split import Split
 
 _INNER_ACCURACY = 0.3  # the multipliers move once a step gains less than this share of their move
 _SHORT_STEP = 0.8
-_PROJECTED_STEPS = 20
+_PROJECTED_STEPS, _BANDED_STEPS = 20, 20
 _CAUTION = 0.3  # the share of unforeseen curvature that is carried to the next step
 _PATIENCE = 100  # steps without a better estimate; a step that gains only rounding counts for ten
 
@@ -41,7 +42,16 @@ def newton(problem: ConvexProblem, lam: float) -> Method | None:
     is_dual = problem.least_squares.L is None and not isinstance(problem.domain, ArraySpace)
     side = (DualSide if is_dual else PrimalSide)(problem, lam)
     name = "newton" if problem.is_smooth else "newton with multipliers"
-    return Method(name, lambda start: _Newton(side, start).steps(), default_tol(problem))
+    # Its preconditioners give out on high differences, which a banded metric does not feel.
+    L = problem.least_squares.L
+    is_banded = L is not None and local_matrices([problem.A, L]) is not None
+    limit = _BANDED_STEPS if is_banded and problem.is_smooth else None
+    return Method(
+        name,
+        lambda start: islice(_Newton(side, start).steps(), limit),
+        default_tol(problem),
+        partial(primal_dual, problem, lam) if is_banded else None,
+    )
 
 
 def projected_newton(problem: ConvexProblem, lam: float) -> Method | None:

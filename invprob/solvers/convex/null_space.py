@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, in_precision, ratio
-from invprob.compute.device import as_array
+from invprob.compute.device import as_array, beside, to_host
 from invprob.convex.terms import dot
 from invprob.core.krylov import conjugate_gradient
 from invprob.core.operator import LinearOperator, Map
+from invprob.solvers.convex.local import LocalInverse, local_matrices
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.problem import Problem
 
@@ -29,10 +30,23 @@ class NullSpace:
         none = np.zeros((0, *self._problem.domain.shape))
         if self._G is None:
             return none
+        if self._local:
+            return self._local[1]
         if self._normal.penalty_spectrum is not None:
             return self._normal.null_vectors
         probe = self._problem.domain.random(np.random.default_rng(0))
         return None if self._solve_frame(in_precision(probe, float)) is None else none
+
+    @cached_property
+    def _local(self) -> tuple[LocalInverse, Array] | None:
+        """A sparse G's inverse and null vectors, at any size."""
+        G: Any = self._G
+        matrices = local_matrices([G]) if G.spectrum() is None else None
+        if matrices is None:
+            return None
+        inverse = LocalInverse(matrices[0], G)
+        vectors = inverse.null_vectors()
+        return None if vectors is None else (inverse, beside(vectors, self._problem.g))
 
     @cached_property
     def images(self) -> Array:
@@ -43,14 +57,37 @@ class NullSpace:
         images = self._problem.A.apply(vectors)
         probe = self._problem.A.apply(self._problem.domain.random(np.random.default_rng(0)))
         # An image far below the operator's gain is rounding: A shares that null vector.
-        rounding = 100 * self._normal.eps * np.sqrt(dot(probe, probe) / vectors[0].size)
+        noise = 100 * self._normal.eps + self._error_of(vectors)
+        rounding = noise * np.sqrt(dot(probe, probe) / vectors[0].size)
         seen = self._problem.codomain.norm(images) > rounding
+        if len(images) > 1:
+            # What it shares may be a combination of them.
+            rows = to_host(images).reshape(len(images), -1)
+            left, gains, right = np.linalg.svd(rows, full_matrices=False)
+            if np.count_nonzero(gains > rounding) < np.count_nonzero(seen):
+                rows = (left * (gains * (gains > rounding))) @ right
+                return beside(rows.reshape(images.shape), images)
         return self._problem.codomain.scale(1.0 * seen, images)
+
+    def _error_of(self, vectors: Array) -> float:
+        """Computed null vectors are only as exact as G's condition number allows."""
+        G: Any = self._G
+        if G.spectrum() is not None:
+            return 0.0
+        probe = in_precision(self._problem.domain.random(np.random.default_rng(0)), float)
+        image = G.apply(probe := beside(probe, vectors))
+        back = self.preimage(
+            probe - np.tensordot(np.tensordot(vectors.conj(), probe, probe.ndim), vectors, 1)
+        )
+        assert back is not None
+        return float(10 * EPS * np.sqrt(dot(back, back) * dot(image, image) / probe.size))
 
     def preimage(self, r: Array) -> Array | None:
         """The least p with Gᴴp = r, for r orthogonal to the `vectors`."""
         if self._G is None:
             return r
+        if self._local:
+            return self._local[0].preimage(r)
         inverse = self._inverse_gram or self._solve_frame
         x = inverse(r)
         return None if x is None else self._G.apply(x if self._normal.is_complex else x.real)

@@ -12,6 +12,7 @@ from invprob.convex.regression import Square
 from invprob.core.space import ArraySpace
 from invprob.solvers.convex.least_squares import quadratic_twin, with_dual
 from invprob.solvers.convex.method import Method, Point, Start, Step
+from invprob.solvers.convex.metric import Factored
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.split_gap import certify
@@ -31,6 +32,8 @@ def primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
     split, tol = problem.cached(Split), first_order_tol(problem, lam)
     if not lam and problem.is_large and split.metric.name in ("fft", "dct"):
         tol = 1e-6  # an exact metric has by then fitted even what A hardly shows
+    if split.metric.name == "banded":
+        tol = min(tol, 1e-3)  # its steps are cheap, and its gap does not lag
     return Method(f"primal-dual ({split.metric.name})", lambda s: _steps(split, lam, s), tol)
 
 
@@ -102,4 +105,4 @@ def working_precision(split: Split, lam: float) -> Any:
     # The signal must not be lost in the digits of an offset.
     fits = fits and abs(split.flat[0]).max() < 1e3 * size
     pays = np.finfo(problem.g.dtype).bits == 32 or problem.domain.size >= _HUGE
-    return np.float32 if fits and pays and split.metric.name != "cholesky" else float
+    return np.float32 if fits and pays and not isinstance(split.metric, Factored) else float
