@@ -180,6 +180,16 @@ def sparsity():
         name = "non-negative, λ = 0, {:,} × {:,}".format(*shape)
         yield Match(name, X, y, 0, {"bounds": (0, None)}, peers)
 
+    rng, t = np.random.default_rng(1), np.arange(800)
+    blur, decays = np.exp(-((t[:, None] - t) ** 2) / 128), np.exp(-t[:, None] / 1.01 ** t[:700])
+    for name, K, lam in ("blur", blur, 0), ("blur", blur, 1e-8), ("decays", decays, 0):
+        n = K.shape[1]
+        g = K @ (rng.random(n) < 0.02) + 1e-3 * rng.normal(size=800)
+        stacked = (np.vstack([K, lam**0.5 * np.eye(n)]), np.pad(g, (0, n))) if lam else (K, g)
+        peers = {"nnls": (lambda _: optimize.nnls(*stacked)[0], [None])}  # noqa: B023
+        name = f"non-negative, λ = {lam:g}, ill-conditioned {name}, 800 × {n}"
+        yield Match(name, K, g, lam, {"bounds": (0, None)}, peers)
+
     for name, (X, y, _) in {
         "2,000 × 400": table(2000, 400),
         "sparse 50,000 × 20,000": table(50_000, 20_000, density=1e-3),

@@ -1,48 +1,104 @@
-"""Bounded least squares with few unknowns, solved exactly whatever its conditioning."""
+"""Bounded least squares, solved exactly whatever its conditioning."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array
-from invprob.compute.device import beside, to_host
+from invprob.compute.arrays import EPS, Array, ratio
+from invprob.compute.device import beside, on_device, to_host
+from invprob.compute.memory import fits_in_memory
 from invprob.convex.penalties import Quadratic
 from invprob.convex.regression import Square
-from invprob.core.dense import materialise
-from invprob.solvers.convex.method import Method, Start, Step
+from invprob.convex.terms import dot
+from invprob.core.dense import has_matrix_form, materialise
+from invprob.solvers.convex.free_columns import Stacked, iterates
+from invprob.solvers.convex.method import Method, Point, Start, Step
 from invprob.solvers.convex.metric import is_small
 from invprob.solvers.convex.problem import ConvexProblem
 from invprob.solvers.convex.split import Split
 from invprob.solvers.convex.split_gap import certify
 
-# The method frees one unknown at a time, and for a box it factors anew each time.
+# SciPy's methods free one unknown at a time, and for a box they factor anew each time.
 _MAX_ONE_SIDED, _MAX_BOXED = 600, 200
+_MAX_FREE = 6000
+# λ relative to a column's squared length: one that is as good as 0, and one that helps little.
+_TINY, _SMALL = 1e-6, 1e-4
+_PARALLEL = 0.05  # the squared sine of the angle between two columns
+_SAMPLES = 5
 
 
 def active_set(problem: ConvexProblem, lam: float) -> Method | None:
     is_quadratic = isinstance(problem.loss, Square) and isinstance(problem.penalty, Quadratic)
     if problem.bounds is None or not is_quadratic or np.iscomplexobj(problem.g):
         return None
-    split = problem.cached(Split)
-    limit = _MAX_ONE_SIDED if _is_one_sided(*problem.bounds) else _MAX_BOXED
-    if problem.domain.size > limit or not all(map(is_small, (problem.A, split.operators[0]))):
+    if not (_has_few_unknowns(problem) or _has_room(problem, lam)):
         return None
 
     def steps(_: Start | None) -> Iterator[Step]:
-        f = beside(problem.cached(Compressed).solve(lam), problem.g)
-        residual = problem.A.apply(f) - problem.y
-        bias = -np.mean(problem.weights * residual) / problem.weights.mean() * problem.bias
-        y = problem.weights * (residual + bias)
-        duals = [y, -problem.A.apply_transpose(y)]
-        if split.G is not None:
-            prior = problem.least_squares.prior
-            p = lam * split.G.apply(f if prior is None else f - prior)
-            q = duals[1] - split.G.apply_transpose(p)
-            assert problem.bounds is not None
-            duals[1:] = p, q * (f == np.where(q < 0, *problem.bounds))
-        yield Step(0.0, f.copy, lambda: certify(split, lam, f, np.asarray(bias), duals))
+        if _has_few_unknowns(problem):
+            f = beside(problem.cached(Compressed).solve(lam), problem.g)
+        else:
+            for f in iterates(problem, lam):
+                yield Step(np.inf, f.copy, partial(_certify, problem, lam, f))
+        yield Step(0.0, f.copy, partial(_certify, problem, lam, f))
 
     return Method("active set", steps, 1e-5 if problem.g.dtype == np.float32 else 1e-8)
+
+
+def goes_first(problem: ConvexProblem, lam: float) -> bool:
+    """With few unknowns, or where others would crawl, as on a finely sampled integral equation."""
+    if _has_few_unknowns(problem):
+        return True
+    gain, squared_sine = problem.cached(_neighbours)
+    return lam <= _TINY * gain and squared_sine < _PARALLEL
+
+
+def is_hardly_penalised(problem: ConvexProblem, lam: float) -> bool:
+    return lam <= _SMALL * problem.cached(_neighbours)[0]
+
+
+def _neighbours(problem: ConvexProblem) -> tuple[float, float]:
+    """A typical column's squared length relative to L's, and squared sine with the next column."""
+    K, L, n = Stacked(problem, 0.0), problem.cached(Split).operators[0], problem.domain.size
+    gains, sines = [], []
+    for j in np.linspace(0, n - 1, _SAMPLES + 2, dtype=int)[1:-1]:
+        a, b = K.column(j), K.column((j + 1) % n)
+        cost = L.apply(np.eye(1, n, j).reshape(problem.domain.shape))
+        gains.append(ratio(a @ a, dot(cost, cost)))
+        sines.append(1 - ratio((a @ b) ** 2, (a @ a) * (b @ b)))
+    return float(np.median(gains)), float(np.median(sines))
+
+
+def _has_few_unknowns(problem: ConvexProblem) -> bool:
+    assert problem.bounds is not None
+    limit = _MAX_ONE_SIDED if _is_one_sided(*problem.bounds) else _MAX_BOXED
+    operators = problem.A, problem.cached(Split).operators[0]
+    return problem.domain.size <= limit and all(map(is_small, operators))
+
+
+def _has_room(problem: ConvexProblem, lam: float) -> bool:
+    """For the columns of all entries that can be free at once."""
+    L = problem.cached(Split).operators[0]
+    if on_device(problem.g) or not (has_matrix_form(problem.A) and has_matrix_form(L)):
+        return False
+    rows = problem.codomain.size + (L.codomain.size if lam else 0)
+    most = min(rows, problem.domain.size)
+    return most <= _MAX_FREE and fits_in_memory(8 * most * (rows + most))
+
+
+def _certify(problem: ConvexProblem, lam: float, f: Array) -> Point:
+    split, residual = problem.cached(Split), problem.A.apply(f) - problem.y
+    bias = -np.mean(problem.weights * residual) / problem.weights.mean() * problem.bias
+    y = problem.weights * (residual + bias)
+    duals = [y, -problem.A.apply_transpose(y)]
+    if split.G is not None:
+        prior = problem.least_squares.prior
+        p = lam * split.G.apply(f if prior is None else f - prior)
+        q = duals[1] - split.G.apply_transpose(p)
+        assert problem.bounds is not None
+        duals[1:] = p, q * (f == np.where(q < 0, *problem.bounds))
+    return certify(split, lam, f, np.asarray(bias), duals)
 
 
 class Compressed:

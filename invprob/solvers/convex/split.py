@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array, dtype_of, in_precision, ratio
+from invprob.compute.arrays import EPS, Array, dtype_of, in_precision, ratio
 from invprob.compute.device import as_array, beside
 from invprob.convex.penalties import L1, Quadratic, TotalVariation
 from invprob.convex.regression import Poisson, Square
@@ -161,6 +161,15 @@ class Split:
     def squared_pull_of_data(self) -> float:
         pull = self.transpose(self.problem.feasible(self.problem.weights * self.problem.y))
         return dot(pull, pull)
+
+    @cached_property
+    def rounding_of_pull(self) -> float:
+        """Relative to that of the data, from which a bias may have taken digits."""
+        problem = self.problem
+        eps = max(problem.least_squares.eps, float(np.finfo(problem.g.dtype).eps))
+        data = problem.weights * problem.y
+        rest = problem.feasible(data) if problem.bias else data
+        return 1e3 * EPS + 2 * eps * float(ratio(dot(data, data), dot(rest, rest)) ** 0.5)
 
     @cached_property
     def flat_fits(self) -> bool:

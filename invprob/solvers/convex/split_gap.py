@@ -51,8 +51,14 @@ def certify_pull(
     problem = split.problem
     assert problem.bounds is not None
     free = pull * (f != np.where(pull < 0, *problem.bounds))
-    error = float(ratio(dot(free, free), max(split.squared_pull_of_data, dot(pull, pull))))
+    size, whole = (
+        x**0.5 for x in (dot(free, free), max(split.squared_pull_of_data, dot(pull, pull)))
+    )
     point = problem.point(f, bias, u, z, 0.0, 0.0)
+    # An ill-conditioned A pulls weakly even far from the minimum. But by convexity no f within
+    # ‖f‖ of this one is better by more than ‖f‖ times the pull.
+    gain = max(size - split.rounding_of_pull * whole, 0) * dot(f, f) ** 0.5
+    error = float(max(ratio(size, whole), ratio(gain, 10 * point.objective))) ** 2
     return point._replace(gap=None, error=max(error, point.error if problem.bias else 0))
 
 
