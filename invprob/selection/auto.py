@@ -107,6 +107,8 @@ def _fit_and_limits(
         others[Whiteness.name] = whitest = deepest_valley(sweep.lams, sweep.whiteness).lam
         telling = 0.5 if _resembles_texture(sweep, correlated) else _TELLING
         if correlated.misfit < (1 - telling) * white.misfit:
+            if scene := _as_a_scene(sweep, correlated):
+                return scene, 0.0, np.inf
             return correlated, min(robust.lam, whitest), np.inf
         return white, *limits
     colour = _colour(sweep, at)
@@ -117,6 +119,18 @@ def _fit_and_limits(
     # Correlated data tell as much as so many times fewer independent ones.
     firm = _first_valley(sweep, RobustGCV(1 / (1 + 9 * colour)))
     return separate(sweep, guesses, True), firm.lam, np.inf if robust.doubt else 5 * firm.lam
+
+
+def _as_a_scene(sweep: Sweep, fit: Separation) -> Separation | None:
+    """Correlated noise that is much of the detail, and no sharper than a blurred scene, is one."""
+    model, floor = sweep.model, fit.noise.min()
+    assert model.frequency is not None
+    power = model.count * (fit.noise - floor)
+    deblurred = power @ (1 / np.maximum(model.gain / model.gain.max(), 1e-4))
+    detail = model.power[fit.reach * model.frequency > 0.01].sum()
+    if not 0 < 0.2 * detail < power.sum() or deblurred > 10 * power.sum():
+        return None
+    return fit._replace(signal=fit.signal + fit.noise - floor, noise=np.full_like(power, floor))
 
 
 def _resembles_texture(sweep: Sweep, fit: Separation) -> bool:

@@ -30,7 +30,7 @@ def banded(problem: Problem, lam: float) -> Method | None:
 
 def reordered(problem: Problem, lam: float) -> Method | None:
     """For unknowns that can be ordered into a band, as on a grid or a mesh."""
-    H = None if problem.bias else _normal_matrix(problem, lam, _short_rows)
+    H = None if problem.bias else _normal_matrix(problem, lam, short_rows)
     if H is None:
         return None
     from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -127,7 +127,7 @@ def _sparse_inverse(H: Any) -> Columns | None:
     return inverse
 
 
-def _short_rows(A: LinearOperator) -> Any:
+def short_rows(A: LinearOperator) -> Any:
     """A's matrix, if it is sparse and its rows have few entries."""
     matrix = A.matrix() if has_matrix_form(A) else None
     if matrix is None or is_array(matrix) or matrix.nnz > _MAX_WIDTH * matrix.shape[0]:
@@ -138,7 +138,7 @@ def _short_rows(A: LinearOperator) -> Any:
 
 def _narrow(A: LinearOperator) -> Any:
     """The same, if each row also spans few columns."""
-    matrix = _short_rows(A)
+    matrix = short_rows(A)
     if matrix is None:
         return None
     matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()

@@ -86,6 +86,15 @@ def test_noise_that_is_nearly_as_blurred_is_told_from_fine_detail(fringes):
     assert scenes.psnr(sol.f, truth) > max(scenes.psnr(s.f, truth) for s in path) - 1.5
 
 
+@pytest.mark.parametrize("shape", [(2000,), (128, 128)])
+def test_a_smooth_scene_under_a_mild_blur_is_not_taken_for_noise(shape):
+    rng, psf = np.random.default_rng(0), ip.psfs.gaussian([0.7] * len(shape))
+    scene = ip.Convolution(ip.psfs.gaussian([2.0] * len(shape)), shape) @ rng.normal(size=shape)
+    image, truth = scenes.blurred(scene, psf)
+    image += 0.002 * rng.normal(size=image.shape)
+    assert loss_to_best(lambda lam: ip.deblur(image, psf, lam), truth) < 10 ** (2 / 20)
+
+
 def test_a_texture_is_not_taken_for_correlated_noise():
     psf = ip.psfs.motion(15, 30)
     image, truth = scenes.blurred(pictures.brick()[:200, :200] * 1.0, psf)

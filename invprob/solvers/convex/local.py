@@ -11,7 +11,7 @@ from invprob.compute.memory import fits_in_memory
 from invprob.core.adapters import asoperator
 from invprob.core.dense import has_matrix_form
 from invprob.core.operator import LinearOperator
-from invprob.solvers.sparse_factors import _short_rows
+from invprob.solvers.sparse_factors import short_rows
 
 _DENSE_UNKNOWNS = 256  # up to here dense factors cost no more
 _MAX_WIDTH = 64
@@ -39,12 +39,12 @@ def _sparse(K: LinearOperator) -> Any:
     """K's matrix if its rows have few entries, even if it is stored as a dense one."""
     M = K.matrix() if has_matrix_form(K) else None
     if not isinstance(M, np.ndarray):
-        return _short_rows(K)
+        return short_rows(K)
     if any(np.count_nonzero(rows) > _MAX_WIDTH * len(rows) for rows in (M[:1], M)):
         return None
     from scipy.sparse import csr_array
 
-    return _short_rows(asoperator(csr_array(M)))
+    return short_rows(asoperator(csr_array(M)))
 
 
 def solve_with(factor: Any, b: Array) -> Any:
