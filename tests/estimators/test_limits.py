@@ -35,7 +35,7 @@ def fitted():
         (lambda: H.kernel.matvec(X, X[:2], np.ones((2000, 2))), "fewer points"),
         (lambda: fitted().loo_residuals(X, y), "number of centers"),
         (lambda: fitted().predict(X[:1], return_std=True), "lower the model's `memory`"),
-        (lambda: ip.tikhonov(ip.Sampling(H, X), y, "loo"), "Pass lam"),
+        (lambda: ip.tikhonov(ip.Sampling(H, X), y, "loo"), "a number for lam"),
         (lambda: ip.leverage(ip.Sampling(H, X), 1e-2, probes=2000), "fewer probes"),
     ],
 )

@@ -57,10 +57,10 @@ def choose_by_residuals(
     names, others = [*verdicts][::-1], {name: other.lam for name, other in verdicts.items()}
     # Bounds that leave the fit little freedom keep the noise down where `tikhonov` could not.
     is_held = problem.bounds is not None and seen.freedom.max() < _LITTLE_FREEDOM
-    is_coloured = is_square and problem.is_large and seen.whiteness.min() > _COLOURED
+    is_coloured = is_square and seen.whiteness.min() > _COLOURED
     is_overruled = verdict.side < 0 or verdict.lam > verdicts[names[0]].lam
     left = np.interp(verdict.lam, lams, seen.residual)
-    still_falls = _LEVEL * left > seen.residual[0]
+    still_falls = seen.residual[0] < _LEVEL * max(left, seen.residual[1])
     if rule == "auto" and is_coloured and is_overruled and (still_falls or not is_held):
         least = _quadratic_residual(trials, noise)
         if still_falls and left > _UNFITTED * least:

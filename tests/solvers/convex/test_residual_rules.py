@@ -151,3 +151,11 @@ def test_counts_with_correlated_noise():
     mean = BLUR @ (1000 * TRUTH)
     options = {"loss": ip.losses.Poisson(), "bounds": (0, None)}
     assert shortfall(BLUR, mean + mean**0.5 * noise(1, 0.7), 1000 * TRUTH, **options) < 2
+
+
+@pytest.mark.slow
+def test_spikes_that_leave_a_coloured_residual_are_still_fitted():
+    rng, t = np.random.default_rng(1), np.arange(800)
+    A, truth = np.exp(-((t[:, None] - t) ** 2) / 128), 1.0 * (rng.random(800) < 0.02)
+    sol = ip.minimize(A, A @ truth + 1e-3 * rng.normal(size=800), bounds=(0, None))
+    assert np.linalg.norm(sol.f - truth) < 0.5 * np.linalg.norm(truth)
