@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from bisect import bisect_left
 from functools import partial
 
 import numpy as np
@@ -144,9 +145,14 @@ def black_box():
         def peer(A, steps, flat=flat, g=g, lam=lam):
             return lsqr(flat, g.ravel(), lam**0.5, 0, 0, 0, steps)[0].reshape(g.shape)
 
-        steps, error = sol.iterations, distance(sol.f, exact)
-        while distance(peer(A, steps - 1), exact) <= error:
-            steps -= 1
+        error = distance(sol.f, exact)
+        steps = bisect_left(
+            range(2 * sol.iterations + 100),
+            True,
+            key=lambda k, A=A, exact=exact, error=error: (
+                k > 0 and distance(peer(A, k), exact) <= error
+            ),
+        )
         peer_seconds, (peer_calls, f) = timed(lambda A=A, steps=steps: A.calls_of(peer, steps))
         yield {
             "operator": name,
