@@ -12,6 +12,8 @@ from invprob import kernels
 from invprob.compute.device import to_host
 from invprob.estimators import KernelClassifier, KernelRegressor
 
+pytestmark = pytest.mark.slow
+
 rng = np.random.default_rng(0)
 X, NEW = rng.normal(size=(400, 3)), rng.normal(size=(30, 3))
 Y = np.sin(X).sum(axis=1) + rng.normal(size=400) / 10

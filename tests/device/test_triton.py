@@ -16,6 +16,7 @@ from invprob.compute import projection, radial
 from invprob.compute.device import as_array, to_device, to_host
 from invprob.compute.radial_profile import Profile
 
+pytestmark = pytest.mark.slow
 torch = pytest.importorskip("torch")
 HAS_CARD = torch.cuda.is_available()
 # Triton reads this as it is imported.
