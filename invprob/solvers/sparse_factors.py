@@ -1,6 +1,7 @@
 """Sparse factors of H = AᴴWA + λLᴴL, for A and L that are sparse matrices with local rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from invprob.solvers.certificate import Method
 from invprob.solvers.direct import Columns, as_columns, as_unknown, at_once, refined
 from invprob.solvers.problem import Problem
 
-_MAX_WIDTH = 64
+MAX_WIDTH = 64
 # Up to this width a full band is factored sooner than a sparse matrix, since BLAS does the work.
 _MAX_FULL_WIDTH = 600
 # The time of a sparse factorisation grows at most as the unknowns times the bandwidth, and is
@@ -33,19 +34,31 @@ def reordered(problem: Problem, lam: float) -> Method | None:
     H = None if problem.bias else _normal_matrix(problem, lam, short_rows)
     if H is None:
         return None
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    order = reverse_cuthill_mckee(H, symmetric_mode=True)
-    place, entries = np.argsort(order), H.tocoo()
-    n, width = len(order), int(abs(place[entries.row] - place[entries.col]).max(initial=0))
+    (order, width), n = band_order(H), H.shape[0]
     if 4 * width > n or n * width > _MAX_ENVELOPE or not fits_in_memory(8 * n * width):
         return None
     if width > _MAX_FULL_WIDTH:
         return _direct("sparse lu", problem, lam, _sparse_inverse(H))
-    inverse = _banded_inverse(H[order][:, order])
+    inverse, place = _banded_inverse(H[order][:, order]), np.argsort(order)
     return _direct(
         "banded cholesky", problem, lam, inverse and (lambda r: inverse(r[order])[place])
     )
+
+
+def band_order(H: Any) -> tuple[Array, int]:
+    """An order that brings a symmetric matrix's entries near its diagonal, and how near."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    order = reverse_cuthill_mckee(H, symmetric_mode=True)
+    place, entries = np.argsort(order), H.tocoo()
+    return order, int(abs(place[entries.row] - place[entries.col]).max(initial=0))
+
+
+def solve_with(factor: Any, b: Array) -> Any:
+    """A real sparse factor's solution for real or complex columns."""
+    if np.iscomplexobj(b):
+        return factor.solve(b.real) + 1j * factor.solve(b.imag)
+    return factor.solve(b)
 
 
 def _direct(name: str, problem: Problem, lam: float, inverse: Columns | None) -> Method | None:
@@ -118,22 +131,16 @@ def _sparse_inverse(H: Any) -> Columns | None:
         factor = splu(H, "MMD_AT_PLUS_A", **options)
     except RuntimeError:  # A and L share a null vector
         return None
-
-    def inverse(columns: Array) -> Any:
-        if columns.dtype.kind == "c" and H.dtype.kind != "c":
-            return inverse(columns.real) + 1j * inverse(columns.imag)
-        return factor.solve(columns)
-
-    return inverse
+    return factor.solve if H.dtype.kind == "c" else partial(solve_with, factor)
 
 
 def short_rows(A: LinearOperator) -> Any:
     """A's matrix, if it is sparse and its rows have few entries."""
     matrix = A.matrix() if has_matrix_form(A) else None
-    if matrix is None or is_array(matrix) or matrix.nnz > _MAX_WIDTH * matrix.shape[0]:
+    if matrix is None or is_array(matrix) or matrix.nnz > MAX_WIDTH * matrix.shape[0]:
         return None
     rows = matrix.tocsr()
-    return in_precision(rows, float) if np.diff(rows.indptr).max() <= _MAX_WIDTH else None
+    return in_precision(rows, float) if np.diff(rows.indptr).max() <= MAX_WIDTH else None
 
 
 def _narrow(A: LinearOperator) -> Any:
@@ -143,7 +150,7 @@ def _narrow(A: LinearOperator) -> Any:
         return None
     matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
     width = _width(matrix)
-    return matrix if width < _MAX_WIDTH and fits_in_memory(64 * width * matrix.shape[1]) else None
+    return matrix if width < MAX_WIDTH and fits_in_memory(64 * width * matrix.shape[1]) else None
 
 
 def _width(matrix: Any) -> int:

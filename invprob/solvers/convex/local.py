@@ -11,10 +11,9 @@ from invprob.compute.memory import fits_in_memory
 from invprob.core.adapters import asoperator
 from invprob.core.dense import has_matrix_form
 from invprob.core.operator import LinearOperator
-from invprob.solvers.sparse_factors import short_rows
+from invprob.solvers.sparse_factors import MAX_WIDTH, band_order, short_rows, solve_with
 
 _DENSE_UNKNOWNS = 256  # up to here dense factors cost no more
-_MAX_WIDTH = 64
 _PROBES = 6, 33
 
 
@@ -25,14 +24,11 @@ def local_matrices(operators: Sequence[LinearOperator]) -> list[Any] | None:
     if not matrices or any(M is None or M.dtype.kind == "c" for M in matrices):
         return None
     from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     matrices = [csr_array(M) for M in matrices]
     pattern: Any = sum(abs(M).T @ abs(M) for M in matrices)
-    place = np.argsort(reverse_cuthill_mckee(pattern.tocsr(), symmetric_mode=True))
-    entries = pattern.tocoo()
-    width = int(abs(place[entries.row] - place[entries.col]).max(initial=0))
-    return matrices if width <= _MAX_WIDTH and fits_in_memory(200 * n * width) else None
+    width = band_order(pattern.tocsr())[1]
+    return matrices if width <= MAX_WIDTH and fits_in_memory(200 * n * width) else None
 
 
 def _sparse(K: LinearOperator) -> Any:
@@ -40,18 +36,11 @@ def _sparse(K: LinearOperator) -> Any:
     M = K.matrix() if has_matrix_form(K) else None
     if not isinstance(M, np.ndarray):
         return short_rows(K)
-    if any(np.count_nonzero(rows) > _MAX_WIDTH * len(rows) for rows in (M[:1], M)):
+    if any(np.count_nonzero(rows) > MAX_WIDTH * len(rows) for rows in (M[:1], M)):
         return None
     from scipy.sparse import csr_array
 
     return short_rows(asoperator(csr_array(M)))
-
-
-def solve_with(factor: Any, b: Array) -> Any:
-    """A real sparse factor's solution for real or complex columns."""
-    if np.iscomplexobj(b):
-        return factor.solve(b.real) + 1j * factor.solve(b.imag)
-    return factor.solve(b)
 
 
 class LocalInverse:

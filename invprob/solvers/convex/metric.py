@@ -21,8 +21,9 @@ from invprob.core.dense import has_matrix_form, materialise
 from invprob.core.operator import Index, LinearOperator, Map
 from invprob.core.spectrum import in_one_basis
 from invprob.solvers.bands import missing_bands, missing_data_preconditioner
-from invprob.solvers.convex.local import local_matrices, solve_with
+from invprob.solvers.convex.local import local_matrices
 from invprob.solvers.convex.majorants import common_basis, in_basis, in_kind_of, majorant
+from invprob.solvers.sparse_factors import solve_with
 
 # (y, r) ↦ (x, Ax) for x = M⁻¹(Aᴴy + r). The first operator is A.
 Solve = Callable[[Array, Array], tuple[Array, Array]]
