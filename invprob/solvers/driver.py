@@ -61,7 +61,9 @@ def solve(
                 f = None
             best = run.follow(working, chosen, in_precision(f, float) if is_array(f) else f)
             if best.error.max() > max(run.tol, previous.error.max() / 2):
-                best = min(best, previous, key=lambda point: point.error.max())
+                # A gap and a residual are measured against different tolerances.
+                if (best.gap is None) == (previous.gap is None):
+                    best = min(best, previous, key=lambda point: point.error.max())
                 run.ending = run.ending or "rounding errors allow no further progress"
     solution = report(problem, lam, best, run.tol, run.method.name, run.ending)
     return replace(solution, iterations=run.iterations, history=tuple(run.history))
