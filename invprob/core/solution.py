@@ -54,6 +54,10 @@ class Solution:
     """The objective of each, from `tikhonov`."""
     std: Any = field(default=None, repr=False)
     """The standard deviation of each entry of f, if `std=True` asked for it. See `posterior`."""
+    penalty: str | None = None
+    """For an image, the name of the prior that was used."""
+    settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    """For an image, the keyword arguments that ask for the same model with nothing to choose."""
 
     def __post_init__(self) -> None:
         if self.member_lams is None:
