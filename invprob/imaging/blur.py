@@ -13,7 +13,7 @@ from invprob.compute.fft import fast_length
 from invprob.compute.tracking import trainable
 from invprob.core.operator import LinearOperator
 from invprob.core.options import outside
-from invprob.imaging.psfs import binned
+from invprob.imaging.optics.shapes import binned
 from invprob.operators.convolution import Convolution
 from invprob.operators.pointwise import Selection
 
