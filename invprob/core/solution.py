@@ -56,6 +56,12 @@ class Solution:
     """The standard deviation of each entry of f, if `std=True` asked for it. See `posterior`."""
     penalty: str | None = None
     """For an image, the name of the prior that was used."""
+    psf: Any = field(default=None, repr=False)
+    """From `deblur`, the psf that was used: on the image's pixels, with sum 1."""
+    noise: Any = field(default=None, repr=False)
+    """For an image, the deviation of the pixels' own noise, if it was given or estimated."""
+    model_error: float | None = field(default=None, repr=False)
+    """For an image, the further deviation that was allowed for, as from an inexact psf."""
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
     """For an image, the keyword arguments that ask for the same model with nothing to choose."""
 

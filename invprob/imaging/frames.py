@@ -48,7 +48,7 @@ class Frames:
             "Pass it in parts, with the lam of the first.",
         )
         self._image_shape = values.shape
-        self._channels = _channel_axes(values.shape, psf_shape, channel_axis)
+        self.channel_axes = _channel_axes(values.shape, psf_shape, channel_axis)
         self.shape: Shape = self._view(values).shape[-len(psf_shape) :]
 
         ignored = np.isnan(values)
@@ -108,7 +108,7 @@ class Frames:
     @property
     def series_shape(self) -> Shape:
         """That of the axes of colours and times."""
-        return self._ignored.shape[: len(self._channels)]
+        return self._ignored.shape[: len(self.channel_axes)]
 
     @property
     def is_weighted(self) -> bool:
@@ -120,7 +120,12 @@ class Frames:
 
     def _view(self, image: Array) -> Array:
         """An array of the image's shape as frames, without a copy."""
-        return np.moveaxis(image, self._channels, range(len(self._channels)))
+        return np.moveaxis(image, self.channel_axes, range(len(self.channel_axes)))
+
+    def as_image(self, x: Any, name: str) -> Array:
+        """A number, or one for each pixel of the image or of a frame, in the image's shape."""
+        x = require_finite(as_floating(to_device_of(x, self._ignored), name), name)
+        return np.moveaxis(self._spread(x, name), range(len(self.channel_axes)), self.channel_axes)
 
     def blank_image(self) -> Array:
         """Room for a result, with NaN in the frames that no batch fills."""
@@ -173,7 +178,7 @@ class Frames:
         if x.shape == self.shape or not x.ndim:
             return to_device_of(np.broadcast_to(x, self._ignored.shape), self._ignored)
         if x.ndim == len(self._image_shape) and all(
-            n == full or (n == 1 and axis in self._channels)
+            n == full or (n == 1 and axis in self.channel_axes)
             for axis, (n, full) in enumerate(zip(x.shape, self._image_shape, strict=True))
         ):
             return self._view(np.broadcast_to(x, self._image_shape))
