@@ -13,3 +13,8 @@ BESIDE = 0.25  # so close to the row of their point, lines miss the image: that 
 
 # Quadratic programs over a box
 BOX_SIZE = 2**12  # an index below it fits into the last bits of a float32 score
+
+# Patches
+SIDE = 8  # of a patch, in pixels
+LANES = 16  # reference patches that are matched at a time
+TAG = 2**12 - 1  # the last bits of a float32 distance, which hold the number of the offset

@@ -114,6 +114,10 @@ def decay(r: Any) -> Any:
 _lanewise(operator.add, 2, lambda builder, a, b: builder.fadd(a, b, flags=_FUSABLE))
 _lanewise(operator.sub, 2, lambda builder, a, b: builder.fsub(a, b, flags=_FUSABLE))
 _lanewise(operator.mul, 2, lambda builder, a, b: builder.fmul(a, b, flags=_FUSABLE))
+_lanewise(operator.truediv, 2, lambda builder, a, b: builder.fdiv(a, b))
+_lanewise(
+    operator.gt, 2, lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), a.type)
+)
 _lanewise(abs, 1, lambda builder, a: _call(builder, "fabs", a.type, a))
 _lanewise(math.sqrt, 1, lambda builder, a: _call(builder, "sqrt", a.type, a))
 _lanewise(decay, 1, _emit_decay)
@@ -172,3 +176,92 @@ def total(_: Any, vector: Any) -> Any:
         )
 
     return vector.dtype(vector), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def tagged(_: Any, vector: Any, mask: Any, tag: Any) -> Any:
+    """The bits of float32 lanes as integers, with `tag` in the place of those in `mask`.
+    If no lane is negative, the integers are in the order of the floats."""
+    keys = Vector(types.int32, vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        mask, tag = (_as_vector(context, builder, values[k], types.intp, keys) for k in (1, 2))
+        return builder.or_(
+            builder.and_(builder.bitcast(values[0], tag.type), builder.not_(mask)), tag
+        )
+
+    return keys(vector, types.intp, types.intp), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def in_order(_: Any, a: Any, b: Any) -> Any:
+    """The smaller and the larger of two vectors of integers, lane by lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        is_less = builder.icmp_signed("<", *values)
+        pair = builder.select(is_less, *values), builder.select(is_less, *values[::-1])
+        return context.make_tuple(builder, signature.return_type, pair)
+
+    return types.UniTuple(a, 2)(a, b), emit
+
+
+def _shuffled(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
+    """These lanes of a followed by b."""
+    order = [int(lane) for lane in lanes]
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(order))(order))
+
+
+def _row_addresses(context: Any, builder: Any, kind: Any, values: Any, side: int) -> list[Any]:
+    array, index, stride = values[:3]
+    starts = (builder.add(index, builder.mul(stride, stride.type(k))) for k in range(side))
+    return [_address(context, builder, kind, (array, i), Vector(kind.dtype, side)) for i in starts]
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def load_square(_: Any, array: Any, index: Any, stride: Any, side: Any) -> Any:
+    """The square matrix at `array.flat[index]`, whose rows are `stride` apart, as one vector.
+    `side` is a constant power of 2."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        rows = _row_addresses(context, builder, array, values, side.literal_value)
+        parts = [builder.load(row, align=4) for row in rows]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffled(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+        return parts[0]
+
+    return Vector(array.dtype, side.literal_value**2)(array, types.intp, types.intp, side), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_square(_: Any, array: Any, index: Any, stride: Any, square: Any) -> Any:
+    """Add a square matrix to the one that `load_square` would read."""
+    side = math.isqrt(square.lanes)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        for k, address in enumerate(_row_addresses(context, builder, array, values, side)):
+            row = _shuffled(builder, values[3], values[3], range(k * side, (k + 1) * side))
+            builder.store(builder.fadd(builder.load(address, align=4), row), address, align=4)
+
+    return types.void(array, types.intp, types.intp, square), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def square_product(_: Any, a: Any, b: Any) -> Any:
+    """The product of two square matrices, each held row by row in one vector."""
+    side = math.isqrt(a.lanes)
+    row, column = np.divmod(np.arange(a.lanes), side)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        a, b = values
+        terms = [
+            builder.fmul(
+                _shuffled(builder, a, a, row * side + k),
+                _shuffled(builder, b, b, k * side + column),
+                flags=_FUSABLE,
+            )
+            for k in range(side)
+        ]
+        return reduce(lambda x, y: builder.fadd(x, y, flags=_FUSABLE), terms)
+
+    return a(a, b), emit
