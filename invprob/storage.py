@@ -22,17 +22,19 @@ from invprob.rkhs import kernel, kernels
 from invprob.rkhs.function import KernelFunction
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.standardized import Standardized
+from invprob.rkhs.warped import Warped
 
 VERSION = 1
 _MANIFEST = "manifest.json"
 _ESTIMATORS = "KernelRegressor", "KernelClassifier"
 _ROUTED = "fit", "predict", "score"
+_PARTS = kernel.Sum, kernel.Product, kernel.Scaled, kernel.Columns, Standardized, Warped
 _RECORDS: dict[str, Any] = {
     **{name: getattr(losses, name) for name in losses.__all__ if name != "Loss"},
     **{
         name: getattr(kernels, name) for name in kernels.__all__ if name not in ("Kernel", "Custom")
     },
-    **{kind.__name__: kind for kind in (kernel.Sum, kernel.Product, kernel.Scaled, Standardized)},
+    **{kind.__name__: kind for kind in _PARTS},
 }
 
 

@@ -151,6 +151,16 @@ def _bincount(on: DeviceArray, bins: Any, weights: Any = None) -> Any:
     return on.result(on.xp.bincount(on.operand(bins), weights))
 
 
+@_implements(np.interp)
+def _interpolate(on: DeviceArray, x: Any, knots: Any, values: Any) -> Any:
+    """For knots and values on the host."""
+    slopes = np.append(np.diff(values) / np.diff(knots), 0)
+    x = np.clip(x, knots[0], knots[-1])
+    piece = on.xp.searchsorted(on.operand(knots), x.native, side="right") - 1
+    start, value, slope = (on.result(on.operand(a)[piece]) for a in (knots, values, slopes))
+    return value + slope * (x - start)
+
+
 @_implements(np.linalg.svd)
 def _svd(on: DeviceArray, x: Any, full_matrices: bool = True) -> tuple[Any, ...]:
     return tuple(map(on.result, on.xp.linalg.svd(x.native, full_matrices=full_matrices)))

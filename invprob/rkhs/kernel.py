@@ -1,11 +1,12 @@
-"""What every kernel can do, and their sums, products and multiples."""
+"""What every kernel can do, and the kernels made of others."""
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -21,6 +22,8 @@ from invprob.rkhs.points import TILE, Tile, as_given, as_pair, as_points, tiles
 
 no_kernel_gradient = without_gradient("Write the kernel in PyTorch, and give its matrix as A.")
 
+_STEP = 1e-5  # of a central difference in the logarithm of a parameter
+
 
 class Kernel(KeepsTensors, ABC):
     """A symmetric positive semi-definite function k(x, z) of two points.
@@ -32,6 +35,8 @@ class Kernel(KeepsTensors, ABC):
     """
 
     __array_ufunc__ = None
+    _tunable: ClassVar[tuple[str, ...]] = ()
+    """The fields of a dataclass that hold positive parameters, or kernels."""
 
     @no_kernel_gradient
     def __call__(
@@ -89,6 +94,66 @@ class Kernel(KeepsTensors, ABC):
         values = self._diagonal(x.astype(float, copy=False)).astype(x.dtype, copy=False)
         return as_given(to_device_of(values, X), X)
 
+    def on(self, columns: Iterable[int]) -> "Kernel":
+        """This kernel on some of the features: k(x[columns], z[columns])."""
+        return Columns(self, tuple(columns))
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The bandwidths, factors and periods, each under the path of attributes that leads to it.
+
+        >>> from invprob.rkhs.kernels import Gaussian, Periodic
+        >>> k = 2 * Gaussian([1, 3]) + Periodic(7)
+        >>> list(k.parameters)
+        ['left.factor', 'left.kernel.bandwidth', 'right.period', 'right.bandwidth']
+        >>> k.with_parameters({"right.period": 12}).right
+        Periodic(period=12.0, bandwidth=1.0)
+        """
+        found: dict[str, Any] = {}
+        for name in self._tunable:
+            if isinstance(value := getattr(self, name), Kernel):
+                found |= {f"{name}.{path}": x for path, x in value.parameters.items()}
+            else:
+                found[name] = value
+        return found
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Self:
+        """A copy in which these of the `parameters` are replaced."""
+        if unknown := values.keys() - self.parameters.keys():
+            raise ValueError(
+                f"{self} has no parameter {min(unknown)!r}. Use one of {list(self.parameters)}."
+            )
+        changes = {name: x for name, x in values.items() if "." not in name}
+        for name in {path.partition(".")[0] for path in values if "." in path}:
+            start = f"{name}."
+            inner = {p.removeprefix(start): x for p, x in values.items() if p.startswith(start)}
+            changes[name] = getattr(self, name).with_parameters(inner)
+        return replace(self, **changes) if changes else self  # type: ignore[type-var]
+
+    @property
+    def _theta(self) -> Array:
+        """θ, the logarithms of the `parameters` in one vector."""
+        return np.asarray(np.log(np.hstack([[], *self.parameters.values()])))
+
+    def _with_theta(self, theta: Array) -> Self:
+        numbers = iter(np.exp(theta).tolist())
+        return self.with_parameters(
+            {
+                path: tuple(next(numbers) for _ in x) if isinstance(x, tuple) else next(numbers)
+                for path, x in self.parameters.items()
+            }
+        )
+
+    def _theta_gradient(self, X: Array, M: Array) -> Array:
+        """The derivatives of Σ Mᵢⱼ·k(xᵢ, xⱼ) in θ, for a symmetric M. Here by differences."""
+
+        def value(theta: Array) -> float:
+            return float(np.vdot(M, self._with_theta(theta)._matrix(X, X, M.dtype)))
+
+        theta = self._theta
+        rises = [value(theta + step) - value(theta - step) for step in _STEP * np.eye(len(theta))]
+        return np.array(rises) / (2 * _STEP)
+
     @abstractmethod
     def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
         """A new array of shape (len(X), len(Z))."""
@@ -111,9 +176,9 @@ class Kernel(KeepsTensors, ABC):
     def _normal(self, X: Array, Z: Array, v: Array, weights: Array, mean: Array) -> Array:
         """(v·Kᵀ − mean)·diag(weights)·K with K = K(X, Z), for v of shape (b, len(Z)).
 
-        Kernel values have v's precision. On a device two fused products are faster than tiles.
+        Kernel values have v's precision. Two fast products beat tiles that serve for both.
         """
-        if on_device(X):
+        if on_device(X) or not self._is_costly(X.shape[1], len(v)):
             values = self._matvec(X, Z, v) - to_device_of(mean[:, None].astype(v.dtype), v)
             return self._matvec(Z, X, values * weights.astype(v.dtype))
 
@@ -194,6 +259,7 @@ def not_positive_definite(kernel: Kernel) -> ValueError:
 class _Combination(Kernel):
     left: Kernel
     right: Kernel
+    _tunable = "left", "right"
 
     def _coordinates(self, X: Array) -> Array:
         return np.hstack([self.left._coordinates(X), self.right._coordinates(X)])
@@ -216,6 +282,17 @@ class Sum(_Combination):
         out: Array = self.left._diagonal(X) + self.right._diagonal(X)
         return out
 
+    def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
+        out = self.left._group_sums(X, Z, factors)
+        out += self.right._group_sums(X, Z, factors)
+        return out
+
+    def _is_costly(self, features: int, vectors: int) -> bool:
+        return any(term._is_costly(features, vectors) for term in (self.left, self.right))
+
+    def _theta_gradient(self, X: Array, M: Array) -> Array:
+        return np.append(self.left._theta_gradient(X, M), self.right._theta_gradient(X, M))
+
 
 @dataclass(frozen=True)
 class Product(_Combination):
@@ -230,6 +307,10 @@ class Product(_Combination):
         out: Array = self.left._diagonal(X) * self.right._diagonal(X)
         return out
 
+    def _theta_gradient(self, X: Array, M: Array) -> Array:
+        pairs = (self.left, self.right), (self.right, self.left)
+        return np.hstack([a._theta_gradient(X, M * b._matrix(X, X, M.dtype)) for a, b in pairs])
+
 
 @dataclass(frozen=True)
 class Scaled(Kernel):
@@ -237,6 +318,7 @@ class Scaled(Kernel):
 
     factor: float
     kernel: Kernel
+    _tunable = "factor", "kernel"
 
     def __post_init__(self) -> None:
         if not 0 < self.factor < math.inf:
@@ -252,6 +334,12 @@ class Scaled(Kernel):
     def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
         return self.factor * self.kernel._matvec(X, Z, v)
 
+    def _normal(self, X: Array, Z: Array, v: Array, weights: Array, mean: Array) -> Array:
+        return self.factor**2 * self.kernel._normal(X, Z, v, weights, mean / self.factor)
+
+    def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
+        return self.kernel._group_sums(X, Z, self.factor * factors)
+
     def _diagonal(self, X: Array) -> Array:
         return self.factor * self.kernel._diagonal(X)
 
@@ -263,3 +351,79 @@ class Scaled(Kernel):
 
     def _fills_in_place(self, features: int) -> bool:
         return self.kernel._fills_in_place(features)
+
+    def _theta_gradient(self, X: Array, M: Array) -> Array:
+        own = np.vdot(M, self.kernel._matrix(X, X, M.dtype))
+        return self.factor * np.append(own, self.kernel._theta_gradient(X, M))
+
+
+class Mapped(Kernel):
+    """kernel(t(x), t(z)) for a map t of the points, with all of that kernel's fast products."""
+
+    kernel: Kernel
+    _tunable: ClassVar[tuple[str, ...]] = ("kernel",)
+
+    @abstractmethod
+    def transform(self, X: Array) -> Array:
+        """t(x) for each row, in float64."""
+
+    def _both(self, X: Array, Z: Array) -> tuple[Array, Array]:
+        x = self.transform(X)
+        return x, x if Z is X else self.transform(Z)
+
+    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
+        return self.kernel._matrix(*self._both(X, Z), dtype)
+
+    def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
+        return self.kernel._matvec(*self._both(X, Z), v)
+
+    def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
+        return self.kernel._group_sums(*self._both(X, Z), factors)
+
+    def _normal(self, X: Array, Z: Array, v: Array, weights: Array, mean: Array) -> Array:
+        return self.kernel._normal(*self._both(X, Z), v, weights, mean)
+
+    def _diagonal(self, X: Array) -> Array:
+        return self.kernel._diagonal(self.transform(X))
+
+    def _coordinates(self, X: Array) -> Array:
+        return self.kernel._coordinates(self.transform(X))
+
+    def _features(self, X: Array) -> Array | None:
+        return self.kernel._features(self.transform(X))
+
+    def _is_costly(self, features: int, vectors: int) -> bool:
+        return self.kernel._is_costly(features, vectors)
+
+    def _fills_in_place(self, features: int) -> bool:
+        return self.kernel._fills_in_place(features)
+
+    def _theta_gradient(self, X: Array, M: Array) -> Array:
+        return self.kernel._theta_gradient(self.transform(X), M)
+
+
+@dataclass(frozen=True)
+class Columns(Mapped):
+    """kernel(x[columns], z[columns])."""
+
+    kernel: Kernel
+    columns: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", tuple(np.array(self.columns).tolist()))
+        if not self.columns or not all(type(k) is int and k >= 0 for k in self.columns):
+            raise ValueError(
+                f"columns is {list(self.columns)}. Give the positions of one or more features, "
+                "counted from 0."
+            )
+
+    def transform(self, X: Array) -> Array:
+        if max(self.columns) >= X.shape[1]:
+            raise ValueError(
+                f"The kernel reads column {max(self.columns)}, but the points have {X.shape[1]} "
+                "features. Columns are counted from 0."
+            )
+        return np.take(X, np.array(self.columns), axis=1).astype(float, copy=False)
+
+    def _is_costly(self, features: int, vectors: int) -> bool:
+        return self.kernel._is_costly(len(self.columns), vectors)

@@ -9,7 +9,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ from invprob.compute import radial
 from invprob.compute.arrays import Array, as_floating
 from invprob.compute.device import on_device, to_device_of, to_host
 from invprob.compute.radial_profile import Profile
-from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.kernel import Kernel, Mapped
 
 __all__ = [
     "Custom",
@@ -27,31 +28,44 @@ __all__ = [
     "Laplacian",
     "Linear",
     "Matern",
+    "Periodic",
     "PeriodicSobolev",
     "Polynomial",
 ]
 
 
+def _as_lengths(given: ArrayLike, name: str) -> float | tuple[float, ...]:
+    lengths = as_floating(to_host(given), name).astype(float)
+    if lengths.ndim > 1 or not np.all((lengths > 0) & (lengths < np.inf)):
+        raise ValueError(
+            f"{name} is {given}. It divides distances, so pass a positive, finite number, or one "
+            "for each feature."
+        )
+    return tuple(lengths.tolist()) if lengths.ndim else float(lengths)
+
+
+def _per_feature(lengths: ArrayLike, X: Array, name: str) -> Array:
+    if isinstance(lengths, tuple) and len(lengths) != X.shape[1]:
+        raise ValueError(
+            f"The kernel has {len(lengths)} {name}s but the points have {X.shape[1]} features. "
+            f"Pass one {name}, or one for each feature."
+        )
+    return np.full(X.shape[1], lengths)
+
+
+def _gradient_of(lengths: ArrayLike, per_feature: Array) -> Array:
+    return per_feature if isinstance(lengths, tuple) else per_feature.sum(keepdims=True)
+
+
 class _WithBandwidth(Kernel):
     bandwidth: ArrayLike
+    _tunable: ClassVar[tuple[str, ...]] = ("bandwidth",)
 
     def __post_init__(self) -> None:
-        lengths = as_floating(to_host(self.bandwidth), "bandwidth").astype(float)
-        if lengths.ndim > 1 or not np.all((lengths > 0) & (lengths < np.inf)):
-            raise ValueError(
-                f"bandwidth is {self.bandwidth}. It divides distances, so pass a positive, finite "
-                "number, or one for each feature."
-            )
-        hashable = tuple(lengths.tolist()) if lengths.ndim else float(lengths)
-        object.__setattr__(self, "bandwidth", hashable)
+        object.__setattr__(self, "bandwidth", _as_lengths(self.bandwidth, "bandwidth"))
 
     def _lengths(self, X: Array) -> Array:
-        if isinstance(self.bandwidth, tuple) and len(self.bandwidth) != X.shape[1]:
-            raise ValueError(
-                f"The kernel has {len(self.bandwidth)} bandwidths but the points have "
-                f"{X.shape[1]} features. Pass one bandwidth, or one for each feature."
-            )
-        return np.full(X.shape[1], self.bandwidth)
+        return _per_feature(self.bandwidth, X, "bandwidth")
 
     def _coordinates(self, X: Array) -> Array:
         out: Array = X / self._lengths(X)
@@ -98,6 +112,10 @@ class _Radial(_WithBandwidth):
         """The derivatives of Σ MᵢⱼKᵢⱼ in each log-bandwidth, for K = K(X, X) and a symmetric M."""
         profile, scale = self._form(X)
         return radial.scale_gradient(profile, (X - np.median(X, axis=0)) * scale, M * K)
+
+    def _theta_gradient(self, X: Array, M: Array) -> Array:
+        K = self._matrix(X, X, M.dtype)
+        return _gradient_of(self.bandwidth, self._bandwidth_gradient(X, K, M))
 
 
 @dataclass(frozen=True)
@@ -154,6 +172,14 @@ class Linear(_WithBandwidth):
         out: Array = v @ Z / self._lengths(X) ** 2 @ X.T
         return out.astype(v.dtype, copy=False)
 
+    def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
+        sums = factors[:, None] @ X.reshape(*factors.shape, -1)
+        return self._matrix(sums[:, 0], Z, X.dtype)
+
+    def _theta_gradient(self, X: Array, M: Array) -> Array:
+        features = self._coordinates(X)
+        return _gradient_of(self.bandwidth, -2 * np.sum(features * (M @ features), axis=0))
+
     def _diagonal(self, X: Array) -> Array:
         features = self._features(X)
         return np.asarray(np.vecdot(features, features))
@@ -188,6 +214,47 @@ class Polynomial(_WithBandwidth):
         for _ in range(1, int(self.degree)):  # several times faster than `**`
             power *= base
         return power.astype(dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Periodic(Mapped):
+    """exp(−2 Σ sin²(π(x − z)/period)/h²), summed over the features: scikit-learn's ExpSineSquared.
+
+    Its functions repeat exactly. Multiply it by a wide kernel for a season that drifts.
+
+    >>> Periodic(period=7)([0.0], [3.5, 7.0, 700.0]).round(3)
+    array([[0.135, 1.   , 1.   ]])
+    """
+
+    period: ArrayLike = 1.0
+    bandwidth: ArrayLike = 1.0
+    _tunable = "period", "bandwidth"
+
+    def __post_init__(self) -> None:
+        for name in self._tunable:
+            object.__setattr__(self, name, _as_lengths(getattr(self, name), name))
+
+    @cached_property
+    def kernel(self) -> Kernel:  # type: ignore[override]
+        return Gaussian()
+
+    def transform(self, X: Array) -> Array:
+        """Each feature as a point on a circle of radius 1/h."""
+        period = _per_feature(self.period, X, "period")
+        angles = X.astype(float, copy=False) % period * (2 * np.pi / period)
+        radii = 1 / _per_feature(self.bandwidth, X, "bandwidth")
+        return np.concatenate([np.cos(angles) * radii, np.sin(angles) * radii], axis=1)
+
+    def _theta_gradient(self, X: Array, M: Array) -> Array:
+        weighted, circles = M * self._matrix(X, X, M.dtype), self.transform(X)
+        cos, sin = np.split(circles, 2, axis=1)
+        near_cos, near_sin = np.split(weighted @ circles, 2, axis=1)
+        angles = (X - X[0]) * (2 * np.pi / _per_feature(self.period, X, "period"))
+        # With a and b two angles, log k = (cos(a − b) − 1)/h².
+        period = 2 * np.sum(angles * (sin * near_cos - cos * near_sin), axis=0)
+        bandwidth = 2 * weighted.sum() * (cos[0] ** 2 + sin[0] ** 2)
+        bandwidth -= 2 * np.sum(cos * near_cos + sin * near_sin, axis=0)
+        return np.append(_gradient_of(self.period, period), _gradient_of(self.bandwidth, bandwidth))
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,17 @@
 """A kernel on standardised features, for points that stay raw."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from invprob.compute.arrays import Array, safe_divide
-from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.kernel import Kernel, Mapped
 from invprob.rkhs.points import row_blocks
 
 
 @dataclass(frozen=True)
-class Standardized(Kernel):
+class Standardized(Mapped):
     """kernel((x − mean)·factors, (z − mean)·factors). A factor of 0 ignores a feature."""
 
     kernel: Kernel
@@ -24,37 +24,6 @@ class Standardized(Kernel):
         out: Array = np.subtract(X, np.array(self.mean), dtype=float)
         out *= np.array(self.factors)
         return out
-
-    def _both(self, X: Array, Z: Array) -> tuple[Array, Array]:
-        x = self.transform(X)
-        return x, x if Z is X else self.transform(Z)
-
-    def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
-        return self.kernel._matrix(*self._both(X, Z), dtype)
-
-    def _matvec(self, X: Array, Z: Array, v: Array) -> Array:
-        return self.kernel._matvec(*self._both(X, Z), v)
-
-    def _group_sums(self, X: Array, Z: Array, factors: Array) -> Array:
-        return self.kernel._group_sums(*self._both(X, Z), factors)
-
-    def _normal(self, X: Array, Z: Array, v: Array, weights: Array, mean: Array) -> Array:
-        return self.kernel._normal(*self._both(X, Z), v, weights, mean)
-
-    def _diagonal(self, X: Array) -> Array:
-        return self.kernel._diagonal(self.transform(X))
-
-    def _coordinates(self, X: Array) -> Array:
-        return self.kernel._coordinates(self.transform(X))
-
-    def _features(self, X: Array) -> Array | None:
-        return self.kernel._features(self.transform(X))
-
-    def _is_costly(self, features: int, vectors: int) -> bool:
-        return self.kernel._is_costly(features, vectors)
-
-    def _fills_in_place(self, features: int) -> bool:
-        return self.kernel._fills_in_place(features)
 
 
 def recentred(kernel: Kernel, sample: Array) -> Standardized | None:

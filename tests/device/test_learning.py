@@ -11,6 +11,7 @@ import invprob as ip
 from invprob import kernels
 from invprob.compute.device import to_host
 from invprob.estimators import KernelClassifier, KernelRegressor
+from invprob.rkhs.warped import Warped
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +24,7 @@ KERNELS = [
     2 * kernels.Laplacian() + kernels.Linear(),
     kernels.Matern(2.5) * kernels.Polynomial(3),
     kernels.PeriodicSobolev(),
+    Warped.ranked(kernels.Periodic(2.0).on([0, 2]) + 3 * kernels.Laplacian(), X, columns=[1, 2, 0]),
     kernels.Custom(lambda x, z: np.exp(np.dot(x, z.T) / 9)),
 ]
 

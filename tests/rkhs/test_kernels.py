@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import rankdata
 from sklearn.gaussian_process import kernels as reference
 from sklearn.metrics import pairwise
 
@@ -12,9 +13,11 @@ from invprob.rkhs.kernels import (
     Laplacian,
     Linear,
     Matern,
+    Periodic,
     PeriodicSobolev,
     Polynomial,
 )
+from invprob.rkhs.warped import Warped
 
 LENGTHS = np.array([0.5, 1.0, 3.0])
 
@@ -35,6 +38,10 @@ CASES = {
     "linear": (Linear(LENGTHS), lambda X, Z: (X / LENGTHS) @ (Z / LENGTHS).T),
     "polynomial": (Polynomial(3, 0.5, 2), lambda X, Z: (0.5 + X @ Z.T / 4) ** 3),
     "sobolev": (PeriodicSobolev(), sobolev),
+    "periodic on a column": (
+        Periodic(1.7, 0.8).on([1]),
+        lambda X, Z: reference.ExpSineSquared(0.8, 1.7)(X[:, [1]], Z[:, [1]]),
+    ),
     "custom": (Custom(pairwise.cosine_similarity), pairwise.cosine_similarity),
     "algebra": (
         np.float64(3) * Gaussian(2) * Linear() + Matern(0.5) * 2,
@@ -96,6 +103,57 @@ def test_integers_complex_coefficients_and_no_points():
     assert Gaussian().matvec(X, [], []).tolist() == [0, 0]
 
 
+@pytest.mark.parametrize("features", [3, 20])
+def test_the_passes_of_nystrom_over_a_weighted_sum(features):
+    rng = np.random.default_rng(0)
+    X, Z, v = (
+        rng.normal(size=(800, features)),
+        rng.normal(size=(200, features)),
+        rng.random((2, 200)),
+    )
+    weights, mean = rng.random(800), np.array([3.0, -1.0])
+    terms = 2 * Gaussian(3) + Warped.ranked(0.5 * Laplacian(9), X) + 0.1 * Linear().on([0, 2])
+    for kernel in terms, 3 * terms, 3 * Gaussian(3):
+        K = kernel(X, Z)
+        assert_allclose(
+            kernel._normal(X, Z, v, weights, mean), (v @ K.T - mean[:, None]) * weights @ K
+        )
+        sums = (weights[:, None] * K).reshape(100, 8, -1).sum(axis=1)
+        assert_allclose(kernel._group_sums(X, Z, weights.reshape(100, 8)), sums)
+
+
+def test_ranks_follow_scipys_and_weights_are_repeats():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.lognormal(0, 3, 500), rng.poisson(1, 500), rng.random(500) < 0.3])
+    ranks = Warped.ranked(Linear(), X).transform(X)
+    expected = 12**0.5 * ((rankdata(X, axis=0) - 0.5) / 500 - 0.5)
+    assert_allclose(ranks[:, 0], expected[:, 0], atol=12**0.5 / 64)
+    assert_allclose(ranks[:, 1:], expected[:, 1:], atol=1e-12)
+    counts = rng.integers(3, size=500)
+    assert Warped.ranked(Linear(), X, counts) == Warped.ranked(
+        Linear(), np.repeat(X, counts, axis=0)
+    )
+
+
+def test_the_gradient_in_every_parameter_of_a_nested_kernel():
+    rng = np.random.default_rng(0)
+    X, M = rng.normal(size=(30, 3)), rng.normal(size=(30, 30))
+    M += M.T
+    kernel = (
+        2 * Matern(1.5, LENGTHS) * Periodic([1.3, 2.0], 0.7).on([0, 2])
+        + Warped.ranked(Laplacian(2) + Linear(LENGTHS), X) * Polynomial(2)
+        + Periodic(3.0, LENGTHS)
+        + 0.3 * Custom(pairwise.cosine_similarity)
+    )
+    theta = kernel._theta
+    assert len(theta) == 17 and kernel.parameters["right.factor"] == 0.3
+    rises = [
+        np.vdot(M, kernel._with_theta(theta + step)(X) - kernel._with_theta(theta - step)(X))
+        for step in 1e-6 * np.eye(len(theta))
+    ]
+    assert_allclose(kernel._theta_gradient(X, M), np.array(rises) / 2e-6, rtol=1e-6)
+
+
 def test_kernels_are_values():
     kernel = 2 * Gaussian(np.array([1, 2])) + Matern(2.5)
     assert pickle.loads(pickle.dumps(kernel)) == 2 * Gaussian([1.0, 2.0]) + Matern(2.5)
@@ -108,6 +166,10 @@ def test_kernels_are_values():
         (lambda: Gaussian(0), "positive"),
         (lambda: Gaussian([1, np.nan]), "positive"),
         (lambda: Gaussian([1, 2])(np.ones((4, 3))), "2 bandwidths"),
+        (lambda: Periodic(0), "period is 0"),
+        (lambda: Gaussian().on([3])(np.ones((4, 3))), "column 3"),
+        (lambda: Gaussian().on(["age"]), "positions"),
+        (lambda: (2 * Gaussian()).with_parameters({"bandwidth": 1}), "kernel.bandwidth"),
         (lambda: Matern(2), "nu is 2"),
         (lambda: Polynomial(1.5), "whole degree"),
         (lambda: -1 * Gaussian(), "positive"),
