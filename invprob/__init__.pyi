@@ -22,6 +22,7 @@ from .functions.checks import check_penalty as check_penalty
 from .imaging import psfs as psfs
 from .imaging.deblur import deblur as deblur
 from .imaging.fbp import fbp as fbp
+from .imaging.noise_model import NoiseModel as NoiseModel
 from .imaging.reconstruct import reconstruct as reconstruct
 from .imaging.rotation_axis import AxisWarning as AxisWarning
 from .imaging.rotation_axis import find_axis as find_axis
