@@ -3,6 +3,7 @@
 Lengths are in pixels of the image, unless a function takes the pixels' spacing.
 """
 
+from invprob.imaging.optics.microscope import microscope
 from invprob.imaging.optics.shapes import airy, binned, disc, gaussian, moffat, motion
 
-__all__ = ["airy", "binned", "disc", "gaussian", "moffat", "motion"]
+__all__ = ["airy", "binned", "disc", "gaussian", "microscope", "moffat", "motion"]
