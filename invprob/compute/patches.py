@@ -100,6 +100,22 @@ def filter_patches(
     return (_mixed(np.linalg.inv(to_opponent) * extent, clean) + mean).reshape(frames.shape)
 
 
+class PatchDenoiser:
+    """The hard threshold as a function of (frames, sigma), for a loop whose frames change slowly.
+
+    It matches them anew at every `period`-th call, with these options of `match_patches`.
+    """
+
+    def __init__(self, period: int = 4, **options: int) -> None:
+        self._period, self._options, self._calls = period, options, 0
+
+    def __call__(self, frames: Array, sigma: Any) -> Array:
+        if self._calls % self._period == 0:
+            self._matches = match_patches(frames, **self._options)
+        self._calls += 1
+        return filter_patches(frames, sigma, self._matches)
+
+
 def _filtered(
     plane: Array, pilot: Array | None, variances: Array, matches: Matches, threshold: float
 ) -> Array:
@@ -111,7 +127,7 @@ def _filtered(
         front, top = max(z - depth, 0), max(band.start * step - radius, 0)
         window = slice(front, z + depth + 1), slice(top, (band.stop - 1) * step + SIDE + radius)
         block, chosen = contiguous(plane[window]), matches.chosen[z, band]
-        shifts = (matches.offsets + (z - front, -top, 0)) @ (block[0].size, width, 1)
+        shifts = np.add(matches.offsets, (z - front, -top, 0)) @ (block[0].size, width, 1)
         references = step * (
             np.arange(band.start, band.stop)[:, None] * width + np.arange(chosen.shape[1])
         )
