@@ -24,9 +24,10 @@ from invprob.rkhs.space import RKHS
 from invprob.rkhs.standardized import Standardized
 from invprob.rkhs.warped import Warped
 
-VERSION = 1
+VERSION = 2
 _MANIFEST = "manifest.json"
 _ESTIMATORS = "KernelRegressor", "KernelClassifier"
+_ENCODINGS = "Encoding", "Quantity", "Levels"
 _ROUTED = "fit", "predict", "score"
 _PARTS = kernel.Sum, kernel.Product, kernel.Scaled, kernel.Columns, Standardized, Warped
 _RECORDS: dict[str, Any] = {
@@ -78,7 +79,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                 if manifest["format"] != "invprob":
                     raise ValueError("another format")
                 if manifest["version"] <= VERSION:
-                    return _decode(manifest["model"], archive)
+                    return _migrated(_decode(manifest["model"], archive), manifest["version"])
         except (ImportError, MemoryError):
             raise
         except Exception as error:
@@ -92,8 +93,24 @@ def load(path: str | os.PathLike[str]) -> Any:
     )
 
 
+def _migrated(model: Any, version: int) -> Any:
+    """The model as this version would have fitted it. A new parameter has its default already."""
+    if version < 2 and _is_estimator(model):
+        model.encoding_ = None
+    return model
+
+
 def _is_estimator(x: Any) -> bool:
     return type(x).__name__ in _ESTIMATORS and type(x).__module__.startswith("invprob.")
+
+
+def _record(name: str) -> Any:
+    """The dataclass that a file may name so, if any. Those of tables need an extra."""
+    if name in _ENCODINGS:
+        from invprob.estimators import encoding
+
+        return getattr(encoding, name)
+    return _RECORDS.get(name)
 
 
 def _state(model: Any) -> dict[str, Any]:
@@ -133,7 +150,7 @@ def _encode(x: Any, arrays: list[Any]) -> Any:
         return ["dict", each(x.items())]
     if isinstance(x, KernelFunction):
         return ["function", each([x.kernel, x.centers, x.coefficients])]
-    if _RECORDS.get(name) is type(x):
+    if _record(name) is type(x):
         return [name, each((field.name, getattr(x, field.name)) for field in fields(x))]
     if _is_estimator(x):
         return [name, each(_state(x).items())]
@@ -159,8 +176,8 @@ def _decode(x: Any, archive: zipfile.ZipFile) -> Any:
         return np.array(parts, dtype=object)
     if kind == "function":
         return RKHS(parts[0]).function(*parts[1:])
-    if kind in _RECORDS:
-        return _RECORDS[kind](**dict(parts))
+    if record := _record(kind):
+        return record(**dict(parts))
     if kind in _ESTIMATORS:
         return _estimator(kind, dict(parts))
     return {"list": list, "tuple": tuple, "dict": dict}[kind](parts)

@@ -3,6 +3,7 @@
 from invprob.core.extras import require
 
 require("sklearn", "estimators")
+require("narwhals", "estimators")
 
 from invprob.estimators.classifier import KernelClassifier  # noqa: E402
 from invprob.estimators.regressor import KernelRegressor  # noqa: E402

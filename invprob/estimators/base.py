@@ -7,16 +7,16 @@ from typing import Any, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from invprob.compute.arrays import Array, floating
 from invprob.compute.device import on_device, to_device, to_device_of, to_host
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
-from invprob.estimators import settings
+from invprob.estimators import inputs, settings
+from invprob.estimators.encoding import Encoding, Layout
 from invprob.estimators.lazy import Method
 from invprob.estimators.rows import Rows
-from invprob.estimators.settings import on_host
 from invprob.estimators.tuning import Tuned, tune
 from invprob.functions.losses import Loss
 from invprob.rkhs import kernels
@@ -66,6 +66,8 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     tol: float | None
     random_state: Any
     device: str | None
+    encoding_: Encoding | None
+    _pilot_layout: Layout | None = None
     _unseen_rows = 0.0
     """The distinct rows beyond those given, if this is the pilot of a fit on a cluster."""
 
@@ -73,16 +75,15 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         """The loss and its typical curvature, if ridge regression leaves this share of variance."""
         raise NotImplementedError
 
-    def _checked(self, X: Any, y: Any, **options: bool) -> tuple[Array, Array, Array]:
-        """X and y on the host, where they are prepared, and an array on the device of the fit."""
+    def _checked(self, X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, Array]:
+        """The features, y and the weights on the host, and an array on the device of the fit."""
         on = to_device(to_device_of([0.0], X), self.device)
         if on_device(on) and self._is_precomputed:
             raise ValueError(
                 'With kernel="precomputed" there are no kernel values for a device to compute. '
                 "Pass a NumPy matrix, and leave device out."
             )
-        X, y = validate_data(self, on_host(X, "X"), on_host(y, "y"), **options)
-        return X, y, on
+        return *inputs.training_set(self, X, y, weights), on
 
     def _fit(
         self, X: Array, rows: Rows, proxy: Rows, is_square: bool, is_batch: bool, on: Array
@@ -186,11 +187,17 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         elif len(index) < len(X):  # too large to copy, so the rows to drop get weight 0
             targets, weights = np.repeat(targets[..., :1], len(X), axis=-1), np.zeros(len(X))
             targets[..., index], weights[index] = rows.targets, rows.weights
-        centers = self.centers if np.ndim(self.centers) else count
+        centers = self._given_centers() if np.ndim(self.centers) else count
         X, targets = to_device_of(X, on), to_device_of(targets, on)
         options = {"selection": self.selection, "rough": self.tol is None, "rng": rng}
         A = Nystrom(RKHS(kernel), X, centers, weights, **options)
         return A, targets
+
+    def _given_centers(self) -> Any:
+        """Rows of a raw table are encoded like it."""
+        if self.encoding_ and np.shape(self.centers)[1:] == (self.n_features_in_,):
+            return self.encoding_.transform(inputs.checked(self.centers))
+        return self.centers
 
     def _keep(self, A: Sampling | Nystrom, solution: Solution, every_center: bool) -> None:
         f = (A.function(solution.f) if isinstance(A, Nystrom) else solution.f).to_device_of(None)
@@ -211,7 +218,7 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         """X as checked, and f(X) + intercept with the outputs last, in the precision of X."""
         check_is_fitted(self)
         f = self.function_.to_device_of(X)
-        X = X if self._is_plain(X) else validate_data(self, on_host(X, "X"), reset=False)
+        X = inputs.features(self, X)
         return X, self._evaluate(X, f).astype(floating(X.dtype), copy=False)
 
     def _evaluate(self, X: Array, f: KernelFunction) -> Array:
@@ -223,15 +230,11 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
             values = np.concatenate(parts, axis=-1)
         return np.asarray(values.T + self.intercept_)
 
-    def _is_plain(self, X: Any) -> bool:
-        """Whether X would pass scikit-learn's checks, which take longer than predicting a row."""
-        return (
-            type(X) is np.ndarray
-            and X.dtype.kind == "f"
-            and X.shape == (1, self.n_features_in_)
-            and not hasattr(self, "feature_names_in_")
-            and bool(np.isfinite(X).all())
-        )
+    @property
+    def _layout(self) -> Layout:
+        if self.encoding_:
+            return self.encoding_.layout
+        return self._pilot_layout or Layout.of_numbers(self.n_features_in_)
 
     @property
     def centers_(self) -> Array:
@@ -260,4 +263,5 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self._is_precomputed
+        tags.input_tags.allow_nan = tags.input_tags.sparse = not self._is_precomputed
         return tags

@@ -71,9 +71,9 @@ class KernelClassifier(ScoresDask, ClassifierMixin, KernelModel):  # type: ignor
     @takes_dask
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`classes_` are the labels that have weight."""
-        X, y, on = self._checked(X, y)
+        X, y, counts, on = self._checked(X, y, sample_weight)
         check_classification_targets(y)
-        counts = weights = sample_weights(sample_weight, len(X))
+        weights = counts
         classes, labels = np.unique(y, return_inverse=True)
         if self.class_weight is not None:
             weights = sample_weights(counts * self._class_factors(y, counts), len(X))

@@ -46,12 +46,17 @@ def fit(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     count = int(model.centers) if isinstance(model.centers, Integral) else 0
     size = max(settings.EXACT_ROWS, 3 * count)
     parts = table.read(X, y, sample_weight, has_labels)
-    sample = table.sample(parts, size, has_labels, settings.generator(model.random_state))
+    rng = settings.generator(model.random_state)
+    sample = table.sample(parts, size, has_labels, rng)
     if len(sample.X) == sample.rows:
         model.fit(sample.X, sample.y, sample.weights)
-    else:
-        _fit_all_rows(model, parts, sample)
+        validate_data(model, header, skip_check_array=True)
+        return model
     validate_data(model, header, skip_check_array=True)
+    model.encoding_, parts = table.encoded(parts, has_labels, rng)
+    if model.encoding_:
+        sample = table.sample(parts, size, has_labels, rng)
+    _fit_all_rows(model, parts, sample)
     return model
 
 
@@ -85,7 +90,7 @@ def _fit_all_rows(model: Any, parts: list[Any], sample: table.Sample) -> None:
         bias = solution.bias.reshape(start.shape[:-1])
         solution = replace(solution, f=solution.f.reshape(start.shape), bias=bias)
 
-    settled = pilot.get_params(deep=False)
+    settled = {*pilot.get_params(deep=False), "encoding_", "n_features_in_"}
     vars(model).update({name: value for name, value in vars(pilot).items() if name not in settled})
     model._keep(local, solution, every_center=True)
     if classes is None:
@@ -120,7 +125,7 @@ def _pilot(
 ) -> tuple[Any, Any, Array, float]:
     """The fit to the sample; and its kernel, centres and λ, for all rows of raw features."""
     transform = scaled.transform if scaled else np.asarray
-    given = as_points(model.centers, "centers") if np.ndim(model.centers) else None
+    given = as_points(model._given_centers(), "centers") if np.ndim(model.centers) else None
     lam = None if settings.is_auto(model.lam, "lam") else require_number(model.lam, "lam")
     # A row's weight over λ is what matters, and the pilot's weights add up to 1 again.
     pilot = clone(model).set_params(
@@ -133,10 +138,11 @@ def _pilot(
     # The rows seen once in the sample tell how many distinct ones the rest of the table adds.
     singles = np.count_nonzero(np.unique(sample.X, axis=0, return_counts=True)[1] == 1)
     pilot._unseen_rows = singles * (sample.rows / len(sample.X) - 1)
+    pilot._pilot_layout = model._layout
     pilot.fit(
         transform(sample.X), sample.y, shares * safe_divide(sample.weights.max(), shares.max())
     )
-    del pilot._unseen_rows
+    del pilot._unseen_rows, pilot._pilot_layout
     kernel, centers = pilot.function_.kernel, pilot.centers_
     if scaled:
         kernel = replace(scaled, kernel=kernel)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from invprob.compute.arrays import Array
 from invprob.distributed.tasks import partitions
+from invprob.estimators import inputs
 from invprob.estimators.settings import on_host
 from invprob.estimators.table import header
 
@@ -19,21 +20,22 @@ def predict(model: Any, method: str, X: Any, args: Any, kwargs: Any) -> Any:
     """A method's result as a Dask array, or a tuple of them, with a chunk for each partition."""
     check_is_fitted(model)
     validate_data(model, header(model, X), reset=False, skip_check_array=True)
-    # The copy outlives a refit, and takes arrays, since the names are checked by now.
-    model = copy.copy(model)
+    # The copy outlives a refit, and takes features, since the names are checked by now.
+    model, dtype = copy.copy(model), np.float64 if model.encoding_ else _dtype(X)
     vars(model).pop("feature_names_in_", None)
-    dtype = _dtype(X)
+    encoding, model.encoding_, model.n_features_in_ = model.encoding_, None, len(model.centers_.T)
     example = getattr(model, method)(model.centers_[:1].astype(dtype), *args, **kwargs)
     examples = example if isinstance(example, tuple) else (example,)
 
-    def on_part(model: Any, part: Any) -> tuple[Array, ...]:
+    def on_part(model: Any, encoding: Any, part: Any) -> tuple[Array, ...]:
         if len(part) == 0:
             return tuple(row[:0] for row in examples)
-        result = getattr(model, method)(np.asarray(on_host(part, "X"), dtype), *args, **kwargs)
+        features = inputs.encoded(inputs.checked(part), encoding, model.centers_)
+        result = getattr(model, method)(features.astype(dtype, copy=False), *args, **kwargs)
         return result if isinstance(result, tuple) else (result,)
 
-    shared = dask.delayed(model, traverse=False, pure=False)
-    calls = [dask.delayed(on_part, pure=False)(shared, part) for part in partitions(X)]
+    shared = [dask.delayed(x, traverse=False, pure=False) for x in (model, encoding)]
+    calls = [dask.delayed(on_part, pure=False)(*shared, part) for part in partitions(X)]
     lengths = X.chunks[0] if isinstance(X, da.Array) else [math.nan] * len(calls)
     arrays = tuple(
         da.concatenate(

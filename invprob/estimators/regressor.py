@@ -9,8 +9,9 @@ from sklearn.base import RegressorMixin
 
 from invprob.compute.arrays import Array, finite_array, safe_divide
 from invprob.core.options import require_option
-from invprob.estimators import settings, uncertainty
+from invprob.estimators import inputs, settings, uncertainty
 from invprob.estimators.base import KernelModel, all_or_nothing
+from invprob.estimators.encoding import learn
 from invprob.estimators.lazy import ScoresDask, takes_dask
 from invprob.estimators.outliers import clipped_targets, fences
 from invprob.estimators.precomputed import Precomputed
@@ -86,8 +87,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Several outputs, in the columns of y, share the kernel and λ."""
         self._require_loss_for_options()
-        X, y, on = self._checked(X, y, multi_output=True, y_numeric=True)
-        weights = settings.sample_weights(sample_weight, len(X))
+        X, y, weights, on = self._checked(X, y, sample_weight)
         settings.require_room_for_targets(y.size // len(y), "outputs", len(y))
         targets = np.asarray(y, float).reshape(len(y), -1).T
         is_square, units = self._is_square, self._output_units(targets, weights)
@@ -162,13 +162,16 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         Pass the data of `fit` again: the model does not keep them. The kernel, the centres of a
         Nyström fit and the other rows' weights stay as they are.
         """
-        X, values = self._values(X)
+        given, (X, values) = X, self._values(X)
         if not self._is_square:
             raise ValueError("Only the square loss has leave-one-out residuals in closed form.")
         y = finite_array(y, "y").astype(float, copy=False)
         weights = settings.sample_weights(sample_weight, len(X))
         if y.shape != values.shape:
             raise ValueError(f"y has shape {y.shape}, but the predictions have {values.shape}.")
+        if "mean" in self._layout.kind:  # as in the fit, a row's own target is not in its means
+            X = learn(inputs.checked(given), y, weights, has_labels=False)[1]
+            values = self._evaluate(X, self.function_)
         targets, residuals = (a.reshape(len(y), -1).T for a in (y, y - values))
         kernel, weights = self.function_.kernel, weights / weights.sum()
         if self._is_precomputed:

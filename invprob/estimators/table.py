@@ -12,21 +12,27 @@ from sklearn.utils.validation import check_X_y
 
 from invprob.compute.arrays import Array
 from invprob.distributed.tasks import each, keep, partitions, total
+from invprob.estimators import inputs
+from invprob.estimators.encoding import Encoding, learn
 from invprob.estimators.settings import on_host, sample_weights
 from invprob.rkhs.kernels import Linear
 from invprob.rkhs.standardized import Frame, Standardized
 
-Part = tuple[Array, Array, Array]
-"""X, y and the weights, of rows that have weight."""
+Part = tuple[Any, Array, Array]
+"""X, y and the weights, of rows that have weight. X is a frame until it is encoded."""
+
+_ENCODING_ROWS = 200_000  # enough for the means of thousands of levels
 
 
 @dataclass
 class Sample:
     """The rows of highest priority, and one at least of each label, in the table's order."""
 
-    X: Array
+    X: Any
     y: Array
     weights: Array
+    places: Array
+    """For each row, the number of its part and its position there."""
     priorities: Array
     rows: int
     """How many it was drawn from."""
@@ -74,47 +80,85 @@ def _aligned(column: Any, X: Any, name: str) -> list[Any]:
 def _checked(X: Any, y: Any, weights: Any, has_labels: bool) -> Part | None:
     if len(X) == 0 and len(y) == 0:
         return None
-    X, y = check_X_y(
-        on_host(X, "X"), on_host(y, "y"), multi_output=not has_labels, y_numeric=not has_labels
-    )
+    X = inputs.checked(X)
+    options = {"multi_output": not has_labels, "y_numeric": not has_labels}
+    y = check_X_y(np.empty((len(X), 1), bool), on_host(y, "y"), **options)[1]
     if has_labels:
         check_classification_targets(y)
     if weights is not None and not np.any(on_host(weights, "sample_weight")):
         return None
     weights = sample_weights(weights, len(X))
-    used = slice(None) if weights.all() else weights > 0
-    return X[used], y[used], weights[used]
+    if weights.all():
+        return X, y, weights
+    used = np.flatnonzero(weights)
+    return X.take(used, axis=0), y[used], weights[used]
+
+
+def encoded(
+    parts: list[Any], has_labels: bool, rng: np.random.Generator
+) -> tuple[Encoding | None, list[Any]]:
+    """The encoding that a large sample gives, and the parts as its features."""
+    if all(each(lambda part: inputs.is_encoded(part[0]), parts)):
+        return None, parts
+    drawn = sample(parts, _ENCODING_ROWS, has_labels, rng)
+    encoding, features = learn(drawn.X, drawn.y, drawn.weights, has_labels)
+    # The sample's rows keep their held-out means. No other row's target is in any mean.
+    is_mean = encoding.layout.kind == "mean"
+    in_parts = (drawn.places[:, 0] == number for number in range(len(parts)))
+    held_out = [(drawn.places[rows, 1], features[np.ix_(rows, is_mean)]) for rows in in_parts]
+
+    def encode(part: Part, held_out: tuple[Array, Array]) -> Part:
+        X = encoding.transform(part[0])
+        X[np.ix_(held_out[0], is_mean)] = held_out[1]
+        return X, *part[1:]
+
+    return encoding, keep(encode, parts, held_out)
 
 
 def sample(parts: list[Any], size: int, has_labels: bool, rng: np.random.Generator) -> Sample:
     """About `size` rows, by priority sampling: a row's chance grows with its weight."""
     seeds = rng.integers(2**63, size=len(parts)).tolist()
     merge = partial(_merged, size=size)
-    drawn: Sample = total(_drawn, parts, seeds, size=size, has_labels=has_labels, combine=merge)
+    draw = partial(_drawn, size=size, has_labels=has_labels)
+    drawn: Sample = total(draw, parts, range(len(parts)), seeds, combine=merge)
     return drawn
 
 
-def _drawn(part: Part, seed: int, size: int, has_labels: bool) -> Sample:
+def _drawn(part: Part, number: int, seed: int, size: int, has_labels: bool) -> Sample:
     X, y, weights = part
     totals = {None: weights.sum()}
     if has_labels:
         labels, index = np.unique(y, return_inverse=True)
         totals = dict(zip(labels, np.bincount(index, weights), strict=True))
     priorities = weights / (1 - np.random.default_rng(seed).random(len(X)))
-    return _best([X, y, weights, priorities], len(X), Counter(totals), size)
+    places = np.column_stack([np.full(len(X), number), np.arange(len(X))])
+    return _best([X, y, weights, places, priorities], len(X), Counter(totals), size)
 
 
 def _merged(a: Sample, b: Sample, size: int) -> Sample:
-    pairs = (a.X, b.X), (a.y, b.y), (a.weights, b.weights), (a.priorities, b.priorities)
-    return _best(list(map(np.concatenate, pairs)), a.rows + b.rows, a.totals + b.totals, size)
+    names = "y", "weights", "places", "priorities"
+    columns = [np.concatenate([getattr(a, name), getattr(b, name)]) for name in names]
+    return _best([_stacked(a.X, b.X), *columns], a.rows + b.rows, a.totals + b.totals, size)
 
 
-def _best(columns: list[Array], rows: int, totals: Counter[Any], size: int) -> Sample:
+def _stacked(a: Any, b: Any) -> Any:
+    """Parts of numbers are frames only if they have gaps, and parts have their own categories."""
+    frames = [x for x in (a, b) if not isinstance(x, np.ndarray)]
+    if not frames:
+        return np.concatenate([a, b])
+    import pandas as pd
+
+    names = frames[0].columns
+    both = pd.concat([pd.DataFrame(x, columns=names) for x in (a, b)], ignore_index=True)
+    return both.astype(dict.fromkeys(frames[0].select_dtypes("category"), "category"))
+
+
+def _best(columns: list[Any], rows: int, totals: Counter[Any], size: int) -> Sample:
     order = np.argsort(-columns[-1])
     firsts = order[:0] if None in totals else np.unique(columns[1][order], return_index=True)[1]
     kept = np.union1d(order[:size], order[firsts])
-    X, y, weights, priorities = (column[kept] for column in columns)
-    return Sample(X, y, weights, priorities, rows, totals)
+    X, y, weights, places, priorities = (column.take(kept, axis=0) for column in columns)
+    return Sample(X, y, weights, places, priorities, rows, totals)
 
 
 def standardized(parts: list[Any], sample: Array) -> Standardized:

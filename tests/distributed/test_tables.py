@@ -52,6 +52,30 @@ def test_parquet_with_automatic_settings(client, tmp_path, monkeypatch):
         there.predict(table[list("bac")])
 
 
+def test_a_raw_table_whose_parts_have_their_own_levels():
+    rng = np.random.default_rng(1)
+    shop, effects = rng.integers(1000, size=len(X)), rng.normal(size=1000)
+    frame = pd.DataFrame(
+        {
+            "x": np.where(X[:, 0] > 3, np.nan, X[:, 0]),
+            "side": np.where(X[:, 0] > 1, 7, 3),
+            "shop": [f"shop {k}" for k in shop],
+            "id": [f"row {k}" for k in range(len(X))],
+        }
+    )
+    truth = np.minimum(X[:, 0], 3) / 2 + (X[:, 0] > 1) + effects[shop]
+    table = dd.from_pandas(frame.assign(y=truth + (Y - TRUTH)), 3).astype({"side": "category"})
+    options = {"bandwidth": 5.0, "lam": 1e-5, "centers": 60}
+    there = KernelRegressor(**options).fit(table[list(frame)], table["y"])
+    here = KernelRegressor(**options).fit(frame.astype({"side": "category"}), truth + (Y - TRUTH))
+    assert there.encoding_.names == here.encoding_.names and there.n_features_in_ == 4
+    lazy = there.predict(table[list(frame)]).compute()
+    assert_allclose(lazy, there.predict(frame))
+    assert np.std(lazy - truth) < 0.08
+    # Were a row's own target in its level's mean, the noise would seem lower.
+    assert there.noise_ == pytest.approx(here.noise_, rel=0.01)
+
+
 @pytest.mark.parametrize("names", [["low", "high"], ["low", "high", "single"]])
 def test_classes_are_those_of_the_whole_table(names):
     labels = np.array(names, object)[1 * (Y > 1)]
@@ -96,7 +120,7 @@ def test_probabilities_are_lazy_and_keep_single_precision():
 def test_bad_input_is_named():
     for message, call in {
         "not split like X": lambda: KernelRegressor().fit(LAZY, da.from_array(Y[1:], -1)),
-        "NaN": lambda: KernelRegressor().fit(LAZY * np.nan, Y),
+        "NaN": lambda: KernelRegressor().fit(LAZY, Y * np.nan),
         "centers=None": lambda: KernelRegressor(centers=None).fit(LAZY, Y),
         "on a cluster": lambda: KernelRegressor(loss="absolute").fit(LAZY, Y),
         "nothing to fit": lambda: KernelRegressor().fit(LAZY, Y, 0 * Y),

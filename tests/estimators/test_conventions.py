@@ -107,11 +107,11 @@ def test_bad_parameters_are_named(model, message):
         model.fit(X, y)
 
 
-def test_one_class_and_missing_features_are_refused():
+def test_one_class_and_missing_targets_are_refused():
     with pytest.raises(ValueError, match="one class"):
         KernelClassifier().fit(X, y > 0, sample_weight=y > 0)
     with pytest.raises(ValueError, match="NaN"):
-        KernelRegressor().fit(np.where(X > 2, np.nan, X), y)
+        KernelRegressor().fit(X, np.where(y > 0.9, np.nan, y))
 
 
 def test_a_failed_refit_leaves_the_old_model_whole():

@@ -1,0 +1,78 @@
+"""An estimator's X and y, checked by scikit-learn's conventions and turned into finite numbers."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_array, check_consistent_length, validate_data
+
+from invprob.compute.arrays import Array
+from invprob.estimators import columns
+from invprob.estimators.encoding import Encoding, learn
+from invprob.estimators.settings import on_host, sample_weights
+from invprob.rkhs.points import row_blocks
+
+
+def training_set(model: Any, X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array]:
+    """The features, y and the weights. It sets the model's `encoding_` and the columns' names."""
+    options = {} if is_classifier(model) else {"multi_output": True, "y_numeric": True}
+    y = validate_data(model, y=on_host(y, "y"), **options)
+    X = _table(model, X, reset=True)
+    check_consistent_length(X, y)
+    weights, model.encoding_ = sample_weights(weights, len(y)), None
+    if not is_encoded(X):
+        model.encoding_, X = learn(X, y, weights, is_classifier(model))
+    return X, y, weights
+
+
+def features(model: Any, X: Any) -> Array:
+    """Those of new rows."""
+    if model.encoding_ is None and _is_one_plain_row(model, X):
+        return np.asarray(X)
+    return encoded(_table(model, X, reset=False), model.encoding_, model.centers_)
+
+
+def encoded(X: Any, encoding: Encoding | None, centers: Array) -> Array:
+    """After a fit to finite numbers, which needed no encoding, a gap is the centres' median."""
+    if encoding is None and is_encoded(X):
+        return np.asarray(X)
+    return (encoding or Encoding.of_numbers(np.median(centers, axis=0))).transform(X)
+
+
+def checked(X: Any, model: Any = None) -> Any:
+    """An array of finite numbers if X is no more than that. Otherwise it may stay a frame."""
+    X = on_host(X, "X")
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError("X is a LazyFrame, whose rows are not read yet. Pass X.collect().")
+    is_frame = columns.is_frame(X)
+    if is_frame and min(X.shape) > 0 and not columns.is_numeric(X):
+        return X
+    array = check_array(X, "csr", ensure_all_finite=False, estimator=model, input_name="X")
+    array = array.toarray() if issparse(array) else array
+    return X if is_frame and not is_encoded(array) else array
+
+
+def is_encoded(X: Any) -> bool:
+    return isinstance(X, np.ndarray) and all(np.isfinite(X[rows]).all() for rows in row_blocks(X))
+
+
+def _table(model: Any, X: Any, reset: bool) -> Any:
+    if model._is_precomputed:
+        return validate_data(model, on_host(X, "X"), reset=reset)
+    table = checked(X, model)
+    named = X if columns.is_frame(X) else table
+    validate_data(model, named, reset=reset, skip_check_array=True)
+    return table
+
+
+def _is_one_plain_row(model: Any, X: Any) -> bool:
+    """Whether X would pass scikit-learn's checks, which take longer than predicting a row."""
+    return (
+        type(X) is np.ndarray
+        and X.dtype.kind == "f"
+        and X.shape == (1, model.n_features_in_)
+        and not hasattr(model, "feature_names_in_")
+        and bool(np.isfinite(X).all())
+    )
