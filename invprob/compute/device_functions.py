@@ -213,6 +213,7 @@ FUNCTIONS |= {
     np.outer: lambda _, x, y: x[:, None] * y,
     np.diag_indices_from: lambda _, x: np.diag_indices(len(x)),
     np.linalg.eigh: lambda on, x: tuple(map(on.result, on.xp.linalg.eigh(x.native))),
+    np.linalg.inv: lambda on, x: on.result(on.xp.linalg.inv(x.native)),
     np.argwhere: lambda _, x: np.argwhere(x.download()) if x.any() else np.zeros((0, x.ndim), int),
     np.linalg.norm: lambda _, x: np.sqrt(np.sum(abs(x) ** 2)),
     np.linalg.lstsq: lambda on, x, y: (on.result(on.xp.linalg.pinv(on.operand(x))) @ y,),

@@ -17,4 +17,5 @@ BOX_SIZE = 2**12  # an index below it fits into the last bits of a float32 score
 # Patches
 SIDE = 8  # of a patch, in pixels
 LANES = 16  # reference patches that are matched at a time
+LEAST_RIDGE = 1e-4  # of a Gram matrix's trace, so that float32 can invert it
 TAG = 2**12 - 1  # the last bits of a float32 distance, which hold the number of the offset

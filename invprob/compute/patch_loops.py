@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from invprob.compute.jit import compiled
-from invprob.compute.loop_limits import LANES, SIDE, TAG
+from invprob.compute.loop_limits import LANES, LEAST_RIDGE, SIDE, TAG
+from invprob.compute.patch_arrays import Shrinkage
 from invprob.compute.simd import (
     add_square,
     in_order,
@@ -43,16 +44,15 @@ def nearest(block: Any, offsets: Any, grid: tuple[int, int], step: int, size: in
     return (keys & TAG).transpose(1, 0, 3, 2).reshape(grid[0], -1, size)[:, : grid[1]]
 
 
-def filter_groups(
-    block: Any, pilot: Any, corners: Any, variances: Any, transforms: Any, threshold: float
-) -> Any:
+def filter_groups(block: Any, pilot: Any, corners: Any, shrinkage: Shrinkage) -> Any:
     """As in `patch_arrays`."""
+    size = corners.shape[1]
     sums = np.zeros((2, *block.shape), np.float32)
-    spectra = _aligned((2, corners.shape[1], _AREA), np.float32)
-    guide = block if pilot is None else pilot
-    _filter_groups(
-        block, guide, pilot is None, corners, variances, transforms, threshold, *sums, *spectra
-    )
+    spectra = _aligned((3, size, _AREA), np.float32)
+    inverse = _aligned((size + 1, max(size, LANES)), np.float32)
+    is_hard = pilot is None
+    guide = block if is_hard else pilot
+    _filter_groups(block, guide, is_hard, corners, *shrinkage, *sums, *spectra, inverse)
     return sums
 
 
@@ -114,29 +114,73 @@ def _analyse(block: Any, corners: Any, group: int, transforms: Any, spectra: Any
 
 
 @compiled
+def _invert_gram(spectra: Any, ridge: float, inverse: Any) -> None:
+    """(XXᵀ + ridge·I)⁻¹ by Gauss–Jordan elimination, with 0 for the group's mean in row 0.
+
+    `inverse` has one more row, for the pivot's column.
+    """
+    size, width = len(spectra), inverse.shape[1]
+    inverse[:] = 0
+    trace = 0.0
+    for i in range(1, size):
+        row = load(spectra, i * _AREA, _PATCH_BYTES)
+        for j in range(1, i + 1):
+            inverse[i, j] = inverse[j, i] = total(row * load(spectra, j * _AREA, _PATCH_BYTES))
+        trace += inverse[i, i]
+    for i in range(1, size):
+        inverse[i, i] += max(ridge, LEAST_RIDGE * trace)
+    for pivot in range(1, size):
+        for i in range(size):
+            inverse[size, i], inverse[i, pivot] = inverse[i, pivot], i == pivot
+        for start in range(0, width, LANES):
+            row = load(inverse, pivot * width + start, _LANE_BYTES) / inverse[size, pivot]
+            for i in range(1, size):
+                own = load(inverse, i * width + start, _LANE_BYTES)
+                store(inverse, i * width + start, own - row * item(inverse, size * width + i))
+            store(inverse, pivot * width + start, row)
+
+
+@compiled
+def _regressed(spectra: Any, inverse: Any, ridge: float, k: int) -> Any:
+    """Row k of Θ·spectra for Θ = I − ridge·inverse, and the sum of squares of Θ's row k."""
+    own = load(spectra, k * _AREA, _PATCH_BYTES)
+    correction, squares, start = zeros_like(own), np.float32(0), k * inverse.shape[1]
+    for j in range(1, len(spectra)):
+        entry = item(inverse, start + j)
+        correction = correction + load(spectra, j * _AREA, _PATCH_BYTES) * entry
+        squares += entry * entry
+    return own - correction * ridge, max(1 + ridge * (ridge * squares - 2 * inverse[k, k]), 0)
+
+
+@compiled
 def _filter_groups(
     block: Any,
     pilot: Any,
     is_hard: bool,
     corners: Any,
-    variances: Any,
     transforms: Any,
+    variances: Any,
     threshold: float,
+    ridge: float,
+    shares: Any,
     sums: Any,
     weights: Any,
     spectra: Any,
     pilot_spectra: Any,
+    filtered: Any,
+    inverse: Any,
 ) -> None:
     size, width = corners.shape[1], block.shape[2]
-    left, right = (
-        load(transforms, 2 * _AREA, _PATCH_BYTES),
-        load(transforms, 3 * _AREA, _PATCH_BYTES),
-    )
-    window, variance = load(transforms, 4 * _AREA, _PATCH_BYTES), load(variances, 0, _PATCH_BYTES)
+    left = load(transforms, _AREA, _PATCH_BYTES)
+    right = load(transforms, 0, _PATCH_BYTES)
+    window = load(transforms, 2 * _AREA, _PATCH_BYTES)
+    variance, share = load(variances, 0, _PATCH_BYTES), load(shares, 0, _PATCH_BYTES)
     for group in range(len(corners)):
         _analyse(block, corners, group, transforms, spectra)
         if not is_hard:
             _analyse(pilot, corners, group, transforms, pilot_spectra)
+        if ridge:
+            _invert_gram(pilot_spectra, ridge, inverse)
         mean, noise = item(spectra, 0), zeros_like(window)
         spectra[0, 0] = pilot_spectra[0, 0] = 0
         for k in range(size):
@@ -146,18 +190,22 @@ def _filter_groups(
             else:
                 signal = load(pilot_spectra, k * _AREA, _PATCH_BYTES)
                 gain = signal * signal / (signal * signal + variance)
-            store(spectra, k * _AREA, gain * spectrum)
-            noise = noise + gain * gain * variance
-        spectra[0, 0] = mean
-        gap = spectra.size // 2
+            estimate, passed = gain * spectrum, gain * gain
+            if ridge and k:
+                other, other_passed = _regressed(spectra, inverse, ridge, k)
+                estimate = estimate + share * (other - estimate)
+                passed = passed + share * (other_passed - passed)
+            store(filtered, k * _AREA, estimate)
+            noise = noise + passed * variance
+        filtered[0, 0] = mean
+        gap = filtered.size // 2
         while gap >= _AREA:
-            _haar_level(spectra, gap)
+            _haar_level(filtered, gap)
             gap //= 2
         weight = window * (1 / (total(noise) + item(variances, 0)))
         for k in range(size):
-            spectrum = load(spectra, k * _AREA, _PATCH_BYTES)
+            spectrum = load(filtered, k * _AREA, _PATCH_BYTES)
+            patch = square_product(square_product(left, spectrum), right)
             corner = item(corners, group * size + k)
-            add_square(
-                sums, corner, width, weight * square_product(square_product(left, spectrum), right)
-            )
+            add_square(sums, corner, width, weight * patch)
             add_square(weights, corner, width, weight)
