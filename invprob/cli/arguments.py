@@ -4,7 +4,7 @@ import argparse
 import math
 from importlib import metadata
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from invprob.imaging.deblur import BOUNDARIES, PENALTIES
 
@@ -30,7 +30,13 @@ class _Parser(argparse.ArgumentParser):
 def parser() -> argparse.ArgumentParser:
     program = _Parser(prog="invprob", description="Linear inverse problems.")
     program.add_argument("--version", action="version", version=metadata.version("invprob"))
-    command = program.add_subparsers(dest="command", required=True).add_parser(
+    commands = program.add_subparsers(dest="command", required=True)
+    _add_deblur(commands)
+    return program
+
+
+def _add_deblur(commands: Any) -> None:
+    command = commands.add_parser(
         "deblur",
         help="undo a known blur",
         description="Undo a known blur in TIFF, FITS, .npy, PNG, JPEG and other image files.",
@@ -69,8 +75,7 @@ def parser() -> argparse.ArgumentParser:
     add("--report", metavar="PNG", help="draw the result at three values of lam")
     add("--std", metavar="PATH", help="write each pixel's standard deviation, as floats")
     add("-f", "--force", "--overwrite", action="store_true", help="replace existing outputs")
-    add("--max-values", type=int, default=MAX_VALUES, metavar="N", help="default: %(default)s")
-    return program
+    add("--max-values", type=int, default=MAX_VALUES, metavar="N", help="stream larger images")
 
 
 def _positive(text: str) -> float:

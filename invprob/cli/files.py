@@ -2,15 +2,19 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from invprob.cli.picture import CommandError, Picture, Request
 from invprob.compute.arrays import Array
+from invprob.core.atomic import write_file, writing
 from invprob.core.extras import require
+from invprob.imaging.tiles import Window
 
 # The suffixes that are written, by module. Pillow reads any other.
 _FORMATS = {
@@ -21,7 +25,10 @@ _FORMATS = {
 }
 SUFFIXES = sum(_FORMATS.values(), ())
 FLOAT_SUFFIXES = _FORMATS["tiff"] + _FORMATS["fits"] + _FORMATS["npy"]
+_STREAMED_SUFFIXES = tuple(s for s in FLOAT_SUFFIXES if not s.endswith("z"))
 _TRIAL_SIDE = 16
+
+Put = Callable[[Window, Array], int]
 
 
 def _format_of(path: Path) -> Any:
@@ -54,7 +61,7 @@ def read(request: Request) -> Picture:
     return picture
 
 
-def require_encodable(path: Path, picture: Picture, values: Array) -> None:
+def require_encodable(path: Path, picture: Picture) -> None:
     """Refuse a format that would lose part of the picture, or that fails on a corner of it."""
     name = path.name.lower()
     if not name.endswith(SUFFIXES):
@@ -62,10 +69,41 @@ def require_encodable(path: Path, picture: Picture, values: Array) -> None:
             f"{path} has none of the suffixes {', '.join(SUFFIXES)}, which tell the format. For a "
             "folder, end the name with a slash."
         )
-    if objection := _format_of(path).objection(picture, name):
+    objection = _format_of(path).objection(picture, name)
+    if picture.is_streamed and not name.endswith(_STREAMED_SUFFIXES):
+        objection = "an image that is too large for memory"
+    if objection:
         raise CommandError(f"The format of {path} cannot hold {objection}. Write a .tif or .npy.")
-    corner = tuple(slice(_TRIAL_SIDE if letter in "YX" else None) for letter in picture.axes)
-    encode(path, picture, values[corner])
+    lengths = zip(picture.axes, picture.values.shape, strict=True)
+    corner = [min(n, _TRIAL_SIDE) if letter in "YX" else n for letter, n in lengths]
+    encode(path, picture, np.zeros(corner, np.result_type(picture.values.dtype, np.float32)))
+
+
+@contextmanager
+def writer(path: Path, picture: Picture, overwrite: bool) -> Iterator[Put]:
+    """A function that writes floating-point values in the picture's form, and counts the clipped.
+
+    It takes each window of a streamed picture, and else the whole. Only the picture's shape and
+    dtype matter, and not its values. The file appears when all is written.
+    """
+    if not picture.is_streamed:
+
+        def put(window: Window, values: Array) -> int:
+            content, clipped = encode(path, picture, values)
+            write_file(path, content, overwrite=overwrite)
+            return clipped
+
+        yield put
+        return
+    with writing(path, overwrite=overwrite) as file:
+        with warnings.catch_warnings(action="ignore"):
+            array, store = _format_of(path).allocate(picture, file, path.name.lower())
+
+        def put_window(window: Window, values: Array) -> int:
+            array[window], clipped = store(values)
+            return int(clipped)
+
+        yield put_window
 
 
 def encode(path: Path, picture: Picture, values: Array) -> tuple[bytes, int]:

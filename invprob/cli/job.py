@@ -1,24 +1,30 @@
-"""Deblurring one file."""
+"""Restoring one file."""
 
+import math
 import time
 from argparse import Namespace
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from invprob.cli import files, maps
+from invprob.cli.file_array import Streams
+from invprob.cli.methods import Method
+from invprob.cli.observed import Observed
 from invprob.cli.picture import CommandError, Picture, Request
-from invprob.cli.psf import Psf
-from invprob.compute.arrays import Array, Shape
+from invprob.compute.arrays import Shape
 from invprob.compute.device import to_device, to_host
 from invprob.core.atomic import require_writable, write_file
 from invprob.core.extras import require
+from invprob.core.progress import counted
 from invprob.core.solution import Solution
-from invprob.functions.regression import Poisson
-from invprob.imaging.deblur import deblur
+from invprob.imaging.large import TiledImage
+from invprob.imaging.tiles import TILE_VALUES
 
 
 class Job(NamedTuple):
@@ -32,89 +38,113 @@ class Job(NamedTuple):
         return [path for path in (self.output, self.report, self.std) if path]
 
 
-def run(job: Job, psf: Psf, options: Namespace) -> str:
+def run(job: Job, method: Method, options: Namespace) -> str:
     """Write the job's outputs, and return a line that sums it up."""
     start = time.perf_counter()
-    for path in job.outputs:
-        if path.exists() and not options.force:
+    require_free(job.outputs, options.force)
+    with Streams(job.output.parent) as streams:
+        expects_stack = method.ndim > 2 and not options.axes
+        request = Request(job.image, options.max_values, options.part, options.axes, expects_stack)
+        source = files.read(replace(request, streams=streams))
+        picture = _with_axes(source, method.ndim, options)
+        targets = {job.output: _target(source, picture.axes, options.float)}
+        if job.std:
+            # Deviations are often below one grey level, so they are never rounded.
+            targets[job.std] = _target(source, picture.axes, as_floats=True)
+        for path, target in targets.items():
+            files.require_encodable(path, target)
+        tiled = _restored(job, picture, method, options)
+        solution, tiles = tiled.model, tiled.tiles
+        if job.report:
+            _report(job.report, picture, tiled, options.force)
+        history = method.history(solution)
+        for path, remark in zip(targets, [history, f"{history}, standard deviation"], strict=False):
+            targets[path] = replace(targets[path], remark=remark)
+        ignored, clipped = _write(targets, picture, tiled, options)
+
+    line = [f"{job.image} -> {job.output}: {_outcome(solution)}"]
+    line.append(f"{time.perf_counter() - start:.1f} s")
+    if picture.is_streamed:
+        line.append(f"streamed in {len(tiles):,} tiles")
+    if ignored:
+        line.append(f"{ignored:,} value{'s' * (ignored > 1)} ignored")
+    if clipped:
+        line.append(f"{clipped:,} values clipped ({clipped / math.prod(picture.shape):.2%})")
+    if picture.axes_are_guessed and len(picture.axes) > 2:
+        line.append(f"axes taken as {picture.axes}{' with alpha' * picture.has_alpha}")
+    return ", ".join(filter(None, [*line, picture.remark]))
+
+
+def require_free(outputs: list[Path], force: bool) -> None:
+    for path in outputs:
+        if path.exists() and not force:
             raise CommandError(f"{path} exists. Choose another name, or pass --force.")
         require_writable(path)
-    expects_stack = psf.values.ndim > 2 and not options.axes
-    request = Request(job.image, options.max_values, options.part, options.axes, expects_stack)
-    source = files.read(request)
-    picture = _with_axes(source, psf.values.ndim, options)
-    blurred = picture.blurred_axes(psf.values.ndim)
-    values = source.floats()
-    target = _target(source, picture.axes, values, options.float)
-    files.require_encodable(job.output, target, values)
-    # Deviations are often below one grey level, so they are never rounded.
-    std_target = _target(source, picture.axes, values, as_floats=True)
-    if job.std:
-        files.require_encodable(job.std, std_target, values)
 
+
+def _restored(job: Job, picture: Picture, method: Method, options: Namespace) -> TiledImage:
+    """The whole image restored or, if it is streamed, a sample of it."""
+    axes = picture.blurred_axes(method.ndim)
     mask, weights = (
         path and maps.read(path, options, expects_stack="S" not in picture.axes)
         for path in (options.mask, options.weights)
     )
-    if options.part and not any(file and file.is_part for file in (source, psf, mask, weights)):
+    if options.part and not any(file and file.is_part for file in (picture, method, mask, weights)):
         raise CommandError(
             f"{job.image} has one image, which is not {options.part}. Leave out --hdu or --series."
         )
-    intensities = picture.without_alpha(values)
-    blank = ~np.isfinite(intensities)
-    ignored = blank | _hidden(picture)
-    if options.saturation is not None:
-        ignored |= intensities >= options.saturation
-    if mask:
-        ignored |= maps.as_mask(mask, options.mask, picture)
+    observed = Observed(picture, maps.as_mask(mask, options.mask, picture) if mask else None)
+    arguments = method.arguments(picture)
+    if weights:
+        arguments["weights"] = maps.as_weights(weights, options.weights, picture)
     if options.device:
         require("torch", "gpu")
-    solve = partial(
-        deblur,
-        to_device(intensities, options.device),
-        psf.values,
-        penalty=options.penalty,
-        boundary=options.boundary,
-        bounds=(0, None) if options.nonnegative or options.poisson else None,
-        loss=Poisson() if options.poisson else None,
-        mask=ignored,
-        weights=maps.as_weights(weights, options.weights, picture) if weights else None,
-        noise=options.noise,
-        channel_axis=tuple(axis for axis in range(values.ndim) if axis not in blurred),
-        center=psf.center,
-        oversampling=options.oversampling,
-    )
+    limit = min(options.max_values, TILE_VALUES) if picture.is_streamed else None
+    function = partial(_on_device, method.function, options.device)
+    return TiledImage(function, observed, axes, arguments, limit)
 
-    def restore(lam: float | str, std: bool = False) -> Solution:
-        solution = solve(lam, std=std)
-        return replace(solution, f=to_host(solution.f))
 
-    solution = restore(options.lam, std=bool(job.std))
-    if job.report:
-        shown = picture if picture.no_data is None else replace(picture, values=values)
-        figure = require("invprob.cli.report", "files").draw(job.report, shown, solution, restore)
-        write_file(job.report, figure, overwrite=options.force)
+def _on_device(
+    function: Callable[..., Solution], device: str | None, values: Any, **arguments: Any
+) -> Solution:
+    solution = function(to_device(values.data, device), mask=values.mask, **arguments)
+    std = None if solution.std is None else to_host(solution.std)
+    return replace(solution, f=to_host(solution.f), std=std)
 
-    is_restored = ~(np.isnan(solution.f) | (blank & options.keep_nan))
-    np.copyto(intensities, solution.f, where=is_restored)
-    history = f"invprob deblur: psf {options.psf!a}, {options.penalty}, lam {solution.lam:.6g}"
-    content, clipped = files.encode(job.output, replace(target, remark=history), values)
-    write_file(job.output, content, overwrite=options.force)
-    if job.std:
-        intensities[...] = np.where(is_restored, to_host(solution.std), np.nan)
-        std_target = replace(std_target, remark=f"{history}, standard deviation")
-        write_file(job.std, files.encode(job.std, std_target, values)[0], overwrite=options.force)
 
-    remarks = [f"{job.image} -> {job.output}: {_outcome(solution)}"]
-    remarks.append(f"{time.perf_counter() - start:.1f} s")
-    if ignored.any():
-        count = int(np.count_nonzero(ignored))
-        remarks.append(f"{count:,} value{'s' * (count > 1)} ignored")
-    if clipped:
-        remarks.append(f"{clipped:,} values clipped ({clipped / intensities.size:.2%})")
-    if picture.axes_are_guessed and values.ndim > 2:
-        remarks.append(f"axes taken as {picture.axes}{' with alpha' * picture.has_alpha}")
-    return ", ".join(filter(None, [*remarks, picture.remark]))
+def _report(path: Path, picture: Picture, tiled: TiledImage, force: bool) -> None:
+    shown = picture.within(tiled.sample)
+    if shown.no_data is not None:
+        shown = replace(shown, values=shown.floats())
+
+    def restore(lam: float) -> Solution:
+        return tiled.solution_in(tiled.sample, lam=lam, std=False)
+
+    figure = require("invprob.cli.report", "files").draw(path, shown, tiled.model, restore)
+    write_file(path, figure, overwrite=force)
+
+
+def _write(
+    targets: dict[Path, Picture], picture: Picture, tiled: TiledImage, options: Namespace
+) -> tuple[int, int]:
+    """Write the result, and any deviations. Count the values that were ignored, and clipped."""
+    ignored = clipped = 0
+    with ExitStack() as stack:
+        put_f, *put_std = (
+            stack.enter_context(files.writer(path, target, options.force))
+            for path, target in targets.items()
+        )
+        for tile in counted(tiled.tiles, "tile"):
+            part, values = tiled.solution_in(tile.window), picture.within(tile.core).floats()
+            intensities, f = picture.without_alpha(values), part.f[tile.inner]
+            ignored += int(np.count_nonzero(tiled.image[tile.core].mask))
+            is_restored = ~(np.isnan(f) | (~np.isfinite(intensities) & options.keep_nan))
+            np.copyto(intensities, f, where=is_restored)
+            clipped += put_f(tile.core, values)
+            for put in put_std:
+                intensities[...] = np.where(is_restored, part.std[tile.inner], np.nan)
+                put(tile.core, values)
+    return ignored, clipped
 
 
 def _outcome(solution: Solution) -> str:
@@ -122,17 +152,13 @@ def _outcome(solution: Solution) -> str:
     return f"λ = {solution.lam:.3g}" + (f", noise = {noise:.3g}" if noise else "")
 
 
-def _hidden(picture: Picture) -> Array | bool:
-    """Where the picture is transparent. What lies there is arbitrary, and often black."""
-    alpha = picture.values[..., -1:]
-    return alpha == 0 if picture.has_alpha and alpha.any() else False
-
-
-def _target(source: Picture, axes: str, values: Array, as_floats: bool) -> Picture:
+def _target(source: Picture, axes: str, as_floats: bool) -> Picture:
     """The form of the output: that of the input, with the axes that the input left unnamed."""
     if source.axes_are_guessed and "S" not in source.axes:
         source = replace(source, axes=axes)
     if as_floats or source.values.dtype == bool:
+        zero = np.zeros((), np.result_type(source.values.dtype, np.float32))
+        values = np.broadcast_to(zero, source.values.shape)
         return replace(source, values=values, is_scaled=False, is_premultiplied=False)
     return source
 

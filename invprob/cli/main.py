@@ -14,9 +14,10 @@ from tqdm import tqdm
 from invprob.cli.arguments import parser
 from invprob.cli.files import FLOAT_SUFFIXES, SUFFIXES
 from invprob.cli.job import Job, run
+from invprob.cli.methods import Method, deblurring
 from invprob.cli.picture import CommandError
-from invprob.cli.psf import Psf, read_psf
 from invprob.core.extras import require
+from invprob.core.progress import counted
 
 _INTERRUPTED = 130
 
@@ -27,25 +28,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     try:
-        return _guarded(partial(_deblur_all, options))
+        return _guarded(partial(_COMMANDS[options.command], options))
     except KeyboardInterrupt:
         _complain("Interrupted.")
         return _INTERRUPTED
 
 
-def _deblur_all(options: Namespace) -> int:
-    psf, jobs = read_psf(options), _jobs(options)
+def _restore_all(prepare: Callable[[Namespace], Method], options: Namespace) -> int:
+    method, jobs = prepare(options), _jobs(options)
     status = 0
-    for job in tqdm(jobs, unit="file", leave=False, disable=len(jobs) == 1 or None):
-        status |= _guarded(partial(_deblur_one, job, psf, options), f"{job.image}: ")
+    for job in counted(jobs, "file"):
+        work = partial(_summed_up, partial(run, job, method, options), job.image)
+        status |= _guarded(work, f"{job.image}: ")
     return status
 
 
-def _deblur_one(job: Job, psf: Psf, options: Namespace) -> int:
+_COMMANDS: dict[str, Callable[[Namespace], int]] = {"deblur": partial(_restore_all, deblurring)}
+
+
+def _summed_up(work: Callable[[], str], subject: Path) -> int:
+    """Print the work's warnings, each once, and the line that it returns."""
     with warnings.catch_warnings(record=True, action="default") as doubts:
-        summary = run(job, psf, options)
+        summary = work()
     for message in dict.fromkeys(str(doubt.message) for doubt in doubts or ()):
-        _complain(f"{job.image}: warning: {message}")
+        _complain(f"{subject}: warning: {message}")
     tqdm.write(summary)
     return 0
 
@@ -75,7 +81,7 @@ def _jobs(options: Namespace) -> list[Job]:
         )
         for image in options.images
     ]
-    inputs = [*options.images, Path(options.psf), options.mask, options.weights]
+    inputs = [*options.images, options.psf and Path(options.psf), options.mask, options.weights]
     taken = {_identity(path): "an input" for path in inputs if path}
     for path in (path for job in jobs for path in job.outputs):
         if _identity(path) in taken:

@@ -44,7 +44,7 @@ def as_mask(layer: Picture, path: Path, image: Picture) -> Array:
 
 def as_weights(layer: Picture, path: Path, image: Picture) -> Array:
     """A weight for each of the image's intensities."""
-    if layer.values.shape == image.intensities.shape:
+    if layer.values.shape == image.shape:
         return _numbers(layer)
     return _spread(grey(layer, path), path, image)
 
@@ -64,7 +64,7 @@ def _ambiguous(path: Path, reason: str) -> CommandError:
 
 def _spread(values: Array, path: Path, image: Picture) -> Array:
     """Values for one plane or for all, in the shape of the image's intensities."""
-    shape = image.intensities.shape
+    shape = image.shape
     for letters in (image.axes.replace("S", ""), "ZYX", "YX"):
         kept = [letter in letters for letter in image.axes]
         if values.shape == tuple(compress(shape, kept)):

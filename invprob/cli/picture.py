@@ -2,17 +2,23 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from invprob.cli.file_array import Streams
 from invprob.compute.arrays import Array, Shape
-from invprob.compute.memory import require_memory
+from invprob.compute.memory import fits_in_memory, require_memory
 
 _BYTES_PER_VALUE = 14  # at least, for the stored values, their copies, the masks and the result
+_WORK_PER_VALUE = 80  # bytes, at most, with those of the solver
 _SIX_DIGITS = 2e-6  # GIS programs often state the lowest float32 as -3.40282e+38
+
+Store = Callable[[Array], tuple[Array, int]]
+"""From floating-point values to those in a file, and how many had to be clipped."""
 
 
 class CommandError(Exception):
@@ -31,12 +37,20 @@ class Request:
     """What the user says that the axes are."""
     expects_stack: bool = False
     """Whether planes that could be colours are more likely a stack, as in a psf."""
+    streams: Streams | None = None
+    """If a large image may be streamed rather than held."""
 
     def too_large(self, count: str) -> CommandError:
         return CommandError(
             f"{self.path} holds {count} values, above the limit of {self.max_values:,}. Crop it, "
-            "or raise --max-values if there is memory for it."
+            "save it as TIFF, FITS or .npy to have it streamed, or raise --max-values."
         )
+
+    def streams_for(self, shape: Shape) -> Streams | None:
+        """None if an image of this shape is to be held."""
+        size = math.prod(shape)
+        is_large = size > self.max_values or not fits_in_memory(_WORK_PER_VALUE * size)
+        return self.streams if is_large else None
 
     def admit(self, shape: Shape) -> None:
         """Refuse an image by the shape in its header, before it is decoded."""
@@ -54,9 +68,11 @@ class Picture:
     """
 
     values: Array
+    """An array, or if `is_streamed` something of which only windows can be read."""
     axes: str
     has_alpha: bool = False
     axes_are_guessed: bool = False
+    is_streamed: bool = False
     is_part: bool = False
     """Whether it is the image that the request's `part` names."""
     is_premultiplied: bool = False
@@ -76,6 +92,14 @@ class Picture:
     """A line for the user on reading, or for the file's history on writing."""
 
     @property
+    def shape(self) -> Shape:
+        """That of the intensities."""
+        return (*self.values.shape[:-1], self.values.shape[-1] - self.has_alpha)
+
+    def within(self, window: tuple[slice, ...]) -> "Picture":
+        return replace(self, values=self.values[window], is_streamed=False)
+
+    @property
     def intensities(self) -> Array:
         """A view of the values without alpha."""
         return self.without_alpha(self.values)
@@ -90,7 +114,7 @@ class Picture:
 
     @property
     def colours(self) -> int:
-        return self.intensities.shape[-1] if "S" in self.axes else 1
+        return self.shape[-1] if "S" in self.axes else 1
 
     def floats(self) -> Array:
         """A copy of the values to compute with: NaN for no data, and alpha divided out."""
@@ -141,6 +165,8 @@ def guessed_axes(shape: Shape) -> str:
 
 def upright(values: Array, axes: str, orientation: int) -> Array:
     """The values as they are to be shown, given their EXIF or TIFF orientation."""
+    if orientation == 1:
+        return values
     y, x = axes.index("Y"), axes.index("X")
     flips = {2: (x,), 3: (y, x), 4: (y,), 6: (y,), 7: (y, x), 8: (x,)}
     values = np.flip(values, flips.get(orientation, ()))

@@ -23,8 +23,17 @@ def write_file(path: Path, content: bytes, *, overwrite: bool = True) -> None:
     if _is_stream(path):
         path.write_bytes(content)
         return
-    with _draft_for(path) as (file, draft, target):
+    with writing(path, overwrite=overwrite) as file:
         file.write(content)
+
+
+@contextmanager
+def writing(path: Path, *, overwrite: bool = True) -> Iterator[BinaryIO]:
+    """The draft of `write_file`, for what is too large to hold as bytes."""
+    if _is_stream(path):
+        raise OSError(errno.ESPIPE, "So large an image cannot go to a pipe or device", str(path))
+    with _draft_for(path) as (file, draft, target):
+        yield file
         file.flush()
         os.fsync(file.fileno())
         file.close()

@@ -3,8 +3,10 @@
 import math
 import sys
 import time
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, TypeVar
 
+Item = TypeVar("Item")
 _DELAY_SECONDS = 1.5
 
 
@@ -38,6 +40,15 @@ class Progress:
         done = math.log(self._first / error) / (math.log(self._first) - math.log(self._tol))
         self._bar.set_postfix_str(f"step {step}, error {error:.1e}", refresh=False)
         self._bar.update(max(done - self._bar.n, 0))
+
+
+def counted(items: Sequence[Item], unit: str) -> Iterable[Item]:
+    """The items, with a bar that counts them."""
+    if not _is_watched():
+        return items
+    from tqdm.auto import tqdm
+
+    return tqdm(items, unit=unit, leave=False, delay=_DELAY_SECONDS)  # type: ignore[no-any-return]
 
 
 def _is_watched() -> bool:

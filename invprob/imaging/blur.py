@@ -47,9 +47,14 @@ def _margin(psf: Array, axis: int, n: int, center: Any) -> int:
     whole, affordable = size - 1 + _SEAM, max(n // 2, size // 2, 4 * _SEAM)
     if whole <= affordable or center is not None:
         return whole
-    within = np.cumsum(np.bincount(abs(np.arange(size) - size // 2), _energy(to_host(psf), axis)))
-    reach = int(np.searchsorted(within, (1 - _TAILS) * within[-1]))
-    return min(whole, max(affordable, 2 * reach + _SEAM))
+    return min(whole, max(affordable, 2 * reach(to_host(psf), axis) + _SEAM))
+
+
+def reach(psf: Array, axis: int) -> int:
+    """How far from its middle the psf has all of its energy but the faint tails."""
+    size = psf.shape[axis]
+    within = np.cumsum(np.bincount(abs(np.arange(size) - size // 2), _energy(psf, axis)))
+    return int(np.searchsorted(within, (1 - _TAILS) * within[-1]))
 
 
 def _energy(psf: Array, axis: int) -> Array:

@@ -19,6 +19,10 @@ MAX_COLOURS = 4
 _BATCH_SIZE = 2**22
 
 
+class NothingObserved(ValueError):
+    """Every pixel is to be ignored."""
+
+
 class Batch(NamedTuple):
     """Frames that have the same weights, and so can be solved for together."""
 
@@ -68,7 +72,7 @@ class Frames:
             self._weights = self._spread(weights, "weights")
             self._ignored |= self._weights == 0
         if self._ignored.all():
-            raise ValueError(
+            raise NothingObserved(
                 "Every pixel of image is NaN, masked or of weight 0, so there is nothing to "
                 "restore. mask is True where a pixel is to be ignored."
             )

@@ -14,7 +14,7 @@ from scipy import ndimage
 from skimage import data as samples
 
 import invprob as ip
-from invprob.cli import job
+from invprob.cli import methods
 
 SCENE = samples.camera()[100:148, 200:260]
 PSF = np.array([[0, 1, 0, 0], [0, 6, 2, 0], [1, 3, 9, 0]], np.uint8)
@@ -41,7 +41,7 @@ def inputs(command):
         ("psf.png --flip-psf", PSF[::-1, ::-1], {}),
         ("psf.png --center 2,2", PSF, {"center": (2, 2)}),
         ("psf.png --center 2,2 --flip-psf", PSF[::-1, ::-1], {"center": (0, 1)}),
-        ("psf.png --saturation 200", PSF, {"mask": SCENE >= 200}),
+        ("psf.png --saturation 200", PSF, {"saturation": 200}),
         ("psf.png --penalty tv --nonnegative", PSF, {"penalty": "tv", "bounds": (0, None)}),
         ("psf.png --poisson", PSF, {"loss": ip.losses.Poisson(), "bounds": (0, None)}),
         ("psf.png --weights in.png", PSF, {"weights": SCENE}),
@@ -195,14 +195,14 @@ def test_a_full_gpu_does_not_stop_the_other_inputs(command, monkeypatch):
             raise OutOfMemoryError("CUDA out of memory.")
         return ip.deblur(image, *arguments, **options)
 
-    monkeypatch.setattr(job, "deblur", deblur)
+    monkeypatch.setattr(methods, "deblur", deblur)
     outcome = command("in.png", "in.npy", *OPTIONS, "-o", "sharp")
     assert outcome.status == 1 and os.listdir("sharp") == ["in.npy"]
     assert re.fullmatch("invprob: in.png: .*CUDA out of memory.\n", outcome.err)
 
 
 def test_a_warning_is_one_line(command, monkeypatch):
-    monkeypatch.setattr(job, "deblur", lambda *a, **k: ip.deblur(*a, **k, max_iter=1, tol=1e-30))
+    monkeypatch.setattr(methods, "deblur", lambda *a, **k: ip.deblur(*a, **k, max_iter=1, tol=1e-30))
     outcome = command("in.npy", *OPTIONS, "-o", "out.npy")
     assert re.fullmatch("invprob: in.npy: warning: Not converged.*\n", outcome.err)
 
@@ -261,6 +261,6 @@ def test_an_error_map_is_written_as_floats(command):
     ],
 )
 def test_an_error_map_is_refused_before_the_solve(command, monkeypatch, path, complaint):
-    monkeypatch.delattr(job, "deblur")
+    monkeypatch.setattr(methods, "deblur", None)
     result = command("in.png", *OPTIONS, "-o", "out.tif", "--std", path)
     assert result.status == 1 and complaint in result.err and not Path("out.tif").exists()

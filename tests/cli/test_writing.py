@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 from skimage import data as samples
 
 import invprob as ip
-from invprob.cli import job
+from invprob.cli import methods
 
 SCENE = samples.camera()[100:148, 200:260]
 OPTIONS = ("--psf", "gaussian:1", "--lam", "0.01")
@@ -28,7 +28,7 @@ def inputs(command):
 
 @pytest.fixture
 def no_solve(monkeypatch):
-    monkeypatch.setattr(job, "deblur", lambda *_, **__: pytest.fail("it solved"))
+    monkeypatch.setattr(methods, "deblur", lambda *_, **__: pytest.fail("it solved"))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_file_that_appears_during_the_solve_is_kept(command, monkeypatch, name
         Path(name).write_text("precious")
         return ip.deblur(*arguments, **options)
 
-    monkeypatch.setattr(job, "deblur", deblur)
+    monkeypatch.setattr(methods, "deblur", deblur)
     outcome = command("in.png", *OPTIONS, "-o", "out.png", "--report", "report.svg")
     assert outcome.status == 1 and "exists" in outcome.err
     assert Path(name).read_text() == "precious"

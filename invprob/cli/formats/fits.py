@@ -2,17 +2,24 @@
 
 import gzip
 import io
+import math
 import re
+import shutil
 import warnings
-from typing import Any
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, BinaryIO
 
 import numpy as np
 from astropy.io import fits
 
-from invprob.cli.picture import CommandError, Picture, Request, guessed_axes, stored
+from invprob.cli.file_array import FileArray
+from invprob.cli.picture import CommandError, Picture, Request, Store, guessed_axes, stored
 from invprob.compute.arrays import Array
 
 _SCALING = ("BSCALE", "BZERO", "BLANK")
+_RANGE = ("DATAMIN", "DATAMAX")
+_BLOCK = 2880  # bytes, to which each header and image is padded
 _CHECKSUMS = ("CHECKSUM", "DATASUM")
 _CELESTIAL = re.compile("RA--|DEC-|.LON|.LAT|..LN|..LT")
 
@@ -23,25 +30,49 @@ def read(request: Request) -> Picture:
         with request.path.open("rb") as file, fits.open(file, memmap=False) as hdus:
             images = [k for k, hdu in enumerate(hdus) if hdu.is_image and hdu.shape]
             index = _chosen(hdus, images, request)
-            request.admit(hdus[index].shape)
-            header = hdus[index].header.copy()
-            is_part = _is_named(hdus, index, request)
-            values = hdus[index].data
+            hdu, is_part = hdus[index], _is_named(hdus, index, request)
+            is_packed = isinstance(hdu, fits.CompImageHDU) or hdu.fileinfo()["file"].compression
+            streams = None if is_packed else request.streams_for(hdu.shape)
+            header = hdu.header.copy()
+            if streams:
+                values: Any = _Section(
+                    streams.enter_context(fits.open(request.path, memmap=False))[index], header
+                )
+            else:
+                request.admit(hdu.shape)
+                values = _with_blanks(hdu.data, header)
             # Astropy takes the early end of a gzip stream for the end of the last HDU.
             hdus[0].fileinfo()["file"].seek(0, io.SEEK_END)
-    # Astropy turns blanks into NaN, except among unsigned integers.
-    if "BLANK" in header and values.dtype.kind == "u":
-        values = np.where(values == header["BLANK"] + header.get("BZERO", 0), np.nan, values)
     axes = _celestial_axes(header)
     return Picture(
         values,
         axes or guessed_axes(values.shape),
         axes_are_guessed=not axes,
+        is_streamed=bool(streams),
         is_part=is_part,
         is_scaled=any(key in header for key in _SCALING),
         header={"fits": (request.path, index)},
         remark=f"only HDU {index} of {len(images)} images, see --hdu" if len(images) > 1 else "",
     )
+
+
+def _with_blanks(values: Array, header: Any) -> Array:
+    """Astropy turns blanks into NaN, except among unsigned integers."""
+    if "BLANK" in header and values.dtype.kind == "u":
+        return np.where(values == header["BLANK"] + header.get("BZERO", 0), np.nan, values)
+    return values
+
+
+class _Section:
+    """An HDU's values, read window by window."""
+
+    def __init__(self, hdu: Any, header: Any) -> None:
+        self._section, self._header = hdu.section, header
+        self.shape, self.ndim, self.size = hdu.shape, len(hdu.shape), math.prod(hdu.shape)
+        self.dtype = self[(slice(1),) * self.ndim].dtype
+
+    def __getitem__(self, window: tuple[slice, ...]) -> Array:
+        return _with_blanks(self._section[window], self._header)
 
 
 def _celestial_axes(header: Any) -> str:
@@ -86,12 +117,45 @@ def encode(picture: Picture, values: Array, name: str) -> tuple[bytes, int]:
     return gzip.compress(file.getvalue()) if name.endswith(".gz") else file.getvalue(), clipped
 
 
+def allocate(picture: Picture, file: BinaryIO, name: str) -> tuple[FileArray, Store]:
+    shape, dtype = picture.values.shape, picture.values.dtype
+    header = fits.PrimaryHDU(np.zeros((1,) * len(shape), dtype)).header
+    header.update({f"NAXIS{k + 1}": n for k, n in enumerate(reversed(shape))})
+    with ExitStack() as stack:
+        rest: Any = io.BytesIO()
+        if "fits" in picture.header:
+            path, index = picture.header["fits"]
+            hdu = stack.enter_context(fits.open(path, memmap=False))[index]
+            place, rest = hdu.fileinfo(), stack.enter_context(path.open("rb"))
+            for _ in range(place["hdrLoc"] // _BLOCK):
+                file.write(rest.read(_BLOCK))
+            rest.seek(place["datLoc"] + place["datSpan"])
+            header = _renewed(hdu.header.copy(), header, picture)
+        file.write(header.tostring().encode())
+        stored_dtype = np.dtype(fits.BITPIX2DTYPE[header["BITPIX"]]).newbyteorder(">")
+        values = FileArray(file, file.tell(), shape, stored_dtype)
+        file.truncate(values.offset - -values.size * stored_dtype.itemsize // _BLOCK * _BLOCK)
+        file.seek(0, io.SEEK_END)
+        shutil.copyfileobj(rest, file)
+    return values, partial(_unscaled, header=header)
+
+
+def _renewed(header: Any, plain: Any, picture: Picture) -> Any:
+    """The source's header for new values, which unless they are scaled are stored as in `plain`."""
+    for key in _RANGE + _CHECKSUMS + (() if picture.is_scaled else _SCALING):
+        header.remove(key, ignore_missing=True)
+    if not picture.is_scaled:
+        header["BITPIX"] = plain["BITPIX"]
+    header.add_history(picture.remark)
+    return header
+
+
 def _write_into_source(file: io.BytesIO, picture: Picture, values: Array) -> int:
     source, index = picture.header["fits"]
     with fits.open(source, memmap=False, do_not_scale_image_data=True) as hdus:
         hdu = hdus[index]
         has_checksum = any(key in hdu.header for key in _CHECKSUMS)
-        stale = ["DATAMIN", "DATAMAX"]
+        stale = list(_RANGE)
         if picture.is_scaled:
             hdu.data, clipped = _unscaled(values, hdu.header)
         else:

@@ -2,15 +2,18 @@
 
 import io
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, RESUNIT
 
+from invprob.cli.file_array import FileArray, Streams
 from invprob.cli.formats.tiff_metadata import header_of, no_data_of
-from invprob.cli.picture import CommandError, Picture, Request, guessed_axes, upright
-from invprob.compute.arrays import Array
+from invprob.cli.picture import CommandError, Picture, Request, Store, guessed_axes, upright
+from invprob.compute.arrays import Array, Shape
 
 _MODELS = {1: "minisblack", 3: "rgb", 4: "separated"}
 _COLOURS = {
@@ -21,6 +24,7 @@ _COLOURS = {
     PHOTOMETRIC.YCBCR: 3,
     PHOTOMETRIC.SEPARATED: 4,
 }
+_READ_AHEAD = 2**24  # bytes
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
@@ -28,7 +32,10 @@ def read(request: Request) -> Picture:
     with tifffile.TiffFile(request.path) as file:
         chosen = _chosen(file, request)
         series, page = chosen[0], chosen[0].keyframe
-        request.admit(series.shape if len(chosen) == 1 else (len(chosen), *series.shape))
+        shape = series.shape if len(chosen) == 1 else (len(chosen), *series.shape)
+        streams = request.streams_for(shape) if _is_stored_as_meant(series) else None
+        if not streams:
+            request.admit(shape)
         is_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.compression != 7
         if page.photometric not in _COLOURS or is_ycbcr:
             raise CommandError(
@@ -36,14 +43,16 @@ def read(request: Request) -> Picture:
             )
         if any(frame is None for frame in series.pages):
             raise CommandError(f"{request.path} lacks some of the planes that its header lists.")
-        values, axes = series.asarray(), series.axes
-        if len(chosen) > 1:
-            values, axes = np.stack([values, *(s.asarray() for s in chosen[1:])]), "I" + axes
+        if streams:
+            values: Any = _streamed(request.path, chosen, shape, streams)
+        else:
+            values = np.stack([s.asarray() for s in chosen]) if chosen[1:] else series.asarray()
         per_inch = {RESUNIT.INCH: 1, RESUNIT.CENTIMETER: 2.54}.get(page.resolutionunit, 0)
         x_dpi, y_dpi = (per_inch * resolution for resolution in page.resolution)
         picture = Picture(
             values,
-            axes,
+            "I" * (len(chosen) > 1) + series.axes,
+            is_streamed=bool(streams),
             axes_are_guessed=_is_bare_array(file, series),
             is_part=request.part == str(file.series.index(series)) or len(file.series) > 1,
             no_data=no_data_of(page),
@@ -58,6 +67,36 @@ def read(request: Request) -> Picture:
             picture = _with_levels(picture, series)
         orientation = page.tags.valueof("Orientation", 1)
     return replace(picture, values=upright(picture.values, picture.axes, orientation))
+
+
+def _is_stored_as_meant(series: Any) -> bool:
+    """Whether the values need no turning, palette or rescaling, so that they can be streamed."""
+    page = series.keyframe
+    is_for_display = page.photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE)
+    return (
+        (not is_for_display or series.kind in ("imagej", "ome"))
+        and np.min(page.bitspersample) >= 8
+        and page.tags.valueof("Orientation", 1) == 1
+    )
+
+
+def _streamed(path: Path, chosen: list[Any], shape: Shape, streams: Streams) -> FileArray:
+    """The values where they lie or, if they are compressed or scattered, in a temporary file."""
+    series, keyframe = chosen[0], chosen[0].keyframe
+    if len(chosen) == 1 and not series.is_multifile and series.dataoffset is not None:
+        dtype = series.dtype.newbyteorder(keyframe.parent.byteorder)
+        return streams.array(path, series.dataoffset, shape, dtype)
+    pages = [page for series in chosen for page in series.pages]
+    decoded = streams.temporary((len(pages), *keyframe.shaped), series.dtype)
+    for number, page in enumerate(pages):
+        for segment, position, _ in page.segments(buffersize=_READ_AHEAD):
+            if segment is not None:
+                # Tiles are padded where they pass the image's edge.
+                room = np.subtract(keyframe.shaped, position)[1:]
+                segment = segment[tuple(map(slice, room))][None, None]
+                starts = (number, *position)
+                decoded[list(map(slice, starts, np.add(starts, segment.shape)))] = segment
+    return replace(decoded, stored_shape=shape)
 
 
 def _is_bare_array(file: Any, series: Any) -> bool:
@@ -169,12 +208,34 @@ def objection(picture: Picture, name: str) -> str:
 
 
 def encode(picture: Picture, values: Array, name: str) -> tuple[bytes, int]:
+    values, clipped = _stored(picture, values)
+    options, order = _layout(picture, values.shape, name)
+    tifffile.imwrite(
+        file := io.BytesIO(), values.transpose(order).reshape(options["shape"]), **options
+    )
+    return file.getvalue(), clipped
+
+
+def allocate(picture: Picture, file: BinaryIO, name: str) -> tuple[FileArray, Store]:
+    shape, dtype = picture.values.shape, picture.values.dtype.newbyteorder("=")
+    options, order = _layout(picture, shape, name)
+    options |= {"dtype": dtype, "compression": None, "returnoffset": True}
+    offset, _ = tifffile.imwrite(file, **options)
+    stored = FileArray(file, offset, tuple(shape[axis] for axis in order), dtype)
+    return stored.transpose(np.argsort(order).tolist()), partial(_stored, picture)
+
+
+def _stored(picture: Picture, values: Array) -> tuple[Array, int]:
     if picture.is_premultiplied:
         values = values.copy()
         values[..., :-1] *= values[..., -1:] / picture.opaque
-    values, clipped = picture.stored(values)
-    axes = picture.axes.replace("B", "S")
-    has_samples = axes.endswith(("YXS", "YXC")) and values.shape[-1] > 1
+    return picture.stored(values)
+
+
+def _layout(picture: Picture, shape: Shape, name: str) -> tuple[dict[str, Any], list[int]]:
+    """The arguments of `imwrite`, and the order in which the axes are stored."""
+    axes, order = picture.axes.replace("B", "S"), list(range(len(shape)))
+    has_samples = axes.endswith(("YXS", "YXC")) and shape[-1] > 1
     options: dict[str, Any] = {
         "photometric": _MODELS.get(picture.colours, "minisblack"),
         "planarconfig": "contig" if has_samples else None,
@@ -187,8 +248,9 @@ def encode(picture: Picture, values: Array, name: str) -> tuple[bytes, int]:
     if picture.is_white_zero:
         options["photometric"] = "miniswhite"
     if options["planarconfig"] == PLANARCONFIG.SEPARATE and has_samples:
-        values, axes = np.moveaxis(values, -1, -3), axes[:-3] + "SYX"
-    if values.dtype.kind == "f":
+        order.insert(-2, order.pop())
+        shape, axes = tuple(shape[axis] for axis in order), axes[:-3] + "SYX"
+    if picture.values.dtype.kind == "f":
         options.pop("colormap", None)
         # ImageJ has no floating-point colour, so its settings go into a plain TIFF's description.
         if "S" in axes and options.pop("imagej", False):
@@ -197,12 +259,11 @@ def encode(picture: Picture, values: Array, name: str) -> tuple[bytes, int]:
     if ".ome." in name and not options.get("imagej"):
         if description := options.pop("description", None):
             options["metadata"]["Description"] = description.decode()
-        if axes[-1] != "X" and values.shape[-1] == 1:
-            values, axes = values[..., 0], axes[:-1]
+        if axes[-1] != "X" and shape[-1] == 1:
+            shape, axes = shape[:-1], axes[:-1]
         options["ome"], axes = True, _ome_axes(axes)
     options["metadata"] = options["metadata"] | {"axes": axes}
-    tifffile.imwrite(file := io.BytesIO(), values, **options)
-    return file.getvalue(), clipped
+    return options | {"shape": shape}, order
 
 
 def _ome_axes(axes: str) -> str:
