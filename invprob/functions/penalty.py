@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import EPS, Array
+from invprob.compute.arrays import EPS, Array, Shape
 from invprob.compute.device import as_array, to_device_of, to_host
 from invprob.compute.tracking import KeepsTensors
 from invprob.core.adapters import is_operator
@@ -151,6 +151,10 @@ class Penalty(KeepsTensors):
     def has_round_dual_domain(self) -> bool:
         """Whether F* is finite on a fair ball about 0, so that scaling down makes y feasible."""
         return False
+
+    def spatial_axes(self, shape: Shape) -> tuple[int, ...] | None:
+        """For a denoiser, the axes along which f is smooth, unless that is all of them."""
+        return None
 
     def support(self) -> Array | None:
         """A mask of the entries of v on which F depends, unless that is all of them."""

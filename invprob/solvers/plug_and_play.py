@@ -35,6 +35,8 @@ from invprob.quadratic.solve import solve as solve_quadratic
 _START = 0.1  # the λ of the pilot fit that is the start, as a share of the final ρ
 _FALLING_STEPS = 10
 _FIRST_SIGMA = 0.5  # as a share of the start's standard deviation
+# Likewise, where A hides most of f. The denoiser fills that part in, at a pace that σ sets.
+_LEAST_SIGMA = 0.08
 _INNER_STEPS, _INNER_TOL = 10, 1e-12
 _TOL = 3e-3
 _LEAST_SPREAD = 1e-3  # of f about its mean, relative to its norm
@@ -57,8 +59,8 @@ class PlugAndPlay:
         is_plain = self._denoiser.operator is self._denoiser.prior is None
         if more or not is_plain or not isinstance(problem.domain, ArraySpace):
             raise ValueError(
-                "A penalty can hold one Denoiser, which acts on an array f itself. Put any "
-                "operator, prior or second denoiser into its function."
+                "A penalty can hold one Denoiser or Patches, which acts on an array f itself. Put "
+                "any operator, prior or second denoiser into a Denoiser's function."
             )
         self._others = Sum(tuple(s for s in summands if s is not self._denoiser))
         self.problem = problem.changed(penalty=Quadratic())
@@ -72,7 +74,9 @@ class PlugAndPlay:
     @property
     def pilot(self) -> ConvexProblem:
         """The same data under a gradient penalty."""
-        return self.problem.changed(penalty=Quadratic(Gradient(self.problem.domain.shape)))
+        shape = self.problem.domain.shape
+        L = Gradient(shape, axes=self._denoiser.function.spatial_axes(shape))
+        return self.problem.changed(penalty=Quadratic(L))
 
     def choice(self, smooth: Choice | None, noise: float | None) -> Choice:
         """λ from the noise: as given, or as shown by the `pilot`, for which `smooth` chose.
@@ -135,8 +139,9 @@ class PlugAndPlay:
             start = _roughly(self.pilot, _START * self._rho, None, method)
         f = problem.variables.checked(getattr(start, "f", start), "x0")
         t = in_precision(f, problem.g.dtype)
-        last = math.sqrt(weight / self._rho)
-        first = max(_FIRST_SIGMA * _spread(t) / math.sqrt(t.size), last)
+        deviation = _spread(t) / math.sqrt(t.size)
+        last = max(math.sqrt(weight / self._rho), _LEAST_SIGMA * (1 - self._evenness) * deviation)
+        first = max(_FIRST_SIGMA * deviation, last)
         falling = np.geomspace(first, last, _FALLING_STEPS).tolist()[:-1] if first > last else []
         fit, relaxation, previous = None, 1.0, math.inf
         sigma = falling.pop(0) if falling else last
