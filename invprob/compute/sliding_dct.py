@@ -17,7 +17,7 @@ def filter_windows(signals: Array, sigma: float) -> Array:
     """The signals along the last axis, less white noise of deviation `sigma`.
 
     A hard threshold gives the pilot of a Wiener filter. Windows of all lengths are averaged by the
-    noise that each passes, so long ones prevail where the signal is smooth, and short ones at steps.
+    noise that each passes, so long ones prevail on smooth stretches, and short ones at steps.
     """
     mean = signals.mean(axis=-1, keepdims=True)
     whitened = (signals - mean) / sigma

@@ -119,6 +119,11 @@ class Frames:
         return self._weights is not None
 
     @property
+    def observed(self) -> Array:
+        """True where a pixel counts, with the axes of colours and times in front."""
+        return ~self._ignored
+
+    @property
     def has_gaps(self) -> bool:
         return bool(self._ignored.any())
 

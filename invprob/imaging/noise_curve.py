@@ -41,10 +41,10 @@ def noise_curve(
 ) -> tuple[float, float]:
     """(gain, intercept) of variance = gain·level + intercept. A gain that is given is kept."""
     shape = _patch_shape(frames.shape[-ndim:])
-    patches = _patches(frames, shape).astype(float)
+    patches = sampled_patches(frames, shape).astype(float)
     usable = (abs(patches) < math.inf) & (patches < saturation)
     if observed is not None:
-        usable &= _patches(observed, shape)
+        usable &= sampled_patches(observed, shape)
     patches = _complete(patches, usable)
     rounding = 1 / 12 if frames.dtype.kind in "iu" else 0.0
     # Constant patches are padding, or else the image has no noise.
@@ -91,7 +91,7 @@ def _patch_shape(frame: Shape) -> Shape:
     return tuple(sides)
 
 
-def _patches(frames: Array, shape: Shape) -> Array:
+def sampled_patches(frames: Array, shape: Shape) -> Array:
     """Rows of pixels, from places that the golden ratio spreads evenly."""
     windows = sliding_window_view(frames, shape, tuple(range(-len(shape), 0)))
     places = windows.shape[: frames.ndim]
