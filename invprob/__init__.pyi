@@ -39,6 +39,7 @@ from .operators.pointwise import Diagonal as Diagonal
 from .operators.pointwise import Downsample as Downsample
 from .operators.pointwise import Mask as Mask
 from .operators.radon import Radon as Radon
+from .operators.varying import VaryingConvolution as VaryingConvolution
 from .rkhs import kernels as kernels
 from .rkhs.function import KernelFunction as KernelFunction
 from .rkhs.nystrom import Nystrom as Nystrom

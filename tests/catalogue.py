@@ -70,4 +70,5 @@ OPERATORS = {
     "ragged stack": ip.stack([ip.Mask(KEEP), ip.Gradient(SHAPE)]),
     "kronecker": ip.kron(TALL[:5, :4], WIDE[:, :7]),
     "mixed kronecker": ip.kron(ip.Convolution(PSF[0], 6, "periodic"), COMPLEX[:4, :5]),
+    "varying": ip.VaryingConvolution(rng.random((2, 3, 3, 4)), SHAPE),
 }

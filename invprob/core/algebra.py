@@ -188,6 +188,10 @@ class Scaled(Composite):
         offer = None if self.factor.ndim else self.A.completion()
         return None if offer is None else (Scaled(offer[0], self.factor), offer[1])
 
+    def approximation(self) -> LinearOperator | None:
+        near = self.A.approximation()
+        return None if near is None else Scaled(near, self.factor)
+
     def primal_product(self, f: Vector, weights: Array) -> Vector:
         return self.A.primal_product(f, self._reweighted(weights))
 
@@ -336,6 +340,10 @@ class Product(Composite):
             return None
         whole, index = offer
         return (inner if isinstance(whole, Identity) else Product(whole, inner)), index
+
+    def approximation(self) -> LinearOperator | None:
+        outer, inner = (part.approximation() for part in self.parts)
+        return Product(outer or self.parts[0], inner or self.parts[1]) if outer or inner else None
 
     def primal_product(self, f: Vector, weights: Array) -> Vector:
         outer, inner = self.parts

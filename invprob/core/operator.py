@@ -229,6 +229,10 @@ class LinearOperator(KeepsTensors):
         """(B, index) such that Af = (Bf)[index]: A observes part of a more regular operator."""
         return None
 
+    def approximation(self) -> "LinearOperator | None":
+        """A nearby operator with more structure, whose preconditioner then serves this one."""
+        return None
+
     def primal_product(self, f: Vector, weights: Array) -> Vector:
         """AᴴWAf with W = diag(weights). Override it when one pass is cheaper than two."""
         image = self.apply(f)

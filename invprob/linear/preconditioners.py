@@ -25,6 +25,8 @@ def preconditioner(
     offered = A.primal_preconditioner(normal.weights, lam) if L is None else None
     if offered or not isinstance(space, ArraySpace):
         return offered
+    if near := A.approximation():
+        return preconditioner(normal.changed(A=near), lam, stationary, probe)
     if framed := framed_preconditioner(normal, lam):
         return framed
     if banded := banded_factor(normal, lam):

@@ -106,8 +106,8 @@ class Convolution(LinearOperator):
         if self.boundary in ("valid", "reflect"):
             g = self._padded(g, "constant")
         f = self._convolved(g, adjoint=True)
-        for axis, margins in enumerate(self._margins if self.boundary == "reflect" else ()):
-            f = _fold_margins(f, axis - self.psf.ndim, self.domain.shape[axis], margins)
+        if self.boundary == "reflect":
+            f = folded_margins(f[trailing(map(slice, g.shape[-self.psf.ndim :]))], self._margins)
         return contiguous(f[trailing(map(slice, self.domain.shape))])
 
     def _parameter_gradient(self, f: Array, y: Array) -> Array:
@@ -168,11 +168,14 @@ def _checked_center(center: ShapeLike | None, shape: Shape) -> Shape:
     return tuple(index.tolist())
 
 
-def _fold_margins(padded: Array, axis: int, n: int, margins: tuple[int, int]) -> Array:
-    """The adjoint of symmetric padding along one axis. It overwrites `padded`."""
-    before, after = margins
-    source = np.pad(np.arange(n), margins, "symmetric")
-    padded = padded.swapaxes(0, axis)
-    for position in (*range(before), *range(before + n, before + n + after)):
-        padded[before + source[position]] += padded[position]
-    return padded[before : before + n].swapaxes(0, axis)
+def folded_margins(padded: Array, margins: list[tuple[int, int]], mode: Any = "symmetric") -> Array:
+    """The adjoint of `np.pad` along the last axes. It overwrites `padded`."""
+    for axis, (before, after) in enumerate(margins, -len(margins)):
+        n = padded.shape[axis] - before - after
+        source = np.pad(np.arange(n), (before, after), mode)
+        padded = padded.swapaxes(0, axis)
+        if mode != "constant":
+            for position in (*range(before), *range(before + n, before + n + after)):
+                padded[before + source[position]] += padded[position]
+        padded = padded[before : before + n].swapaxes(0, axis)
+    return padded
