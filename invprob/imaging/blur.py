@@ -1,31 +1,31 @@
 """From a psf as its owner has it to the operator that blurs."""
 
-import warnings
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, Shape, finite_array
+from invprob.compute.arrays import Array, Shape
 from invprob.compute.device import native, to_device_of, to_host
 from invprob.compute.device_array import is_tensor
 from invprob.compute.fft import fast_length
 from invprob.compute.tracking import trainable
 from invprob.core.operator import LinearOperator
-from invprob.core.options import outside
-from invprob.imaging.optics.shapes import binned
+from invprob.imaging.optics.measured import calibrated, energy_along, normalised
 from invprob.operators.convolution import Convolution
 from invprob.operators.pointwise import Selection
+from invprob.operators.varying import VaryingConvolution
 
 # Pixels that no datum sees, over which the detail of opposite edges dies out before they meet.
 _SEAM = 8
 _SLACK = 500  # more such pixels cost more steps, and digits, than their fast transform saves
 _TAILS = 0.01  # of a psf's energy
-_PEDESTAL = 0.1  # of a psf's sum
 
 
-def blur(psf: Array, shape: Shape, boundary: str, center: Any) -> LinearOperator:
+def blur(psf: Any, shape: Shape, boundary: str, center: Any) -> LinearOperator:
     """The blur that gives an image of this shape. Its domain has a margin if that is unknown."""
+    if isinstance(psf, VaryingConvolution):
+        return _varying_blur(psf, shape, boundary)
     if boundary != "unknown":
         return Convolution(psf, shape, boundary, center=center)
     needed = (n + _margin(psf, axis, n, center) for axis, n in enumerate(shape))
@@ -34,6 +34,23 @@ def blur(psf: Array, shape: Shape, boundary: str, center: Any) -> LinearOperator
     # The pixels that no datum sees are shared evenly between the two ends of the grid.
     starts = (np.subtract(grid, shape) + psf.shape - 1) // 2 - periodic.center
     frame = tuple(slice(start, start + n) for start, n in zip(starts.tolist(), shape, strict=True))
+    return Selection(grid, frame) @ periodic  # type: ignore[no-any-return]
+
+
+def _varying_blur(varying: VaryingConvolution, shape: Shape, boundary: str) -> LinearOperator:
+    if varying.domain.shape != shape:
+        raise ValueError(
+            f"psf is for frames of shape {varying.domain.shape}, but the image's have {shape}. For "
+            "a crop image[window], pass psf.part(window)."
+        )
+    psfs, positions = _normalised_grid(varying), varying.positions
+    if boundary != "unknown":
+        return VaryingConvolution(psfs, shape, boundary, positions=positions)
+    offer = blur(prepared(varying, None, 1)[0], shape, boundary, None).completion()
+    assert offer is not None
+    grid, frame = offer[0].domain.shape, cast(tuple[slice, ...], offer[1])
+    positions = [along + part.start for along, part in zip(positions, frame, strict=True)]
+    periodic = VaryingConvolution(psfs, grid, "periodic", positions=positions)
     return Selection(grid, frame) @ periodic  # type: ignore[no-any-return]
 
 
@@ -53,50 +70,42 @@ def _margin(psf: Array, axis: int, n: int, center: Any) -> int:
 def reach(psf: Array, axis: int) -> int:
     """How far from its middle the psf has all of its energy but the faint tails."""
     size = psf.shape[axis]
-    within = np.cumsum(np.bincount(abs(np.arange(size) - size // 2), _energy(psf, axis)))
+    within = np.cumsum(np.bincount(abs(np.arange(size) - size // 2), energy_along(psf, axis)))
     return int(np.searchsorted(within, (1 - _TAILS) * within[-1]))
 
 
-def _energy(psf: Array, axis: int) -> Array:
-    return np.asarray(np.einsum(psf, range(psf.ndim), psf, range(psf.ndim), [axis]))
+def prepared(psf: Any, center: Any, oversampling: ArrayLike) -> tuple[Array, Any]:
+    """The psf on the image's pixels with sum 1, and the index of its origin there.
+
+    For one that varies over the field it is the mean.
+    """
+    if isinstance(psf, VaryingConvolution):
+        if center is not None or np.any(np.not_equal(oversampling, 1)):
+            raise ValueError(
+                "center and oversampling do not apply to a VaryingConvolution. Build it from psfs "
+                "that are centred and on the image's pixels, as psfs.binned gives them."
+            )
+        return _normalised_grid(psf).mean(axis=tuple(range(psf.domain.ndim))), None
+    if isinstance(psf, LinearOperator):
+        raise ValueError(f"psf is {psf}. Pass its array, or solve with the operator by tikhonov.")
+    # A psf that is being learned is the caller's own model, and must not jump.
+    if trainable(psf) and np.all(np.equal(oversampling, 1)):
+        return normalised(psf, center)[0], center
+    return calibrated(psf, center, oversampling)[:2]
 
 
-def prepared(psf: ArrayLike, center: Any, oversampling: ArrayLike) -> tuple[Array, Any]:
-    """The psf on the image's pixels with sum 1, and the index of its origin there."""
-    psf = finite_array(psf, "psf") * np.float64(1)
-    if psf.dtype.kind == "c":
-        raise ValueError(
-            "psf is complex, but a blur spreads real intensity. Pass abs(psf)**2 if it is an "
-            "amplitude, or the real part of its inverse transform if it is a transfer function."
-        )
-    if not psf.ndim or not psf.size:
-        raise ValueError(f"psf has shape {psf.shape}. Pass an array, such as psfs.gaussian(2.0).")
-    if abs(psf.sum()) <= 1e-6 * abs(psf).sum():
-        raise ValueError(
-            "psf sums to zero, so it is no blur and cannot be normalised. If its background was "
-            "subtracted, less must be; for a filter that removes the mean, use tikhonov."
-        )
-    psf /= psf.sum()
-    if center is None and _is_about_the_corner(psf):
-        raise ValueError(
-            "psf has its origin in the corner, but it is taken at psf.shape // 2, which would "
-            "shift the image. Centre the psf with numpy.fft.fftshift if it wraps around, or give "
-            "its center if it is one-sided."
-        )
-    if share := _pedestal(psf):
-        warnings.warn(
-            f"psf seems to stand on a flat background, which holds {share:.0%} of its sum and "
-            "will be undone as if it were blur. If it is the camera's offset, subtract it.",
-            stacklevel=outside(),
-        )
-    if np.any(np.not_equal(oversampling, 1)):
-        return binned(psf, oversampling, center), None
-    return psf, center
+def _normalised_grid(varying: VaryingConvolution) -> Array:
+    sums = varying.psfs.sum(axis=tuple(range(-varying.domain.ndim, 0)), keepdims=True)
+    if sums.min() <= 0:
+        raise ValueError("A psf of the grid has no positive sum, so it is no blur. Replace it.")
+    return np.asarray(varying.psfs / sums)
 
 
 def with_gradient(psf: Array, given: Any, oversampling: ArrayLike, image: Any) -> Any:
     """The `prepared` psf on the image's device, as a function of the given one if that is a tensor
-    that requires a gradient."""
+    that requires a gradient. One that varies over the field stays as it was given."""
+    if isinstance(given, VaryingConvolution):
+        return given
     if not (trainable(given) and is_tensor(like := native(image))):
         return to_device_of(psf, image)
     if np.any(np.not_equal(oversampling, 1)):
@@ -105,25 +114,3 @@ def with_gradient(psf: Array, given: Any, oversampling: ArrayLike, image: Any) -
         message = "An oversampled psf has no gradient. Sum it into the image's pixels in PyTorch."
         return refused(native(to_device_of(psf, image)), [given], message)
     return (given := given.to(like.device).double()) / given.sum()
-
-
-def _pedestal(psf: Array) -> float:
-    """The share of the sum in a level that, unlike a blur's wings, is even round the rim."""
-    if psf.ndim < 2 or min(psf.shape) < 7:
-        return 0.0
-    rim = np.concatenate([psf.take([0, -1], axis).ravel() for axis in range(psf.ndim)])
-    corners = psf[np.ix_(*[[0, -1]] * psf.ndim)]
-    level = float(np.median(rim))
-    is_flat = abs(psf - level).max() > 10 * rim.std() and corners.mean() > 0.9 * level
-    has_peak = abs(psf - level).max() > level / 2
-    return level * psf.size if is_flat and has_peak and level * psf.size > _PEDESTAL else 0.0
-
-
-def _is_about_the_corner(psf: Array) -> bool:
-    """Whether the energy lies far nearer to the first index, round the ends, than to the middle."""
-    to_corner = to_middle = 0.0
-    for axis, n in enumerate(psf.shape):
-        energy, index = _energy(psf, axis), np.arange(n)
-        to_corner += energy @ np.minimum(index, n - index) ** 2
-        to_middle += energy @ (index - n // 2) ** 2
-    return max(psf.shape) > 3 and 4 * to_corner < to_middle

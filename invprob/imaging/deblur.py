@@ -14,8 +14,10 @@ from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
 from invprob.imaging import fixed_penalties
 from invprob.imaging.blur import blur, prepared, with_gradient
+from invprob.imaging.channels import by_channel
 from invprob.imaging.frames import Frames
 from invprob.imaging.observation import Observation, Request
+from invprob.operators.varying import VaryingConvolution
 
 # Each returns f in the image's shape, and in `settings` the keywords for what it chose.
 _RESTORERS: dict[str, Callable[[Observation, Request], Solution]] = {
@@ -25,9 +27,10 @@ PENALTIES = ("auto", *_RESTORERS)
 BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
 
 
+@by_channel
 def deblur(
     image: Any,
-    psf: ArrayLike | None = None,
+    psf: Any = None,
     lam: Any = "auto",
     *,
     penalty: str = "auto",
@@ -58,7 +61,9 @@ def deblur(
 
     Args:
         image: An array with any number of axes. NaN pixels count as not observed.
-        psf: The point spread function, with one axis for each that is blurred.
+        psf: The point spread function, with one axis for each that is blurred. A measured one is
+            centred and freed of its camera's offset. Or a list with one for each channel, or a
+            `VaryingConvolution`.
         lam: As in `tikhonov`. It may be an array with one λ for each channel.
         penalty: "gradient", "laplacian" (second order), "identity", or "tv" for λ·Σ|∇f|.
         boundary: "unknown" lets the scene go on beyond the frame: it is solved for on a padded
@@ -80,7 +85,7 @@ def deblur(
             unlike noise get their own λ, as `sol.member_lams` shows.
             If the image has one axis more than the psf, the default is a last axis of at most
             four colours, or else a first axis that is the shortest.
-        center: The index of the psf's origin, by default psf.shape // 2.
+        center: The index of the psf's origin, by default psf.shape // 2 or a bead's centre.
         oversampling: How many of the psf's samples span one pixel. See `psfs.binned`.
         std: True for `sol.std`, each pixel's standard deviation under the `posterior`.
         tol: As in `tikhonov`. The default is as loose as the eye allows.
@@ -111,6 +116,7 @@ def deblur(
         image=image,
         frames=frames,
         psf=psf,
+        varies=isinstance(given_psf, VaryingConvolution),
         center=center,
         boundary=boundary,
         blur=blur(tracked_psf, frames.shape, boundary, center),
@@ -133,6 +139,7 @@ def deblur(
         callback=callback,
     )
     solution = _RESTORERS[request.penalty](observation, request)
+    psf = given_psf if observation.varies else psf
     settings = {
         "psf": psf,
         "center": center,

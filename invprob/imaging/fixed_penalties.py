@@ -185,7 +185,7 @@ def _require_room(A: Any, frames: Frames, boundary: str, is_quadratic: bool) -> 
         arrays = 20
     elif frames.is_weighted:
         arrays = 17
-    elif boundary == "zero" or (boundary == "reflect" and not A.is_symmetric):
+    elif boundary == "zero" or (boundary == "reflect" and not getattr(A, "is_symmetric", 0)):
         arrays = 12
     else:
         arrays = 10 if frames.has_gaps else 6 if boundary == "unknown" else 3

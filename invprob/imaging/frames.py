@@ -52,7 +52,7 @@ class Frames:
             "Pass it in parts, with the lam of the first.",
         )
         self._image_shape = values.shape
-        self.channel_axes = _channel_axes(values.shape, psf_shape, channel_axis)
+        self.channel_axes = channel_axes(values.shape, psf_shape, channel_axis)
         self.shape: Shape = self._view(values).shape[-len(psf_shape) :]
 
         ignored = np.isnan(values)
@@ -199,7 +199,7 @@ def _unmasked(image: Any) -> Array:
     return as_floating(image, "image") if on_device(image) else np.asarray(np.ma.getdata(image))
 
 
-def _channel_axes(
+def channel_axes(
     shape: Shape, psf_shape: Shape, given: int | tuple[int, ...] | None
 ) -> tuple[int, ...]:
     """Those given. Else a short last axis is colour, and a first that is the shortest is time."""
@@ -214,8 +214,8 @@ def _channel_axes(
     elif len(shape) == ndim == 3 and 3 <= shape[2] == psf_shape[2] <= MAX_COLOURS < min(shape[:2]):
         raise ValueError(
             f"psf, of shape {psf_shape}, seems to be in colour like the image, and would blur the "
-            "colours into each other. Pass psf[..., :3].mean(axis=-1), or deblur each colour with "
-            "its own psf. If the last axis is depth, pass channel_axis=()."
+            "colours into each other. Pass channel_axis=-1 to give each colour its own psf, or "
+            "psf[..., :3].mean(axis=-1). If the last axis is depth, pass channel_axis=()."
         )
     left = len(shape) - len(axes)
     if left != ndim:

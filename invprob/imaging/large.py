@@ -11,6 +11,7 @@ from invprob.compute.arrays import Array, floating
 from invprob.compute.device import to_host
 from invprob.core.solution import Solution
 from invprob.imaging.blur import reach
+from invprob.imaging.channels import PerChannel
 from invprob.imaging.frames import MAX_COLOURS, NothingObserved
 from invprob.imaging.tiles import (
     TILE_VALUES,
@@ -22,6 +23,7 @@ from invprob.imaging.tiles import (
     sample_window,
     tiling,
 )
+from invprob.operators.varying import VaryingConvolution
 
 _MAPS = ("mask", "weights", "noise", "background", "bounds", "x0", "lam", "scale")
 _OPTIONS = ("std", "tol", "method", "max_iter")
@@ -54,6 +56,8 @@ class TiledImage:
                 self._observed, image.shape, self._overlaps(arguments), limit
             )
         self._maps = {k: v for k, v in arguments.items() if k in _MAPS and _is_map(v)}
+        if isinstance(arguments.get("psf"), VaryingConvolution):
+            self._maps["psf"] = arguments["psf"]
         arguments = arguments | self._cut(self._maps, self.sample) | {"channel_axis": self._series}
         values, arguments = _computed((image[self.sample], arguments))
         self.model = function(values, **arguments)
@@ -91,6 +95,8 @@ class TiledImage:
             return {
                 name: self._cut(v, window) for name, v in x.items() if name != "bounds"
             } | bounds
+        if isinstance(x, VaryingConvolution):
+            return x.part(tuple(window[axis] for axis in self._axes))
         x, shape = getattr(x, "f", x), self.image.shape
         x = np.asarray(x) if isinstance(x, list | tuple) else x
         for axes in range(len(shape)), self._axes, self._series:
@@ -114,6 +120,8 @@ class TiledImage:
     def _overlaps(self, arguments: dict[str, Any]) -> Overlaps:
         """Colours stay together. So does a frame whose boundary is known, which no cut has."""
         overlaps = dict.fromkeys(filter(self._is_long, self._series), 0)
+        if isinstance(psfs := arguments.get("psf"), PerChannel):
+            overlaps.pop(psfs.axis, None)
         if arguments.get("boundary", "unknown") == "unknown":
             reach = _reach(arguments.get("psf"), len(self._axes))
             overlaps |= dict(zip(self._axes, _ECHOES * reach + _PRIOR_REACH, strict=True))
@@ -134,6 +142,10 @@ def _computed(things: tuple[Any, Any]) -> tuple[Any, Any]:
 
 def _reach(psf: Any, ndim: int) -> Array:
     """How far from its centre, along each axis, the psf has all but its tails."""
+    if isinstance(psf, PerChannel):
+        return np.asarray(np.max([_reach(own, ndim) for own in psf.values], axis=0))
+    if isinstance(psf, VaryingConvolution):
+        psf = psf.psfs.max(axis=tuple(range(ndim)))
     if np.ndim(psf) != ndim:
         return np.zeros(ndim, int)
     return np.array([reach(np.asarray(to_host(psf), float), axis) for axis in range(ndim)])

@@ -22,7 +22,8 @@ class Observation:
     """In its own type and axes. `frames.gather` takes frames from it."""
     frames: Frames
     psf: Array
-    """On the image's pixels, with sum 1."""
+    """On the image's pixels, with sum 1. If it `varies` this is its mean, and `blur` is exact."""
+    varies: bool = False
     center: Any
     boundary: str
     blur: LinearOperator

@@ -234,7 +234,7 @@ def test_a_captured_photograph_with_its_psf_as_a_picture(command, data):
 def test_a_psf_on_a_background_draws_one_line(command):
     np.save("bead.npy", 100 + 9000 * ip.psfs.gaussian(3))
     outcome = command("in.png", "--psf", "bead.npy", "--oversampling", 2, "--lam", 1, "-o", "o.png")
-    assert not outcome.status and outcome.err.count("\n") == 1 and "background" in outcome.err
+    assert not outcome.status and not outcome.err
 
 
 def test_half_precision_is_clipped_and_not_made_infinite(command):

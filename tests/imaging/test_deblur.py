@@ -365,16 +365,6 @@ def test_arguments_of_other_solvers_are_refused(name):
         ip.deblur(BLURRED, SHAKE, **{name: True})
 
 
-def test_a_psf_on_a_background_is_named():
-    rng, bead = np.random.default_rng(0), ip.psfs.gaussian(1.5) / ip.psfs.gaussian(1.5).max()
-    for psf in rng.poisson(100 + 1000 * bead), 255 - 255 * bead:
-        with pytest.warns(UserWarning, match="flat background"):
-            ip.deblur(BLURRED, psf, 1.0)
-    wings = ip.psfs.moffat(3, 1.1)[23:-23, 23:-23]
-    for psf in wings, np.ones((9, 9)), rng.random((9, 9)), bead + 0.01 * rng.normal(size=(13, 13)):
-        ip.deblur(BLURRED, psf, 1.0)
-
-
 @pytest.mark.parametrize("options", [{"boundary": "zero"}, {"weights": np.float32(2)}])
 def test_solves_that_hold_more_arrays_are_refused_sooner(options, monkeypatch):
     monkeypatch.setattr(memory, "spare_memory", lambda: 2e8)
