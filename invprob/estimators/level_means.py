@@ -39,7 +39,7 @@ class LevelMeans:
         for residual in self.residuals.T:
             parts = sums(residual)
             whole = parts.sum(axis=1)
-            prior = _prior_rows(total, whole, w @ residual**2, np.count_nonzero(w))
+            prior = _prior_rows(total, whole, w @ residual**2, int(np.count_nonzero(w)))
             others = (whole[:, None] - parts) / (total[:, None] - mass + prior)
             if (of_rows := others.ravel()[cells]).any():
                 means.append(whole / (total + prior))
