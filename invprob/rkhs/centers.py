@@ -1,16 +1,20 @@
 """Ways to pick Nyström centres among the rows."""
 
+import math
+
 import numpy as np
 
 from invprob.compute.arrays import Array, safe_divide
-from invprob.compute.device import to_host
+from invprob.compute.blas import invert_lower, serial_blas
+from invprob.compute.device import to_device_of, to_host
+from invprob.compute.threads import spans
 from invprob.core.options import require_option
 from invprob.rkhs.kernel import Kernel
-from invprob.rkhs.low_rank import PivotedCholesky
-from invprob.rkhs.span import Span
+from invprob.rkhs.span import REDUNDANT, Span, basis
 
 SELECTIONS = "uniform", "leverage", "pivoted"
 _POOL = 3  # candidates for each centre, where the choice takes m² work a candidate
+_BLOCK, _MOST_BLOCKS = 384, 64  # candidates at a time; on a device each block costs a round trip
 
 
 def draw(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -37,9 +41,45 @@ def select(
     pool = X[rows].astype(float, copy=False)
     if selection == "leverage":
         return rows[draw(_leverages(kernel, to_host(pool), weights, count, rng), count, rng)[0]]
-    cholesky = PivotedCholesky(kernel, pool, weights, min(count, len(pool)))
-    *_, (factor, _) = cholesky
-    return rows[cholesky.pivots[: factor.shape[1]]]
+    order = rng.permutation(len(rows))
+    # The largest of wᵢ·residualᵢ/Eᵢ, for exponential Eᵢ, is a draw in proportion to wᵢ·residualᵢ.
+    odds = weights[order] / rng.exponential(size=len(rows))
+    return rows[order[_pivots(kernel, pool[order], odds, min(count, len(rows)))]]
+
+
+@serial_blas()
+def _pivots(kernel: Kernel, X: Array, weights: Array, count: int) -> Array:
+    """Pivoted Cholesky factorisation, on one block of the shuffled rows after another.
+
+    Each block gives its share of the centres: those of its rows that the centres so far explain
+    least. So a candidate is compared with them only once.
+    """
+    inverse, chosen = np.zeros((count, count), like=X), np.zeros(0, int)
+    for block in spans(len(X), max(_BLOCK, len(X) // _MOST_BLOCKS)):
+        rank, x = len(chosen), X[block]
+        share = math.ceil((count - rank) * len(x) / (len(X) - block.start))
+        centers, known = X[chosen], inverse[:rank, :rank]
+        F = basis(kernel, centers, known, x) if rank else np.zeros((len(x), 0), like=X)
+        K = kernel(x)
+        sizes = to_host(K.diagonal())
+        new, whiten = _greedy(to_host(K - F @ F.T), sizes, weights[block], share)
+        whiten, rows = to_device_of(whiten, X), slice(rank, rank + len(new))
+        inverse[rows, :rank] = -(whiten @ F[new]) @ known
+        inverse[rows, rows], chosen = whiten, np.append(chosen, block.start + new)
+    return chosen
+
+
+def _greedy(rest: Array, sizes: Array, weights: Array, count: int) -> tuple[Array, Array]:
+    """At most `count` pivots of a Schur complement, and the inverse of their Cholesky factor."""
+    from scipy.linalg.lapack import dpstrf
+
+    # The jitter keeps later blocks accurate, whose rows may lie far from these pivots.
+    rest[np.diag_indices_from(rest)] += REDUNDANT * sizes
+    root = np.sqrt(weights / weights.max())
+    lower, order, rank, _ = dpstrf(rest * root * root[:, None], tol=0.0, lower=True)
+    new = order[: min(count, rank)] - 1
+    lower = np.tril(lower[: len(new), : len(new)]) / root[new, None]
+    return new, invert_lower(lower) if len(new) else lower
 
 
 def _leverages(

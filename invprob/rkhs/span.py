@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from invprob.compute.arrays import EPS, Array, safe_divide
-from invprob.compute.blas import fitting_blas, serial_blas
+from invprob.compute.blas import blas_map, fitting_blas, serial_blas
 from invprob.compute.device import as_array, on_device
 from invprob.compute.threads import spans
 from invprob.rkhs.function import Block, KernelFunction
 from invprob.rkhs.kernel import Kernel, not_positive_definite
-from invprob.rkhs.points import frozen_points
+from invprob.rkhs.points import block_size, frozen_points
 
-_REDUNDANT = 1e-11  # the share of k(z, z) that the other centres must leave for z to be kept
+REDUNDANT = 1e-11  # the share of k(z, z) that the other centres must leave for z to be kept
 _SINGLE_ERROR = 3e-7  # of a typical float32 kernel value, as a share of k(z, z)
 
 
@@ -52,12 +52,7 @@ class Span:
 
     def coordinates(self, values: Array) -> Array:
         """The coordinates of the function that takes these values at the centres."""
-        out = np.empty(values.shape, np.result_type(values, float), like=values)
-        with serial_blas():  # by blocks, which skips the zeros and, unlike SciPy, frees the GIL
-            for block in spans(len(self), 2048 if on_device(values) else 256):
-                rows = self._inverse[block, : block.stop]
-                np.matmul(values[..., : block.stop], rows.T, out=out[..., block])
-        return out
+        return _times_lower(values, self._inverse)
 
     def coefficients(self, coordinates: Array) -> Array:
         """c such that Σ cⱼ·k(·, zⱼ) has these coordinates, in double precision."""
@@ -72,12 +67,30 @@ class Span:
         return self.coordinates(self.kernel(X, self.centers, dtype=float))
 
 
+def basis(kernel: Kernel, centers: Array, inverse: Array, X: Array) -> Array:
+    """L⁻¹·k(centers, x) for each row x, on all cores."""
+
+    def part(rows: slice) -> Array:
+        return _times_lower(kernel(X[rows], centers, dtype=float), inverse)
+
+    return np.concatenate(blas_map(part, spans(len(X), block_size(192, X)), on=X))
+
+
+def _times_lower(values: Array, lower: Array) -> Array:
+    """values·lowerᵀ by blocks, which skips the zeros and, unlike SciPy, frees the GIL."""
+    out = np.empty(values.shape, np.result_type(values, float), like=values)
+    with serial_blas():
+        for block in spans(len(lower), 2048 if on_device(values) else 256):
+            np.matmul(values[..., : block.stop], lower[block, : block.stop].T, out=out[..., block])
+    return out
+
+
 def _pivoted(K: Array) -> tuple[Array, Array]:
     """The centres to keep, and their L⁻¹."""
     from scipy.linalg.lapack import dpstrf, dtrtri
 
     with fitting_blas(len(K)):
-        lower, order, rank, _ = dpstrf(K.T, tol=_REDUNDANT, lower=True, overwrite_a=True)
+        lower, order, rank, _ = dpstrf(K.T, tol=REDUNDANT, lower=True, overwrite_a=True)
         inverse, _ = dtrtri(lower[:rank, :rank], lower=True, overwrite_c=True)
     return order[:rank] - 1, np.tril(inverse)
 
@@ -87,7 +100,7 @@ def _jittered(K: Array, kernel: Kernel) -> tuple[Array, Array]:
     from invprob.compute.tensors import inverse_factor
 
     try:
-        return np.arange(len(K)), inverse_factor(K, max(_REDUNDANT, 10 * EPS * len(K)))
+        return np.arange(len(K)), inverse_factor(K, max(REDUNDANT, 10 * EPS * len(K)))
     except np.linalg.LinAlgError:
         raise not_positive_definite(kernel) from None
 
