@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from invprob.compute.arrays import Array, safe_divide
-from invprob.compute.blas import invert_lower, serial_blas
+from invprob.compute.blas import blas_map, invert_lower, serial_blas
 from invprob.compute.device import to_device_of, to_host
 from invprob.compute.threads import spans
 from invprob.core.options import require_option
 from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.points import block_size
 from invprob.rkhs.span import REDUNDANT, Span, basis
 
 SELECTIONS = "uniform", "leverage", "pivoted"
@@ -55,6 +56,10 @@ def _pivots(kernel: Kernel, X: Array, weights: Array, count: int) -> Array:
     least. So a candidate is compared with them only once.
     """
     inverse, chosen = np.zeros((count, count), like=X), np.zeros(0, int)
+
+    def extend(band: slice) -> None:
+        inverse[rows, band] = mixed[:, band.start :] @ known[band.start :, band]
+
     for block in spans(len(X), max(_BLOCK, len(X) // _MOST_BLOCKS)):
         rank, x = len(chosen), X[block]
         share = math.ceil((count - rank) * len(x) / (len(X) - block.start))
@@ -64,7 +69,8 @@ def _pivots(kernel: Kernel, X: Array, weights: Array, count: int) -> Array:
         sizes = to_host(K.diagonal())
         new, whiten = _greedy(to_host(K - F @ F.T), sizes, weights[block], share)
         whiten, rows = to_device_of(whiten, X), slice(rank, rank + len(new))
-        inverse[rows, :rank] = -(whiten @ F[new]) @ known
+        mixed = -whiten @ F[new]
+        blas_map(extend, spans(rank, block_size(256, X)), on=X)
         inverse[rows, rows], chosen = whiten, np.append(chosen, block.start + new)
     return chosen
 

@@ -2,7 +2,7 @@
 
 import math
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,7 @@ from invprob.rkhs.kernel import no_kernel_gradient, probe
 from invprob.rkhs.kernels import Linear, Polynomial
 from invprob.rkhs.points import as_points, require_dense, row_blocks
 from invprob.rkhs.repeats import repeats
-from invprob.rkhs.sketch import bucket_count, covariance, shifted_solve, slack
+from invprob.rkhs.sketch import bucket_count, covariance, raw_solve, shifted_solve, slack
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
 
@@ -29,6 +29,13 @@ MATRICES = 10  # of m × m entries, at the peak of a fit
 _DRIFT = 0.2  # the share of the weight that may move before the sketch is made anew
 _STORED_ENTRIES = 2**22  # and eight times as many where a few passes cost more than the matrix
 _SINGLE_NOISE = 0.05  # the most that float32 may add to an eigenvalue of AᴴWA, as a share of λ
+_RAW_NOISE = 0.1  # the same for a covariance of raw kernel values, which only preconditions
+
+
+class _Sketch(NamedTuple):
+    shares: Array
+    covariance: Array
+    is_raw: bool
 
 
 class Nystrom(LinearOperator):
@@ -88,7 +95,7 @@ class Nystrom(LinearOperator):
         super().__init__(ArraySpace(len(self.span), codomain.dtype), codomain)
         self._rough = rough and not on_device(self.points)
         self._stored: Array | None = None
-        self._sketch: tuple[Array, Array] | None = None
+        self._sketch: _Sketch | None = None
 
     @property
     @no_kernel_gradient
@@ -156,28 +163,27 @@ class Nystrom(LinearOperator):
         Without one, the mean feature is a single large eigenvalue, which CG removes in a step.
         """
         total = self._per_row(weights).sum()
-        gram = self._covariance(self._per_row(weights) / total)
-        return shifted_solve(self.span, gram, lam, total)
+        _, gram, is_raw = self._covariance(self._per_row(weights) / total, lam / total)
+        return (raw_solve if is_raw else shifted_solve)(self.span, gram, lam, total)
 
     def preconditioner_slack(self, weights: Array, lam: float) -> float | None:
         weights = self._per_row(weights)
-        shares = weights / weights.sum()
-        gram = self._covariance(shares)
-        assert self._sketch is not None
-        if np.any(self._sketch[0] > 1.01 * shares):
+        total = weights.sum()
+        shares, gram, is_raw = self._covariance(weights / total, lam / total)
+        if np.any(shares > 1.01 * weights / total):
             return None
-        buckets = bucket_count(self.span, len(self.points))
-        depth = math.ceil(np.count_nonzero(self._sketch[0]) / buckets)
-        return slack(self.span, gram, lam, weights.sum(), depth)
+        depth = math.ceil(np.count_nonzero(shares) / bucket_count(self.span, len(self.points)))
+        return slack(self.span, None if is_raw else gram, lam, total, depth)
 
-    def _covariance(self, shares: Array) -> Array:
+    def _covariance(self, shares: Array, lam: float) -> _Sketch:
         """Kept for the next λ, and for Newton steps that move the weights little."""
         known = self._sketch
-        if known is None or np.abs(shares - known[0]).sum() > _DRIFT:
+        is_raw = not on_device(self.points) and self.span.raw_noise < _RAW_NOISE * lam
+        if known is None or known.is_raw > is_raw or np.abs(shares - known.shares).sum() > _DRIFT:
             buckets = bucket_count(self.span, len(self.points))
-            gram, _ = covariance(self.span, self.points, shares, buckets)
-            self._sketch = known = shares, gram
-        return known[1]
+            gram, _ = covariance(self.span, self.points, shares, buckets, is_raw)
+            self._sketch = known = _Sketch(shares, gram, is_raw)
+        return known
 
     def matrix(self) -> Array | None:
         (n, d), m = self.points.shape, len(self.span)

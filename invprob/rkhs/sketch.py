@@ -5,7 +5,7 @@ import numpy as np
 from invprob.compute.arrays import Array, in_precision, safe_divide
 from invprob.compute.blas import blas_map, serial_blas
 from invprob.compute.cholesky import cholesky_solver
-from invprob.compute.device import to_device_of
+from invprob.compute.device import on_device, to_device_of
 from invprob.compute.threads import spans
 from invprob.core.operator import Map
 from invprob.rkhs.kernel import Kernel
@@ -17,7 +17,8 @@ _FEWEST_BUCKETS = 4096
 _SKETCH_WORK = 64  # multiply-adds on the buckets for each kernel value: about two passes' time
 _TASK_DEPTH = 64  # rows of each bucket that are read at a time
 _TASK_BUCKETS = 256
-_HELD_BUCKETS = 4096
+_HELD_BUCKETS = 1024
+_BAND = 128
 
 
 def bucket_count(span: Span, rows: int = 0) -> int:
@@ -47,31 +48,38 @@ def bucket_sums(kernel: Kernel, centers: Array, X: Array, rows: Array, signed: A
     return sums
 
 
-def covariance(span: Span, X: Array, weights: Array, buckets: int) -> tuple[Array, Array]:
+@serial_blas()
+def covariance(
+    span: Span, X: Array, weights: Array, buckets: int, raw: bool = False
+) -> tuple[Array, Array]:
     """About Σ wᵢ(φᵢ − φ̄)(φᵢ − φ̄)ᵀ, in its lower triangle, and the mean φ̄ of the features φᵢ.
 
     The rows are dealt into buckets and added up with random signs, so that no rare row is missed,
     as it would be by a subsample. With a bucket for each row of positive weight, both are exact.
+    `raw` features are the kernel values themselves. They cost half as much as those of the
+    orthonormal basis, but their covariance has the square of its condition number.
     """
     rows, signed = deal(to_device_of(weights, X), buckets)
     buckets, m, centers = len(rows), len(span), span.centers.astype(float, copy=False)
 
-    def features(task: tuple[Array, Array]) -> Array:
-        return span.coordinates(bucket_sums(span.kernel, centers, X, *task))
+    def fill(part: slice) -> None:
+        sums = bucket_sums(span.kernel, centers, X, rows[chunk][part], signed[chunk][part])
+        held[part] = sums if raw else span.coordinates(sums)
 
     def accumulate(band: slice) -> None:
         gram.T[band, band.start :] += held[:, band].T @ held[:, band.start :]
 
     # Transposed, it is in LAPACK's order.
     gram, cross, constant = np.zeros((m, m), like=X).T, np.zeros(m, like=X), signed.sum(axis=1)
-    for chunk in spans(buckets, _HELD_BUCKETS):
-        parts = spans(chunk.stop - chunk.start, _TASK_BUCKETS)
-        tasks = [(rows[chunk][part], signed[chunk][part]) for part in parts]
-        held = np.concatenate(blas_map(features, tasks, on=X))
-        blas_map(accumulate, spans(m, 128), on=X)
-        cross += np.einsum("i,ij->j", constant[chunk], held)
+    held = np.empty((min(buckets, _HELD_BUCKETS * (4 if on_device(X) else 1)), m), like=X)
+    for chunk in spans(buckets, len(held)):
+        held = held[: chunk.stop - chunk.start]
+        blas_map(fill, spans(len(held), _TASK_BUCKETS), on=X)
+        blas_map(accumulate, spans(m, _BAND), on=X)
+        cross += constant[chunk] @ held
     mean = safe_divide(cross, np.sum(constant**2))
-    gram -= (mean[:, None] * cross).T
+    for band in spans(m, _BAND):
+        gram.T[band, band.start :] -= mean[band, None] * cross[band.start :]
     return gram, mean
 
 
@@ -94,7 +102,26 @@ def shifted_solve(span: Span, gram: Array, lam: float, total: float) -> Map:
     return solve
 
 
-def slack(span: Span, gram: Array, lam: float, total: float, depth: int) -> float | None:
-    """A bucket of k rows has at most k times their second moment, by Cauchy and Schwarz."""
-    size = np.trace(gram) + span.kernel.diagonal(span.centers).mean()
+def raw_solve(span: Span, gram: Array, lam: float, total: float) -> Map:
+    """The same from the raw covariance G, as Lᵀ(total·G + λK)⁻¹L with the centres' K = LLᵀ."""
+    Z = span.centers.astype(float, copy=False)
+    matrix = span.kernel(Z)
+    matrix *= lam / total
+    matrix += gram.T
+    divide = cholesky_solver(matrix)
+
+    def solve(r: Array) -> Array:
+        with serial_blas():
+            c = divide(span.kernel.matvec(Z, Z, span.coefficients(r)))
+            return in_precision(span.coordinates(span.kernel.matvec(Z, Z, c)) / total, r.dtype)
+
+    return solve
+
+
+def slack(span: Span, gram: Array | None, lam: float, total: float, depth: int) -> float | None:
+    """A bucket of k rows has at most k times their second moment, by Cauchy and Schwarz.
+
+    A raw covariance, whose rounding is known to be small, is given as None.
+    """
+    size = (0 if gram is None else np.trace(gram)) + span.kernel.diagonal(span.centers).mean()
     return None if lam < 100 * ROUNDING * total * size else 1.1 * depth

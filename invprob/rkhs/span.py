@@ -41,6 +41,15 @@ class Span:
         return len(self.centers)
 
     @cached_property
+    def raw_noise(self) -> float:
+        """About what the rounding in a covariance of kernel values adds to one in this basis."""
+        sizes = self.kernel.diagonal(self.centers.astype(float, copy=False))
+        if not 1e-100 < sizes.max() < 1e100:  # squares might leave the range of floats
+            return math.inf
+        squares = np.einsum("ij,ij->j", self._inverse, self._inverse)
+        return float(EPS * sizes.mean() * (squares @ sizes))
+
+    @cached_property
     def single_noise(self) -> float:
         """About the largest mean square that float32 adds to the values of a function of norm 1."""
         Z = self.centers.astype(float, copy=False)
@@ -92,7 +101,9 @@ def _pivoted(K: Array) -> tuple[Array, Array]:
     with fitting_blas(len(K)):
         lower, order, rank, _ = dpstrf(K.T, tol=REDUNDANT, lower=True, overwrite_a=True)
         inverse, _ = dtrtri(lower[:rank, :rank], lower=True, overwrite_c=True)
-    return order[:rank] - 1, np.tril(inverse)
+    for k in range(1, rank):  # `tril` would take as long as the inversion
+        inverse[:k, k] = 0
+    return order[:rank] - 1, inverse
 
 
 def _jittered(K: Array, kernel: Kernel) -> tuple[Array, Array]:
