@@ -24,7 +24,11 @@ _ROWS = 500
 
 
 def solve_to_signal(
-    solve: Callable[[Solution | None, float], Solution], A: Nystrom, loss: Loss, X: Array, rows: Rows
+    solve: Callable[[Solution | None, float], Solution],
+    A: Nystrom,
+    loss: Loss,
+    X: Array,
+    rows: Rows,
 ) -> Solution:
     """Call `solve(start, tol)` until the gap is a small share of the signal.
 

@@ -14,6 +14,7 @@ from invprob.compute.device import on_device, to_device, to_device_of, to_host
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
 from invprob.estimators import inputs, settings
+from invprob.estimators.accuracy import solve_to_signal
 from invprob.estimators.encoding import Encoding, Layout
 from invprob.estimators.lazy import Method
 from invprob.estimators.rows import Rows
@@ -120,17 +121,20 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
                 exact = self._operator(kernel, X, sample, None, rng, on)
                 chosen = self._validated(*exact, chosen).lam
 
-        options: dict[str, Any] = {"bias": self._bias, "tol": self.tol}
-        if self.tol is None and (count or not is_square):
-            options["tol"] = settings.NYSTROM_TOL if count else _CONVEX_TOL
-        if is_square:
-            solution = tikhonov(A, targets, chosen, **options)
-        else:
+        def solve(last: Solution | None, tol: float | None) -> Solution:
+            options: dict[str, Any] = {"bias": self._bias, "tol": tol}
+            if is_square:
+                return tikhonov(A, targets, chosen, x0=last and last.f, **options)
             from invprob.solvers.minimize import minimize
 
             # Unlike coordinate descent, it is the same for any order of the rows.
             options["method"] = "newton" if len(rows.index) < _FEWEST_ROWS else "auto"
-            solution = minimize(A, targets, chosen, loss=self.loss_, x0=start, **options)
+            return minimize(A, targets, chosen, loss=self.loss_, x0=last or start, **options)
+
+        if self.tol is None and isinstance(A, Nystrom):
+            solution = solve_to_signal(solve, A, self.loss_, X, rows)
+        else:
+            solution = solve(None, _CONVEX_TOL if self.tol is None and not is_square else self.tol)
         self._keep(A, solution, every_center=is_square)
         return A, solution
 

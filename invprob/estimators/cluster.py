@@ -21,6 +21,8 @@ from invprob.distributed import PartitionedNystrom
 from invprob.distributed.reweighted import Reweighted
 from invprob.distributed.tasks import keep, total
 from invprob.estimators import settings, table, uncertainty
+from invprob.estimators.accuracy import solve_to_signal
+from invprob.estimators.rows import distinct
 from invprob.functions import losses
 from invprob.rkhs.nystrom import Nystrom
 from invprob.rkhs.points import as_points
@@ -78,17 +80,28 @@ def _fit_all_rows(model: Any, parts: list[Any], sample: table.Sample) -> None:
     A = PartitionedNystrom(RKHS(kernel), keep(itemgetter(0), parts), local.span)
     targets = keep(lambda part: np.asarray(part[1].T, float), parts)
     row_weights = keep(lambda part, unit: part[2] * unit, parts, unit=sample.rows / mass)
-    tol = settings.NYSTROM_TOL if model.tol is None else model.tol
-    if isinstance(pilot.loss_, losses.Square):
-        solution = tikhonov(A, targets, lam, weights=row_weights, bias=model._bias, tol=tol)
+    loss, bias = pilot.loss_, model._bias
+    points = kernel.transform(local.centers) if scaled else local.centers
+    start = local.span.coordinates(pilot.function_.evaluate(points))
+    y = np.asarray((sample.y if classes is None else _signs(sample.y, classes, factors)).T, float)
+    if not loss.is_square:
+        targets, y = keep(_for_loss, targets, loss=loss), _for_loss(y, loss).reshape(y.shape)
+        problem = Reweighted(A, targets, row_weights, loss, lam, bias)
+
+    def solve(last: Solution | None, tol: float) -> Solution:
+        if loss.is_square:
+            x0 = last and last.f
+            return tikhonov(A, targets, lam, weights=row_weights, bias=bias, tol=tol, x0=x0)
+        f, b = (last.f, last.bias) if last else (start, pilot.intercept_)
+        found = problem.solve(np.atleast_2d(f), np.atleast_1d(b), tol)
+        return replace(found, f=found.f.reshape(f.shape), bias=found.bias.reshape(f.shape[:-1]))
+
+    if model.tol is None:
+        rows = distinct(sample.X, np.atleast_2d(y), weights, weights, by_target=True)
+        rows = rows if y.ndim > 1 else replace(rows, targets=rows.targets[0])
+        solution = solve_to_signal(solve, local, loss, sample.X, rows)
     else:
-        points = kernel.transform(local.centers) if scaled else local.centers
-        start = local.span.coordinates(pilot.function_.evaluate(points))
-        targets = keep(_for_loss, targets, loss=pilot.loss_)
-        problem = Reweighted(A, targets, row_weights, pilot.loss_, lam, model._bias)
-        solution = problem.solve(np.atleast_2d(start), np.atleast_1d(pilot.intercept_), tol)
-        bias = solution.bias.reshape(start.shape[:-1])
-        solution = replace(solution, f=solution.f.reshape(start.shape), bias=bias)
+        solution = solve(None, model.tol)
 
     settled = {*pilot.get_params(deep=False), "encoding_", "n_features_in_"}
     vars(model).update({name: value for name, value in vars(pilot).items() if name not in settled})
@@ -111,9 +124,12 @@ def _weighted_classes(model: Any, sample: table.Sample) -> tuple[Array, Array, f
 
 def _with_signs(part: table.Part, classes: Array, factors: Array) -> table.Part:
     X, y, weights = part
+    return X, _signs(y, classes, factors), weights * factors[np.searchsorted(classes, y)]
+
+
+def _signs(y: Array, classes: Array, factors: Array) -> Array:
     present = classes[factors > 0]
-    is_member = y == present[1] if len(present) == 2 else y[:, None] == present
-    return X, np.where(is_member, 1.0, -1.0), weights * factors[np.searchsorted(classes, y)]
+    return np.where(y == present[1] if len(present) == 2 else y[:, None] == present, 1.0, -1.0)
 
 
 def _for_loss(signs: Array, loss: losses.Loss) -> Array:

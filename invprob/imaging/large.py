@@ -158,5 +158,10 @@ def _restore_if_observed(
         return function(values, **arguments)
     except NothingObserved as nothing:
         blank = np.full(values.shape, np.nan, floating(values.dtype))
-        outcome: Any = {"iterations": 0, "method": "none", "message": str(nothing), "converged": True}
+        outcome: Any = {
+            "iterations": 0,
+            "method": "none",
+            "message": str(nothing),
+            "converged": True,
+        }
         return Solution(f=blank, std=blank, bias=0.0, lam=0.0, objective=0.0, gap=0.0, **outcome)

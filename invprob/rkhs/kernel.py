@@ -180,7 +180,9 @@ class Kernel(KeepsTensors, ABC):
         """
         if on_device(X) or not self._is_costly(X.shape[1], len(v)):
             values = self._matvec(X, Z, v) - to_device_of(mean[:, None].astype(v.dtype), v)
-            return self._matvec(Z, X, values * weights.astype(v.dtype))
+            heaviest = float(weights.max()) or 1.0  # in these units float32 does not overflow
+            terms = self._matvec(Z, X, values * (weights / heaviest).astype(v.dtype))
+            return heaviest * terms.astype(float)
 
         def multiply(rows: slice) -> Array:
             K = self._matrix(X[rows], Z, v.dtype)

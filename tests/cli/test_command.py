@@ -202,7 +202,9 @@ def test_a_full_gpu_does_not_stop_the_other_inputs(command, monkeypatch):
 
 
 def test_a_warning_is_one_line(command, monkeypatch):
-    monkeypatch.setattr(methods, "deblur", lambda *a, **k: ip.deblur(*a, **k, max_iter=1, tol=1e-30))
+    monkeypatch.setattr(
+        methods, "deblur", lambda *a, **k: ip.deblur(*a, **k, max_iter=1, tol=1e-30)
+    )
     outcome = command("in.npy", *OPTIONS, "-o", "out.npy")
     assert re.fullmatch("invprob: in.npy: warning: Not converged.*\n", outcome.err)
 

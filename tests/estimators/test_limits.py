@@ -57,3 +57,17 @@ def test_a_solve_iterates_if_the_matrix_does_not_fit(n, targets):
 def test_sparse_points_are_named(use):
     with pytest.raises(TypeError, match="toarray"):
         use(csr_array(X))
+
+
+@pytest.mark.parametrize("loss", ["square", "huber", "logistic"])
+def test_a_nystrom_fit_is_near_the_minimiser_when_the_signal_is_weak(loss):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(30_000, 4))
+    g = 0.1 * np.sin(2 * x[:, 0]) + rng.normal(size=len(x))
+    options = {"bandwidth": 1.0, "lam": 1e-3, "centers": 300, "loss": loss}
+    if loss == "logistic":
+        model, g, values = KernelClassifier(**options), g > 1.5, "decision_function"
+    else:
+        model, values = KernelRegressor(**options), "predict"
+    default, best = (getattr(model.set_params(tol=t).fit(x, g), values)(x) for t in (None, 1e-9))
+    assert np.sqrt(np.mean((default - best) ** 2)) < 0.02 * best.std()

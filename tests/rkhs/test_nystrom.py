@@ -103,6 +103,15 @@ def test_the_sketch_is_exact_with_a_bucket_a_row_and_close_with_fewer():
     assert 0.4 < ratios[0] < ratios[-1] < 2
 
 
+def test_the_preconditioner_is_the_same_from_raw_kernel_values_while_rounding_allows():
+    A, w = ip.Nystrom(ip.RKHS(ip.kernels.Gaussian(3.0)), X, 60), np.full(len(X), 3 / len(X))
+    centred = 3 * np.cov(A.matrix().T, bias=True)
+    for lam, is_raw in (1e-3, True), (1e-10, False):
+        product = A.primal_preconditioner(w, lam)(centred + lam * np.eye(60))
+        assert A._sketch.is_raw == is_raw
+        assert_allclose(np.linalg.eigvals(product), 1, atol=0.02)
+
+
 def test_informed_centres_find_a_small_distant_cluster():
     cloud = np.vstack([0.05 * X[:190], 10 + 2 * X[:10]])
     found = {
