@@ -21,6 +21,8 @@ from .functions.checks import check_loss as check_loss
 from .functions.checks import check_penalty as check_penalty
 from .imaging import psfs as psfs
 from .imaging.deblur import deblur as deblur
+from .imaging.denoise import denoise as denoise
+from .imaging.enlarge import enlarge as enlarge
 from .imaging.fbp import fbp as fbp
 from .imaging.noise_model import NoiseModel as NoiseModel
 from .imaging.reconstruct import reconstruct as reconstruct

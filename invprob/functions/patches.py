@@ -62,11 +62,16 @@ def colour_axis(shape: Shape, given: int | None) -> int | None:
     return len(shape) - 1 if len(shape) > 2 and shape[-1] <= MAX_COLOURS else None
 
 
+def as_frames(channels: Array) -> Array:
+    """With the axes (colours, slices, rows, columns). Spatial axes of length 1 do not count."""
+    sides = [1, 1, *(n for n in channels.shape[1:] if n > 1)]
+    return channels.reshape(len(channels), -1, *sides[-2:])
+
+
 def _denoised(channels: Array, sigma: float) -> Array:
-    sides = [n for n in channels.shape[1:] if n > 1]
-    if len(sides) < 2:
-        return filter_windows(channels.reshape(len(channels), -1), sigma).reshape(channels.shape)
-    frames = channels.reshape(len(channels), -1, *sides[-2:])
+    frames = as_frames(channels)
+    if frames.shape[2] == 1:
+        return filter_windows(frames, sigma).reshape(channels.shape)
     matches = match_patches(frames)
     pilot = filter_patches(frames, sigma, matches, basis="haar")
     clean = filter_patches(frames, _WIENER_SIGMA * sigma, matches, pilot, regression=1.0)

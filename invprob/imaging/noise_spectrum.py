@@ -1,0 +1,55 @@
+"""The spectrum of correlated noise, from a picture's flattest patches (after Ponomarenko, 2007).
+
+Noise is equally strong in all patches, and texture is not. So power counts as noise only as far as
+it stays the same from the flattest patches to the next flattest.
+"""
+
+import numpy as np
+
+from invprob.compute.arrays import Array
+from invprob.compute.loop_limits import SIDE
+
+FREQUENCY = np.add.outer(np.arange(SIDE), np.arange(SIDE))
+"""Of each coefficient of a patch's DCT, as the sum of its indices."""
+
+_FLATTEST, _NEXT = 0.06, (0.15, 0.3)  # shares of the patches, in order of their texture
+_LEAST_PATCHES = 2000  # with fewer, the flattest are too few to tell a spectrum from chance
+_TEXTURE = 1.5  # a texture's excess deviation is under this power of its growth to the next patches
+_CHANCE = 1.1  # a deviation within this factor of the white level is taken for white
+_SHADING = 2  # up to this frequency even a flat patch shows the scene, so the noise is extrapolated
+_FLATTENING = 0.5  # a smooth spectrum rises there by this power of its rise in the band above
+
+
+def noise_spectrum(power: Array, white: float) -> Array:
+    """The deviation in each DCT coefficient, from their squares in many patches.
+
+    It is `white` wherever the patches do not show otherwise.
+    """
+    if len(power) < _LEAST_PATCHES:
+        return np.full((SIDE, SIDE), white)
+    flattest, growth = np.zeros((SIDE, SIDE)), 1.0
+    # Stationary noise is independent between even and odd coefficients, so that patches chosen by
+    # one kind give a fair measure of the other.
+    for parity in (0, 1):
+        measured = FREQUENCY % 2 == parity
+        texture = power[:, ~measured & _band(1, 6)].sum(axis=1)
+        ends = (np.array([_FLATTEST, *_NEXT]) * len(power)).astype(int)
+        first, _, following, _ = np.split(power[np.argsort(texture)], ends)
+        flattest[measured] = first.mean(axis=0)[measured] + np.finfo(np.float32).tiny
+        middle = measured & _band(_SHADING + 1, 7)
+        low, high = (
+            np.median((x[:, middle] / flattest[middle]).mean(axis=1)) for x in (first, following)
+        )
+        growth *= max(high / low, 1.0) ** 0.5 if low else np.inf
+    most = np.sqrt(flattest)
+    least = most / growth**_TEXTURE
+    deviations = np.where(
+        least > _CHANCE * white, least, np.where(most * _CHANCE < white, most, white)
+    )
+    near, far = (np.sqrt(np.mean(deviations[_band(*ends)] ** 2)) for ends in ((3, 4), (5, 7)))
+    extrapolated = near * (near / far) ** _FLATTENING if far else near
+    return np.where(FREQUENCY > _SHADING, deviations, np.minimum(extrapolated, _CHANCE * most))
+
+
+def _band(lowest: int, highest: int) -> Array:
+    return (lowest <= FREQUENCY) & (FREQUENCY <= highest)
