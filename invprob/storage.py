@@ -97,6 +97,8 @@ def _migrated(model: Any, version: int) -> Any:
     """The model as this version would have fitted it. A new parameter has its default already."""
     if version < 2 and _is_estimator(model):
         model.encoding_ = None
+        if getattr(model, "_masses", None) is None:
+            model._masses = np.full(len(model.centers_), 1 / len(model.centers_))
     return model
 
 

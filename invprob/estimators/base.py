@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from invprob.compute.arrays import Array, floating
 from invprob.compute.device import on_device, to_device, to_device_of, to_host
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
-from invprob.estimators import inputs, settings
+from invprob.estimators import inputs, sensitivity, settings, uncertainty
 from invprob.estimators.accuracy import solve_to_signal
 from invprob.estimators.encoding import Encoding, Layout
 from invprob.estimators.lazy import Method
@@ -207,7 +207,9 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         f = (A.function(solution.f) if isinstance(A, Nystrom) else solution.f).to_device_of(None)
         [block] = f.blocks
         used = block.coefficients.reshape(-1, len(block.points)).any(axis=0)
+        self._masses = uncertainty.masses(A)
         if used.any() and not every_center:
+            self._masses = self._masses[used]
             block = Block(frozen(block.points[used]), block.coefficients[..., used])
         # The precomputed matrix is not kept: its centres are the numbers of its columns.
         self.function_ = KernelFunction(
@@ -217,6 +219,36 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         self.method_ = "nystrom" if isinstance(A, Nystrom) else "exact"
         self.lam_, self.converged_, self.gap_ = solution.lam, solution.converged, solution.gap
         self.objective_, self.n_iter_ = solution.objective, solution.iterations
+
+    def gradient(self, X: Any) -> Any:
+        """The derivatives of f, of shape (rows, columns) or (rows, columns, classes).
+
+        They are per unit of the column, per day for times, and per step for ordered levels. Other
+        levels and gaps give NaN.
+        """
+        check_is_fitted(self)
+        encoding, f = self._column_encoding, partial(self._evaluate, f=self.function_)
+        return sensitivity.gradient(f, inputs.features(self, X), encoding, self.centers_)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """For each column, the mean squared change in f when it is taken from another row.
+
+        They are scaled to add up to 1. Each reading takes a prediction for each column.
+        """
+        check_is_fitted(self)
+        encoding, f = self._column_encoding, partial(self._evaluate, f=self.function_)
+        source, count = encoding.layout.source, len(encoding.columns)
+        return sensitivity.importances(f, self.centers_, self._masses, source, count)
+
+    @property
+    def _column_encoding(self) -> Encoding:
+        if self._is_precomputed:
+            raise AttributeError(
+                "Derivatives and importances need the columns of a table, and a precomputed kernel "
+                "has none. Name the kernel instead."
+            )
+        return self.encoding_ or Encoding.of_numbers(np.zeros(self.n_features_in_))
 
     def _values(self, X: Any) -> tuple[Array, Array]:
         """X as checked, and f(X) + intercept with the outputs last, in the precision of X."""

@@ -20,7 +20,7 @@ from invprob.core.solution import Solution
 from invprob.distributed import PartitionedNystrom
 from invprob.distributed.reweighted import Reweighted
 from invprob.distributed.tasks import keep, total
-from invprob.estimators import settings, table, uncertainty
+from invprob.estimators import settings, table
 from invprob.estimators.accuracy import solve_to_signal
 from invprob.estimators.rows import distinct
 from invprob.functions import losses
@@ -107,7 +107,7 @@ def _fit_all_rows(model: Any, parts: list[Any], sample: table.Sample) -> None:
     vars(model).update({name: value for name, value in vars(pilot).items() if name not in settled})
     model._keep(local, solution, every_center=True)
     if classes is None:
-        model._masses, model._draws = uncertainty.masses(local), float(sample.rows)
+        model._draws = float(sample.rows)
         noise = _noise(A, solution, targets, row_weights)
         model.noise_ = noise.reshape(sample.y.shape[1:])[()]
 

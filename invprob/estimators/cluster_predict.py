@@ -19,6 +19,8 @@ from invprob.estimators.table import header
 def predict(model: Any, method: str, X: Any, args: Any, kwargs: Any) -> Any:
     """A method's result as a Dask array, or a tuple of them, with a chunk for each partition."""
     check_is_fitted(model)
+    if kwargs.get("return_cov") or any(args[1:2]):
+        raise ValueError("return_cov joins all rows, so it cannot be lazy. Pass X.compute().")
     validate_data(model, header(model, X), reset=False, skip_check_array=True)
     # The copy outlives a refit, and takes features, since the names are checked by now.
     model, dtype = copy.copy(model), np.float64 if model.encoding_ else _dtype(X)

@@ -1,7 +1,7 @@
 """From a raw table to finite numbers: what a fit learns of each column."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -62,6 +62,15 @@ class Quantity:
         waves = [wave(phase) * ~is_gap for phase in phases for wave in (np.cos, np.sin)]
         return [x, *waves, *[is_gap] * self.flags_gaps]
 
+    def tangents(self, features: Array) -> Array:
+        """The derivatives of `features` in the value, which are NaN at a gap."""
+        out = np.zeros_like(features)
+        out[:, 0] = 1
+        for k, name in enumerate(self.cycles):
+            cos, sin = 2 * k + 1, 2 * k + 2
+            out[:, [cos, sin]] = features[:, [sin, cos]] * [-1, 1] * 2 * np.pi / CYCLES[name]
+        return np.where(self.flags_gaps & (features[:, -1:] == 1), np.nan, out)
+
     @property
     def groups(self) -> _Groups:
         cycles = [("cycle", [f" ({name} cos)", f" ({name} sin)"]) for name in self.cycles]
@@ -102,6 +111,14 @@ class Encoding:
     def transform(self, X: Any) -> Array:
         zones = [getattr(encoder, "zone", None) for encoder in self.encoders]
         return _features(self.encoders, columns(X, zones))
+
+    def tangents(self, X: Array) -> Iterator[tuple[int, Array, Array]]:
+        """For each quantity its column, its features in X, and their derivatives in its value."""
+        source = self.layout.source
+        for k, encoder in enumerate(self.encoders):
+            if isinstance(encoder, Quantity):
+                features = np.flatnonzero(source == k)
+                yield k, features, encoder.tangents(X[:, features])
 
     @property
     def names(self) -> list[str]:

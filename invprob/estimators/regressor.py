@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
 from invprob.compute.arrays import Array, finite_array, safe_divide
-from invprob.core.options import require_option
-from invprob.estimators import inputs, settings, uncertainty
+from invprob.compute.memory import require_memory
+from invprob.core.options import require_count, require_option
+from invprob.estimators import inputs, sensitivity, settings, uncertainty
 from invprob.estimators.base import KernelModel, all_or_nothing
 from invprob.estimators.encoding import learn
 from invprob.estimators.lazy import ScoresDask, takes_dask
@@ -18,7 +20,7 @@ from invprob.estimators.precomputed import Precomputed
 from invprob.estimators.rows import Rows, distinct
 from invprob.functions import losses
 from invprob.functions.loss import as_loss
-from invprob.rkhs.span_leverage import Leverage
+from invprob.inference.posterior import joint_draws
 
 _SCALING_LOSSES = "absolute", "huber", "epsilon_insensitive", "pinball"
 _ROBUST = losses.Absolute, losses.Huber, losses.EpsilonInsensitive, losses.Pinball
@@ -92,12 +94,11 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         targets = np.asarray(y, float).reshape(len(y), -1).T
         is_square, units = self._is_square, self._output_units(targets, weights)
         targets = targets / units[:, None]
-        self._posterior: Leverage | None = None
-        self._masses: Array | None = None
+        self._posterior: uncertainty.Covariance | None = None
         if is_square:
             rows = distinct(X, targets, weights, weights, by_target=False)
             A, solution = self._fit(X, rows, _in_common_units(rows), True, y.ndim > 1, on)
-            self._masses, self._draws = uncertainty.masses(A), float(rows.draws.sum())
+            self._draws = float(rows.draws.sum())
             self.noise_ = uncertainty.noise(A, solution, rows).reshape(y.shape[1:])[()]
         else:
             self._fit_other_loss(X, targets, weights, y.ndim > 1, on)
@@ -137,24 +138,72 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         fit(np.asarray)
 
     @takes_dask
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """With `return_std`, also the standard deviation of a new observation at each row.
+    def predict(
+        self, X: Any, return_std: bool = False, return_cov: bool = False, include_noise: bool = True
+    ) -> Any:
+        """With `return_std` or `return_cov`, also the uncertainty of new observations at the rows.
 
         That reads the square-loss fit as a Gaussian process, with noise of one size: `noise_`.
+        Without `include_noise` it is the uncertainty of the function alone. Several outputs are
+        independent, and go on the last axis.
         """
+        if return_std and return_cov:
+            raise ValueError("Set return_std or return_cov: the diagonal holds the variances.")
         X, values = self._values(X)
-        if not return_std:
+        if not (return_std or return_cov):
             return np.exp(values) if getattr(self.loss_, "link", "") == "log" else values
-        if self._masses is None or self._is_precomputed:
+        unit = self._covariance(X, return_cov, include_noise)
+        spread = (unit, self.noise_**2) if return_cov else (np.sqrt(unit), self.noise_)
+        return values, np.multiply.outer(*spread).astype(values.dtype)
+
+    def sample_y(
+        self, X: Any, n_samples: int = 1, random_state: Any = 0, include_noise: bool = True
+    ) -> Array:
+        """Joint draws of the values at the rows, with the mean and covariance of `predict`.
+
+        They go on a new last axis, as in scikit-learn's GaussianProcessRegressor.
+        """
+        (X, values), rng = self._values(X), settings.generator(random_state)
+        unit, count = (
+            self._covariance(X, True, include_noise),
+            require_count(n_samples, "n_samples"),
+        )
+        what = f"Drawing {count:,} samples at {len(X):,} rows"
+        require_memory(3 * 8 * count * values.size, what, "Draw fewer at a time.")
+        deviations = joint_draws(np.zeros(values.T.shape), unit, count, rng).T
+        draws = values[..., None] + np.asarray(self.noise_)[..., None] * deviations
+        return np.asarray(draws, values.dtype)
+
+    def gradient(self, X: Any, return_std: bool = False) -> Any:
+        """The derivatives of f, of shape (rows, columns) or (rows, columns, outputs).
+
+        They are per unit of the column, per day for times, and per step for ordered levels. Other
+        levels and gaps give NaN. Under the Poisson loss f is the logarithm of the prediction.
+        With `return_std`, also their posterior standard deviations.
+        """
+        slopes = super().gradient(X)
+        if not return_std:
+            return slopes
+        covariance = partial(self._covariance, include_noise=False)
+        arguments = inputs.features(self, X), self._column_encoding, self.centers_
+        unit = np.sqrt(sensitivity.gradient_variance(covariance, *arguments))
+        return slopes, np.multiply.outer(unit, self.noise_)
+
+    def _covariance(self, X: Array, whole: bool, include_noise: bool) -> Array:
+        """Of the values at these features, or its diagonal, in units of the noise's variance."""
+        if not hasattr(self, "noise_") or self._is_precomputed:
             raise ValueError(
-                "return_std needs the square loss, and a kernel that is not precomputed. For a "
-                'band from any kernel, fit two quantiles with loss="pinball".'
+                "return_std, return_cov and samples need the square loss, and a kernel that is not "
+                'precomputed. For a band from any kernel, fit two quantiles with loss="pinball".'
             )
+        if whole:
+            what = f"The covariance of {len(X):,} rows"
+            require_memory(4 * 8 * len(X) ** 2, what, "Pass fewer rows, or use return_std.")
         if self._posterior is None:
             fit = self.function_, self._masses, self.lam_, self._bias
-            self._posterior = uncertainty.leverage(*fit, self.memory)
-        variance = 1 + self._posterior(X) / self._draws
-        return values, np.multiply.outer(np.sqrt(variance), self.noise_).astype(values.dtype)
+            self._posterior = uncertainty.posterior(*fit, self.memory)
+        noise = np.eye(len(X)) if whole else 1.0
+        return np.asarray(self._posterior(X, whole) / self._draws + include_noise * noise)
 
     def loo_residuals(self, X: Any, y: Any, sample_weight: Any = None) -> Array:
         """For each training row, y less its prediction by the fit without that row.

@@ -1,5 +1,7 @@
 """Error bands and leave-one-out residuals of a square-loss fit."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from invprob.compute.arrays import Array, safe_divide
@@ -20,9 +22,12 @@ from invprob.rkhs.nystrom import Nystrom, require_room
 from invprob.rkhs.sampling import Sampling
 from invprob.rkhs.space import RKHS
 from invprob.rkhs.span import Span
-from invprob.rkhs.span_leverage import Leverage, span_leverage
+from invprob.rkhs.span_leverage import SpanLeverage
 
 _ROWS_PER_CENTER = 4
+
+Covariance = Callable[[Array, bool], Array]
+"""Of the values at some points: the whole matrix, or else its diagonal."""
 
 
 def masses(A: Sampling | Nystrom) -> Array:
@@ -59,8 +64,10 @@ def noise(A: Sampling | Nystrom, solution: Solution, rows: Rows) -> Array:
     return np.asarray(np.sqrt(np.maximum(twice, 0) + rows.scatter @ rows.weights))
 
 
-def leverage(f: KernelFunction, weights: Array, lam: float, bias: bool, memory: float) -> Leverage:
-    """The posterior variance at unit noise, for data at the centres of f. If they are too many,
+def posterior(
+    f: KernelFunction, weights: Array, lam: float, bias: bool, memory: float
+) -> Covariance:
+    """The posterior covariance at unit noise, for data at the centres of f. If they are too many,
     within the span of some of them."""
     centers = f.centers.astype(float)
     needed = 2 * 8 * len(centers) ** 2
@@ -68,18 +75,20 @@ def leverage(f: KernelFunction, weights: Array, lam: float, bias: bool, memory: 
         H, columns = RKHS(f.kernel), np.ones((1, len(centers))) if bias else None
         normal = Normal(Sampling(H, centers), like=np.zeros(1), weights=weights, columns=columns)
         covariance = UnitCovariance(normal, lam)
-        return lambda x: covariance.of(Sampling(H, x.astype(float)), np.ones((len(x), 1)), False)
+        return lambda x, whole: covariance.of(
+            Sampling(H, x.astype(float)), np.ones((len(x), 1)), whole
+        )
     count, rng = min(automatic_centers(memory), len(centers)), np.random.default_rng(0)
-    require_room(count, "For return_std, lower the model's `memory`.")
+    require_room(count, "For error bands, lower the model's `memory`.")
     span = Span(f.kernel, centers[select(f.kernel, centers, weights, count, "pivoted", rng)])
-    return span_leverage(span, centers, weights, lam, bias, beyond=True)
+    return SpanLeverage(span, centers, weights, lam, bias, beyond=True)
 
 
 def nystrom_magnification(
     kernel: Kernel, centers: Array, X: Array, weights: Array, lam: float, bias: bool
 ) -> Array:
     """By how much leaving a row out enlarges its residual."""
-    d = span_leverage(Span(kernel, centers), X, weights, lam, bias, beyond=False)
+    d = SpanLeverage(Span(kernel, centers), X, weights, lam, bias, beyond=False)
     return safe_divide(1, 1 - weights * d(X))
 
 

@@ -271,7 +271,7 @@ class Posterior(Deferred):
         """
         n, rng = require_count(n, "n"), np.random.default_rng(rng)
         if not is_array(self._f):
-            return lambda X: _joint_draws(*self._at(X, whole=True), n, rng)
+            return lambda X: joint_draws(*self._at(X, whole=True), n, rng)
         require_memory(
             3 * n * self._f.size * self._f.dtype.itemsize,
             f"Drawing {n:,} samples",
@@ -373,7 +373,7 @@ class Posterior(Deferred):
         return f"Posterior(kind={self.kind!r}, lam={lam:.3g}, noise={noise:.3g})"
 
 
-def _joint_draws(mean: Array, covariance: Array, count: int, rng: np.random.Generator) -> Array:
+def joint_draws(mean: Array, covariance: Array, count: int, rng: np.random.Generator) -> Array:
     values, vectors = np.linalg.eigh(covariance)
     scaled = np.sqrt(np.maximum(values, 0)) * rng.standard_normal((count, *mean.shape))
     return np.asarray(mean + (vectors @ scaled[..., None])[..., 0])
