@@ -26,6 +26,7 @@ _DEVICE_BAND = 2**17  # reference patches in one task on a device
 _LEAST_SIDE = 2 * SIDE  # smaller frames are mirrored up to this, to have enough patches
 _OUTSIDE = 1e6  # no patch of a guide within ±1 matches this
 _LEAST_SIGMA = 1e-12  # of the frames' range, so that float32 holds the squares of their ratio
+_SAMPLE = 1000  # pixels, for a median
 _RIDGE = 1.6  # times the noise in a patch; more than 1, since the pilot has kept some of that noise
 _BASES = {"dct": cosines(SIDE), "haar": haar(SIDE)}
 _WINDOW = np.outer(*[np.kaiser(SIDE, 2.5)] * 2)
@@ -52,7 +53,7 @@ def match_patches(
     either side.
     """
     guide = _four_axes(frames).mean(axis=0)
-    guide = guide - guide.mean()
+    guide = guide - _typical(guide[None])[0]
     guide = _padded((guide / (float(abs(guide).max()) or 1.0)).astype(np.float32), step, shift)
     offsets = _offsets(radius, depth=min(len(guide) - 1, 1))
     reach = offsets.max(axis=0)
@@ -97,7 +98,7 @@ def filter_patches(
             group that would best restore the pilot (NL-Ridge: Herbreteau and Kervrann, 2022).
     """
     stack = _four_axes(frames)
-    mean, extent = stack.mean(axis=(1, 2, 3), keepdims=True), float(stack.max() - stack.min())
+    level, extent = _typical(stack), float(stack.max() - stack.min())
     if not extent:
         return frames.copy()
     sigma = np.maximum(np.asarray(sigma, float) / extent, _LEAST_SIGMA)
@@ -106,7 +107,7 @@ def filter_patches(
     to_opponent = _opponent_colours(np.sqrt(variances.mean(axis=(1, 2))))
 
     def planes(x: Array) -> Array:
-        mixed = mix_channels(to_opponent / extent, _four_axes(x) - mean)
+        mixed = mix_channels(to_opponent / extent, _four_axes(x) - level)
         return _padded(mixed.astype(np.float32, copy=False), matches.step, matches.shift)
 
     result, pilots = planes(stack), [None] * len(stack) if pilot is None else planes(pilot)
@@ -115,7 +116,7 @@ def filter_patches(
         result[k] = _filtered(result[k], pilots[k], matches, shrinkage)
     rows, columns = (slice(matches.shift, matches.shift + n) for n in stack.shape[2:])
     result = result[..., rows, columns].astype(stack.dtype, copy=False)
-    return (mix_channels(np.linalg.inv(to_opponent) * extent, result) + mean).reshape(frames.shape)  # type: ignore[no-any-return]
+    return (mix_channels(np.linalg.inv(to_opponent) * extent, result) + level).reshape(frames.shape)  # type: ignore[no-any-return]
 
 
 class PatchDenoiser:
@@ -197,6 +198,12 @@ def _routines(x: Array) -> ModuleType:
 
 def _four_axes(frames: Array) -> Array:
     return frames.reshape((1,) * (4 - frames.ndim) + frames.shape)
+
+
+def _typical(stack: Array) -> Array:
+    """A median of each channel. Taking it away saves digits, even beside a wild pixel."""
+    sample = stack.reshape(len(stack), -1)[:, :: stack[0].size // _SAMPLE + 1]
+    return np.median(sample, axis=1).reshape(-1, 1, 1, 1)  # type: ignore[no-any-return]
 
 
 def _padded(x: Array, step: int, shift: int) -> Array:

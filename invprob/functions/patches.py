@@ -12,7 +12,7 @@ from invprob.functions.loss import Numbers
 from invprob.functions.penalty import Penalty
 
 MAX_COLOURS = 4
-_WIENER_SIGMA = 0.85  # times the noise, since the pilot is smoother than the truth
+_WIENER_SIGMA = 0.8  # times the noise, since the pilot is smoother than the truth
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

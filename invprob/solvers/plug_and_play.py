@@ -33,6 +33,8 @@ from invprob.operators.differences import Gradient
 from invprob.quadratic.solve import solve as solve_quadratic
 
 _START = 0.1  # the λ of the pilot fit that is the start, as a share of the final ρ
+# A denoiser would take the ripples of an unfinished start for texture, and keep them.
+_START_STEPS, _START_TOL = 100, 1e-3
 _FALLING_STEPS = 10
 _FIRST_SIGMA = 0.5  # as a share of the start's standard deviation
 # Likewise, where A hides most of f. The denoiser fills that part in, at a pace that σ sets.
@@ -136,7 +138,7 @@ class PlugAndPlay:
         problem, weight = self.problem, lam * self._denoiser.weight
         denoise = self._denoiser.function.prox
         if start is None:
-            start = _roughly(self.pilot, _START * self._rho, None, method)
+            start = _roughly(self.pilot, _START * self._rho, None, method, _START_STEPS, _START_TOL)
         f = problem.variables.checked(getattr(start, "f", start), "x0")
         t = in_precision(f, problem.g.dtype)
         deviation = _spread(t) / math.sqrt(t.size)
@@ -169,12 +171,19 @@ class PlugAndPlay:
         return f.reshape(-1, *f.shape[len(self.problem.batch_shape) :])
 
 
-def _roughly(problem: ConvexProblem, lam: float, start: Any, method: str) -> ConvexSolution:
+def _roughly(
+    problem: ConvexProblem,
+    lam: float,
+    start: Any,
+    method: str,
+    steps: int = _INNER_STEPS,
+    tol: float = _INNER_TOL,
+) -> ConvexSolution:
     """A few steps from an array or a solution. The outer steps correct what they leave."""
     if not is_least_squares(problem) or method in METHODS:
-        return solve(problem, lam, method=method, tol=_INNER_TOL, max_iter=_INNER_STEPS, x0=start)
+        return solve(problem, lam, method=method, tol=tol, max_iter=steps, x0=start)
     twin, f = quadratic_twin(problem), getattr(start, "f", start)
-    fit = solve_quadratic(twin, lam, method=method, tol=_INNER_TOL, max_iter=_INNER_STEPS, x0=f)
+    fit = solve_quadratic(twin, lam, method=method, tol=tol, max_iter=steps, x0=f)
     return with_dual(problem, fit)
 
 
