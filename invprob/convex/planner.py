@@ -52,7 +52,7 @@ METHODS = {
     ),
     "filtered primal-dual": Candidate(
         filtered_primal_dual,
-        "Square() and TotalVariation() on a real 2-D image, bounds that are numbers, "
+        "Square() and TotalVariation() on a real image or volume, bounds that are numbers, "
         "no bias, and an A that offers dual_preconditioner",
         is_first_order=True,
     ),

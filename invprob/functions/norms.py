@@ -202,8 +202,8 @@ class TotalVariation(_SumOfNorms):
 
     def __post_init__(self) -> None:
         refuse_weight(self, self.boundary)
-        is_plain = self._has_default_gradient and self.weights is None
-        object.__setattr__(self, "is_plain_total_variation", is_plain)
+        if self.boundary == "reflect" and self.axes is None and self.weights is None:
+            object.__setattr__(self, "total_variation_spacing", self.spacing)
 
     @property
     def _has_default_gradient(self) -> bool:

@@ -48,8 +48,8 @@ class Penalty(KeepsTensors):
     power: int | None = None
     """p, if F(v) = Σ|vⱼ|ᵖ/p for p = 1 or 2. Such terms have faster methods."""
 
-    is_plain_total_variation = False
-    """Whether the whole penalty is `TotalVariation()` with its default arguments."""
+    total_variation_spacing: Any = None
+    """If the whole penalty is `TotalVariation` with no argument but `spacing`, that spacing."""
 
     denoises = False
     """Whether `prox` is a denoiser, which need not minimise anything."""

@@ -13,10 +13,12 @@ from invprob.compute.device import native, on_device, to_device_of, to_host
 from invprob.compute.fft import fast_length, workers
 from invprob.core.options import require_option
 from invprob.core.space import ShapeLike
-from invprob.imaging.scanner import require_room, scanner
-from invprob.imaging.sinograms import as_sinogram, filled
+from invprob.imaging.scan_sample import sample_of
+from invprob.imaging.scanner import require_room, scan_geometry
+from invprob.imaging.sinogram_faults import find_faults
+from invprob.imaging.sinograms import as_sinogram, filled, require_line_integrals
 from invprob.operators.radon import back_project
-from invprob.operators.radon_geometry import Geometry, round_the_turn, shadow
+from invprob.operators.radon_geometry import Geometry, as_radians, round_the_turn, shadow
 from invprob.operators.radon_sweeps import plan_sweeps
 
 # Of the frequency in cycles per detector.
@@ -35,7 +37,8 @@ def fbp(
     sinogram: Any,
     angles_deg: ArrayLike,
     *,
-    axis: float | str | None = "auto",
+    axis: Any = "auto",
+    clean: bool = True,
     filter: str = "ramp",
     shape: ShapeLike | None = None,
     pixel_size: float | None = None,
@@ -46,7 +49,8 @@ def fbp(
 
     The angles may be uneven and span any range: each line counts once, however often it was
     measured. `filter` is "ramp", "shepp-logan", "cosine" or "hann", from sharpest to quietest.
-    The other arguments are those of `reconstruct`; NaN data are interpolated.
+    The other arguments are those of `reconstruct`. Stripes are estimated from the sinogram alone,
+    and zingers, erratic detectors and NaN data are interpolated.
 
     >>> from invprob import Radon
     >>> disc = np.hypot(*np.ogrid[-16:17, -16:17]) < 10
@@ -57,9 +61,21 @@ def fbp(
     """
     require_option(filter, _WINDOWS, "filter")
     g = filled(as_sinogram(sinogram, angles_deg))
-    A = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan)
-    require_room(sinogram, g, A.geometry.shape, arrays=1, working=3)
-    return native(filter_and_back_project(to_device_of(g, sinogram), A.geometry, filter))  # type: ignore[no-any-return]
+    sample = sample_of(g, as_radians(angles_deg), clean and isinstance(axis, str))
+    if clean:
+        require_line_integrals(sample.cleaned, "clean=False")
+    scan, axis = scan_geometry(sample, angles_deg, axis, shape, pixel_size, detector_size, fan)
+    require_room(sinogram, g, scan.shape, arrays=1, working=3)
+    axes, data = np.broadcast_to(axis, sample.batch), g.copy() if clean else g
+    for k in np.ndindex(sample.batch) if clean else ():
+        data[k] = find_faults(g[k], scan.angles, replace(scan, axis=axes[k])).removed_from(g[k])
+    data = to_device_of(data, sinogram)
+    if not np.ndim(axis):
+        return native(filter_and_back_project(data, scan, filter))  # type: ignore[no-any-return]
+    f = np.empty(sample.batch + scan.shape, g.dtype, like=data)
+    for k in np.ndindex(sample.batch):
+        f[k] = filter_and_back_project(data[k], replace(scan, axis=axes[k]), filter)
+    return native(f)  # type: ignore[no-any-return]
 
 
 def filter_and_back_project(g: Array, scan: Geometry, window: str) -> Array:

@@ -1,47 +1,21 @@
 """Tomographic reconstruction in one call."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.choosing.auto import Auto
-from invprob.compute.arrays import Array, trailing
 from invprob.compute.boundary import without_gradient
-from invprob.compute.device import as_array, contiguous, native, to_device_of, to_host
-from invprob.convex.method import ConvexSolution
-from invprob.core.operator import LinearOperator
-from invprob.core.options import require_option
-from invprob.core.solution import for_the_user, joined
-from invprob.core.space import ArraySpace, ShapeLike, as_weights
-from invprob.functions.bounds import as_bounds
-from invprob.functions.penalties import Quadratic, TotalVariation
-from invprob.functions.regression import Square
-from invprob.imaging.fbp import filter_and_back_project
-from invprob.imaging.scan_choice import choose
-from invprob.imaging.scanner import overhang, require_room, scanner
-from invprob.imaging.sinograms import as_sinogram, filled, unlike_attenuation
-from invprob.inference.posterior import posterior_about
-from invprob.operators.differences import Gradient
-from invprob.solvers.minimize import minimize
-from invprob.solvers.noise import Covariance, precision_weights
-
-_PENALTIES: dict[str, Any] = {
-    "tv": lambda _: TotalVariation(),
-    "gradient": lambda shape: Quadratic(Gradient(shape)),
-    "identity": lambda _: Quadratic(),
-}
-# Total variation's gap is a loose bound: at this one, f is typically within 1% of the minimiser.
-_TV_TOL = 0.1
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Reconstruction(ConvexSolution):
-    """A solution that also says where the rotation axis was."""
-
-    axis: float
-    """Its detector index, as found or as given."""
+from invprob.compute.device import to_host
+from invprob.core.space import ShapeLike, as_weights
+from invprob.imaging.scan_model import Reconstruction, ScanModel
+from invprob.imaging.scan_sample import Sample, sample_by_reading, sample_of
+from invprob.imaging.scan_setup import choose_model
+from invprob.imaging.sinograms import as_sinogram, require_layout
+from invprob.imaging.tiles import Tile, Window, in_tiles, is_lazy
+from invprob.operators.radon_geometry import as_radians
+from invprob.solvers.noise import precision_weights
 
 
 @without_gradient("Use tikhonov with a Radon operator.")
@@ -50,10 +24,13 @@ def reconstruct(
     angles_deg: ArrayLike,
     lam: Any = "auto",
     *,
-    axis: float | str | None = "auto",
+    axis: Any = "auto",
+    clean: bool = True,
     penalty: str = "tv",
+    slice_spacing: float | str = "auto",
     bounds: Any = (0, None),
     shape: ShapeLike | None = None,
+    margin: int | None = None,
     detectors: int | None = None,
     pixel_size: float | None = None,
     detector_size: float = 1,
@@ -66,128 +43,118 @@ def reconstruct(
     tol: float | None = None,
     **options: Any,
 ) -> Reconstruction:
-    """Minimise ½‖Radon f − sinogram‖² + λ·TV(f) over f ≥ 0, the attenuation per unit length.
+    """Minimise ½‖Radon f + offsets − sinogram‖² + λ·TV(f) over the attenuation f ≥ 0.
 
     Args:
         sinogram: Line integrals as [angle, detector], or [slice, angle, detector] for a stack,
-            whose slices share the axis and λ. Data that are NaN or masked are ignored. See
-            `sinogram_from_counts` for raw data.
+            whose slices share λ. Data that are NaN or masked are ignored. A Dask array gives a
+            lazy `sol.f`. See `sinogram_from_counts` for raw data.
         angles_deg: The angle of each view, in degrees.
         lam: A number, or a rule of `minimize`. "auto" is computed from the sinogram's noise and
             the object's contrast or spectrum, so it takes a single solve.
-        axis: The detector index of the rotation axis. "auto" calls `find_axis`, and None is the
-            middle.
+        axis: The detector index of the rotation axis, or one for each slice. "auto" calls
+            `find_axis`, and None is the middle.
+        clean: Fit each detector's offset, which would draw a ring, and ignore zingers and erratic
+            detectors. `sol.offsets` and `sol.ignored` say what was found.
         penalty: "tv", or half the squared norm of f's "gradient" or of f itself ("identity").
+        slice_spacing: The distance between slices, in pixels, for total variation across them.
+            With `inf` they are solved apart. "auto" reads it from the data if `lam` is "auto" too.
         bounds: As in `minimize`. None allows negative values.
-        shape: That of a slice, by default detectors × detectors. An object that reaches beyond
-            it is solved for on a wider grid, to which `sol.objective` and `sol.gap` refer.
+        shape: That of a slice: by default detectors × detectors, or wider for a full turn whose
+            axis is near one end of the detector.
+        margin: The pixels that are solved for on each side of `shape` and then dropped; by
+            default as many as the object reaches beyond it.
         detectors: Their number, which the sinogram must have.
-        pixel_size: By default the distance between neighbouring rays at the axis.
+        pixel_size: By default the distance between neighbouring rays at the axis. f is per unit of
+            this length.
         detector_size: As in `Radon`.
         fan: As in `Radon`.
         noise: The standard deviation of a datum of weight 1, or one for each datum of a slice.
         weights: As in `minimize`. A datum of weight 0 is ignored like one that is NaN.
         x0: An image or an earlier solution to start from, in place of filtered back-projection.
-        loss: One of `losses` in place of the square, such as `Huber` for a few wild data.
+        loss: One of `losses` in place of the square.
         std: True for `sol.std`, each pixel's standard deviation under the `posterior`.
         tol: As in `minimize`. For "tv" the default is as loose as the eye allows.
         options: `method`, `max_iter` and `callback` of `minimize`.
 
+    `reconstruct(other, **sol.settings)` applies the same model to other slices.
+
     >>> from invprob import Radon
     >>> disc, angles = np.hypot(*np.ogrid[-12:20, -16:16]) < 8, np.arange(0, 180, 15)
     >>> solution = reconstruct(Radon(disc.shape, angles, 32, axis=17) @ disc, angles)
-    >>> round(solution.axis, 1), bool(np.all((solution.f > 0.5) == disc))
-    (17.0, True)
+    >>> round(solution.axis), bool(np.all((solution.f > 0.5) == disc))
+    (17, True)
     """
-    require_option(penalty, _PENALTIES, "penalty")
-    g = as_sinogram(sinogram, angles_deg)
+    if is_lazy(sinogram) and sinogram.ndim > 2:
+        g = _checked_lazy(sinogram, angles_deg, x0)
+    else:
+        g = as_sinogram(sinogram, angles_deg)
     if detectors not in (None, g.shape[-1]):
         raise ValueError(f"detectors is {detectors}, but sinogram has {g.shape[-1]}. Leave it out.")
     if np.ndim(noise):
         weights, noise = precision_weights(noise, weights, g.shape[-2:]), 1.0
     if weights is not None:
-        g = np.where(to_host(as_weights(weights, g.shape[-2:])) > 0, g, np.nan)
-    unseen = np.isnan(g)
-    g = filled(g)
-    asked = scanner(g, angles_deg, axis, shape, pixel_size, detector_size, fan).geometry
-    bounds = as_bounds(bounds, ArraySpace(asked.shape), g, False)
-    if bounds and np.all(bounds.lowest >= 0) and (fault := unlike_attenuation(g)):
+        weights = to_host(as_weights(weights, g.shape[-2:]))
+        g = np.where(weights > 0, g, np.nan)
+    angles = as_radians(angles_deg)
+    if is_lazy(g):
+        sample = sample_by_reading(
+            lambda rows: as_sinogram(g[rows].compute(), angles_deg), len(g), angles, clean
+        )
+    else:
+        sample = sample_of(g, angles, clean)
+    model, ready = choose_model(
+        sample,
+        angles_deg,
+        lam,
+        like=None if is_lazy(g) else sinogram,
+        axis=axis,
+        clean=clean,
+        penalty=penalty,
+        slice_spacing=slice_spacing,
+        bounds=bounds,
+        shape=shape,
+        margin=margin,
+        pixel_size=pixel_size,
+        detector_size=detector_size,
+        fan=fan,
+        noise=noise,
+        weights=weights,
+        loss=loss,
+        std=std,
+        tol=tol,
+    )
+    if is_lazy(g):
+        return _lazily(g, model, sample, std=std, **options)
+    return model.solve(g, sinogram, ready, x0, std, **options)
+
+
+def _checked_lazy(stack: Any, angles_deg: ArrayLike, x0: Any) -> Any:
+    require_layout(stack.shape, len(as_radians(angles_deg)))
+    if stack.ndim > 3 or x0 is not None:
         raise ValueError(
-            f"sinogram is {fault}. Give −log(transmission), as sinogram_from_counts does, or "
-            "bounds=None if it is meant so."
+            f"sinogram is a Dask array of shape {stack.shape}, which must be [slice, angle, "
+            "detector] and takes no x0. Pass one volume at a time, or compute it first."
         )
-    margin = overhang(g, asked)
-    grid = tuple(n + 2 * margin for n in asked.shape)
-    window = trailing(slice(margin, margin + n) for n in asked.shape)
-    require_room(sinogram, g, grid, arrays=4, working=7 if penalty != "tv" and not bounds else 20)
-    A = scanner(g, angles_deg, asked.axis, grid, pixel_size, detector_size, fan)
-    bounds = bounds and [
-        np.pad(np.broadcast_to(limit, asked.shape), margin, "edge") if limit.ndim else limit
-        for limit in bounds
-    ]
-
-    data = to_device_of(g, sinogram)
-    start, choice = filter_and_back_project(data, A.geometry, "hann"), None
-    tol = _TV_TOL if tol is None and penalty == "tv" and lam != 0 else tol
-    loss, is_default = (
-        loss or Square(),
-        isinstance(lam, Auto) or (isinstance(lam, str) and lam == "auto"),
-    )
-    if is_default and getattr(loss, "is_square", False) and not isinstance(noise, Covariance):
-        choice = choose(
-            g, A.geometry, start, penalty, is_bounded=bool(bounds), noise=noise, weights=weights
-        )
-        lam = choice.lam
-    if x0 is not None:
-        start[window] = to_device_of(
-            ArraySpace(asked.shape).element(getattr(x0, "f", x0), "x0"), start
-        )
-    options |= {"loss": loss, "penalty": _PENALTIES[penalty](grid), "bounds": bounds}
-    solution = _solve(A, data, unseen, lam, weights, start, std, noise=noise, tol=tol, **options)
-    images = {
-        name: native(contiguous(as_array(getattr(solution, name))[window]))
-        for name in ["f"] + ["std"] * std
-    }
-    fields: dict[str, Any] = vars(solution) | images | {"choice": choice or solution.choice}
-    return Reconstruction(**fields, axis=asked.axis)
+    return stack
 
 
-def _solve(
-    A: LinearOperator,
-    g: Array,
-    unseen: Array,
-    lam: Any,
-    weights: Any,
-    x0: Array,
-    std: bool,
-    **options: Any,
-) -> ConvexSolution:
-    """Slices that lack different data are solved for apart, with the λ of the heaviest.
+def _lazily(stack: Any, model: ScanModel, sample: Sample, **options: Any) -> Reconstruction:
+    """One slice is solved for now, which shows any mistake at once and applies a rule for λ."""
+    middle = len(sample.places) // 2
+    place = sample.places[middle]
+    first = model.of_slices(slice(place, place + 1)).solve(sample.raw[[middle]], **options)
+    model = model if np.ndim(model.lam) else replace(model, lam=first.lam)
+    tiles = [Tile(*((*part, slice(None)) for part in tile)) for tile in model.slabs(len(stack))]
 
-    A slice that lacks all keeps those that were interpolated from its neighbours.
-    """
-    batch, gaps = g.shape[:-2], unseen.reshape(-1, *g.shape[-2:])
+    def arguments(window: Window) -> dict[str, Any]:
+        return {"model": model.of_slices(window[0]), **options}
 
-    def solve(index: Any, gap: Array, lam: Any) -> ConvexSolution:
-        is_partial = gap.any() and not gap.all()
-        w = ~gap * as_array(1 if weights is None else weights) if is_partial else weights
-        part = minimize(A, g[index], lam, weights=w, x0=x0[index], **options)
-        if not std:
-            return part
-        terms = {name: options[name] for name in ("loss", "penalty", "bounds", "noise")}
-        return replace(part, std=posterior_about(part, A, g[index], weights=w, **terms).std)
+    whole = in_tiles(_solve_part, stack, arguments, tiles, first)
+    unknown = dict.fromkeys(["values", "dual", "data_gaps", "offsets", "ignored"])
+    fields = vars(first) | vars(whole) | unknown | {"axis": model.axis, "settings": model.settings}
+    return Reconstruction(**fields)
 
-    if np.all(gaps == gaps[0]):
-        return solve(..., gaps[0], lam)
-    indices = list(np.ndindex(batch))
-    heaviest = indices[np.argmax(to_host(abs(g).sum(axis=(-2, -1))))]
-    first = solve(heaviest, unseen[heaviest], lam)
-    parts = [first if k == heaviest else solve(k, unseen[k], first.lam) for k in indices]
-    arrays = {}
-    for name in "f", "bias", "values", "dual", "data_gaps", *["std"] * std:
-        stack = np.stack([as_array(getattr(part, name)) for part in parts])
-        arrays[name] = stack.reshape(batch + stack.shape[1:])
-    penalty_gap = sum(part.penalty_gap for part in parts)
-    return for_the_user(
-        joined(parts, **arrays, penalty_gap=penalty_gap, choice=first.choice, memories=())
-    )
+
+def _solve_part(slices: Any, model: ScanModel, **options: Any) -> Reconstruction:
+    return model.solve(as_sinogram(slices, model.settings["angles_deg"]), **options)

@@ -5,30 +5,30 @@ Each method gives an estimate and about how many detectors it may be off; the su
 
 import math
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array
-from invprob.core.options import require_number
+from invprob.core.options import outside, require_number
+from invprob.imaging.axis_moments import Estimate, from_moments
+from invprob.imaging.scan_sample import Sample, sample_of
+from invprob.imaging.sinogram_faults import find_faults
 from invprob.imaging.sinograms import as_sinogram, filled
-from invprob.operators.radon_geometry import as_fan, as_radians, round_the_turn
+from invprob.operators.radon_geometry import as_fan, as_radians, is_full_turn, round_the_turn
 
 _DOUBTFUL = 2.0  # detectors
 _MIRROR_DOUBT = 0.5  # detectors, from one pair of opposite views
 _WIDEST_MISS = math.pi / 4  # two views further than this from opposite mirror nothing
 _LEAST_OVERLAP = 0.05  # of a view with its mirrored opposite
-_BRIGHTEST_AIR = 0.2  # of the largest line integral
+_STEEPEST = 0.25  # the rise of the background over the detector, in the largest line integral
+_LEAST_RING = 0.02  # of the largest line integral: a fainter one does not sway the axis
+_LEAST_DRIFT = 0.1  # detectors over the stack; less does not show
 
 
 class AxisWarning(UserWarning):
     """The data do not decide where the rotation axis is."""
-
-
-class _Estimate(NamedTuple):
-    doubt: float
-    axis: float
 
 
 def find_axis(
@@ -36,95 +36,118 @@ def find_axis(
     angles_deg: ArrayLike,
     fan: tuple[float, float] | None = None,
     detector_size: float = 1,
-) -> float:
+) -> Any:
     """The detector index at which the rotation axis is seen, for a sinogram or a stack of them.
 
-    In a parallel beam the centre of mass of a view swings about the axis like a sine, which
-    serves from three angles on if the detector sees the whole object. Otherwise the axis is
-    where opposite views mirror each other. In a fan beam the mean view of a full turn is
-    symmetric; with less, the rays are sorted into parallel views, which takes `detector_size`.
+    It is one number, or an array with one for each slice if the axis drifts over the stack.
+
+    In a parallel beam, the n-th moments of the views about the true axis hold only the harmonics
+    n, n − 2, … of the angle. That serves from three angles on if the detector sees the whole
+    object. Otherwise the axis is where opposite views mirror each other. In a fan beam the mean
+    view of a full turn is symmetric; with less, the rays are sorted into parallel views, which
+    takes `detector_size`. Stripes, zingers and a sloping flat field are allowed for.
 
     >>> angles = np.arange(0, 180, 20)
     >>> spot = 40.25 + 9 * np.cos(np.deg2rad(angles))[:, None]
     >>> round(find_axis(np.exp(-((np.arange(64) - spot) ** 2) / 8), angles), 2)
     40.25
     """
-    g, angles = filled(as_sinogram(sinogram, angles_deg)), as_radians(angles_deg)
-    g = g.reshape(-1, *g.shape[-2:]).mean(axis=0, dtype=float)
-    middle: float = (g.shape[1] - 1) / 2
-    if not np.ptp(g, axis=1).any():
-        return middle
-    g /= g.flat[np.argmax(abs(g))]
-    if fan := as_fan(fan):
-        pitch = require_number(detector_size, "detector_size") / fan[1]
-        doubt, axis = _from_mean_view(g, angles) or _from_parallel_rays(g, angles, pitch)
-    else:
-        doubt, axis = _from_centres_of_mass(g, angles)
-        if doubt > _MIRROR_DOUBT / math.sqrt(len(g)):
-            doubt, axis = min((doubt, axis), _from_opposite_views(g, angles))
+    g, angles = as_sinogram(sinogram, angles_deg), as_radians(angles_deg)
+    return axis_of_stack(sample_of(g, angles), angles, fan, detector_size)
+
+
+def axis_of_stack(sample: Sample, angles: Array, fan: Any, detector_size: float) -> Any:
+    fan, batch = as_fan(fan), sample.batch
+    pitch = require_number(detector_size, "detector_size") / fan[1] if fan else 0.0
+    slices, estimates = sample.cleaned.copy(), []
+    for raw, g in zip(filled(sample.raw), slices, strict=True):
+        found = _estimate(g, angles, pitch)
+        if abs((raw - g).mean(axis=0)).max() > _LEAST_RING * abs(g).max():
+            # Rings about the axis were taken for stripes, and can now be told from them.
+            g[:] = find_faults(raw, angles, found.axis).removed_from(raw)
+            found = _estimate(g, angles, pitch)
+        estimates.append(found)
+    if len(slices) > 1:
+        if line := _drift(sample.places % batch[-1], *np.transpose(estimates)):
+            return np.broadcast_to(line[0] + line[1] * np.arange(batch[-1]), batch).copy()
+        found = _estimate(slices.mean(axis=0, dtype=float), angles, pitch)
+    doubt, axis = found
+    middle = (slices.shape[-1] - 1) / 2
     axis = axis if abs(axis - middle) > doubt else middle
     if doubt > _DOUBTFUL:
         warnings.warn(
             f"These views do not fix the rotation axis. It is taken at detector {axis:.1f}; the "
             "object is cut off, or the angles are few. A wrong axis draws arcs: give axis.",
             AxisWarning,
-            stacklevel=2,
+            stacklevel=outside(),
         )
-    return axis
+    return float(axis)
 
 
-def _from_centres_of_mass(g: Array, angles: Array) -> _Estimate:
-    views, detectors = g.shape
-    sines = np.column_stack([np.ones(views), np.cos(angles), np.sin(angles)])
-    rim = max(detectors // 64, 1)
-    ends = np.column_stack([g[:, :rim].mean(axis=1), g[:, -rim:].mean(axis=1)])
-    # An imperfect flat field leaves the air at some level, which would pull towards the middle.
-    air = np.median(ends) if abs(np.median(ends)) < _BRIGHTEST_AIR else 0
-    g = g - air
-    mass = g.sum(axis=1).mean()
-    if mass <= 0 or np.linalg.matrix_rank(sines) < 3:
-        return _Estimate(math.inf, (detectors - 1) / 2)
-    shares = np.linalg.pinv(sines)[0]
-    axis = (detectors - 1) / 2
-    for _ in range(3):
-        swings = g @ (np.arange(detectors) - axis) / mass
-        axis += shares @ swings
-    misfit = swings - sines @ np.linalg.lstsq(sines, swings)[0]
-    scatter = np.linalg.norm(shares) * np.linalg.norm(misfit) / math.sqrt(max(views - 3, 1))
-    # What is cut off is taken to fade over a tenth of the detector.
-    lost = abs(shares @ (ends - air)).sum() * detectors / 20
-    return _Estimate(float(scatter + lost / mass * detectors / 2), float(axis))
+def _drift(places: Array, doubts: Array, axes: Array) -> tuple[float, float] | None:
+    """The intercept and the slope of a line through the slices' axes, if they show a slope."""
+    from scipy.special import stdtrit
+
+    is_sure = doubts < min(_DOUBTFUL, 5 * np.median(doubts) + _LEAST_DRIFT)
+    places, doubts, axes = (x[is_sure] for x in (places, doubts, axes))
+    if len(np.unique(places)) < 2:
+        return None
+    weights = 1 / (doubts**2 + (_LEAST_DRIFT / 10) ** 2)
+    place, axis = (np.average(x, weights=weights) for x in (places, axes))
+    spread = weights @ (places - place) ** 2
+    slope = weights @ ((places - place) * axes) / spread
+    # The doubts are only rough, so the scatter about the line corrects them, if it can be seen.
+    misfit, freedom = weights @ (axes - axis - slope * (places - place)) ** 2, len(axes) - 2
+    error = math.sqrt((misfit + 2) / (freedom + 2) / spread)
+    if abs(slope) < max(stdtrit(freedom + 2, 0.999) * error, _LEAST_DRIFT / np.ptp(places)):
+        return None
+    return float(axis - slope * place), float(slope)
 
 
-def _from_opposite_views(g: Array, angles: Array) -> _Estimate:
+def _estimate(g: Array, angles: Array, pitch: float) -> Estimate:
+    """`pitch` is the angle that a middle cell of a fan spans, or 0 for a parallel beam."""
+    if not np.ptp(g, axis=1).any():
+        return Estimate(_DOUBTFUL, (g.shape[1] - 1) / 2)
+    g = g.astype(float) / g.flat[np.argmax(abs(g))]
+    if pitch:
+        return _from_mean_view(g, angles) or _from_parallel_rays(g, angles, pitch)
+    found = from_moments(g, angles)
+    if found.doubt > _MIRROR_DOUBT / math.sqrt(len(g)):
+        return min(found, _from_opposite_views(g, angles))
+    return found
+
+
+def _from_opposite_views(g: Array, angles: Array) -> Estimate:
     _, miss = _nearest(angles + np.pi, _around(angles + np.pi, angles), angles)
     closest = abs(miss).min()
     if closest > _WIDEST_MISS:
-        return _Estimate(math.inf, (g.shape[1] - 1) / 2)
+        return Estimate(math.inf, (g.shape[1] - 1) / 2)
     meetings = (angles + miss / 2)[abs(miss) <= 1.5 * closest + np.pi / (2 * len(g))]
     # Between the two views, things move in and out of sight at the detector's ends.
     detectors = g.shape[1]
     rim = min(round(2 * closest * detectors), detectors // 16)
     g = g[:, rim : detectors - rim]
-    axis = rim + _mirror(_views_at(meetings, g, angles), _views_at(meetings + np.pi, g, angles))
-    return _Estimate(_MIRROR_DOUBT / math.sqrt(len(meetings)) + closest * detectors / 12, axis)
+    pairs = _views_at(meetings, g, angles), _views_at(meetings + np.pi, g, angles)
+    # One pair of views that are not quite opposite cannot tell a slope from a shift.
+    axis = rim + _mirror(*pairs, may_slope=len(meetings) > 2)
+    return Estimate(_MIRROR_DOUBT / math.sqrt(len(meetings)) + closest * detectors / 12, axis)
 
 
-def _from_mean_view(g: Array, angles: Array) -> _Estimate | None:
-    order, gaps = round_the_turn(angles)
-    if gaps.max() > np.pi / 6:
+def _from_mean_view(g: Array, angles: Array) -> Estimate | None:
+    if not is_full_turn(angles):
         return None
-    mean = (gaps + np.roll(gaps, 1)) @ g[order]
-    return _Estimate(0.1 + gaps.max(), _mirror(mean[None], mean[None]))
+    order, gaps = round_the_turn(angles)
+    mean = (gaps + np.roll(gaps, 1)) @ g[order] / (4 * np.pi)
+    return Estimate(0.1 + gaps.max(), _mirror(mean[None], mean[None]))
 
 
-def _from_parallel_rays(g: Array, angles: Array, pitch: float) -> _Estimate:
+def _from_parallel_rays(g: Array, angles: Array, pitch: float) -> Estimate:
     """For part of a turn in a fan beam whose middle cells each span the angle `pitch`."""
     order, gaps = round_the_turn(angles)
     first = angles[np.roll(order, -1)[np.argmax(gaps)]]
     angles = first + (angles - first + 1e-9) % (2 * np.pi)
     g, angles, cells = g[np.argsort(angles)], np.sort(angles), np.arange(g.shape[1])
-    found = _Estimate(math.inf, float(cells.mean()))
+    found = Estimate(math.inf, float(cells.mean()))
     for _ in range(2):
         tilts = np.arctan((cells - found.axis) * pitch)
         normals = angles[(angles + tilts[0] >= angles[0]) & (angles + tilts[-1] <= angles[-1])]
@@ -133,9 +156,9 @@ def _from_parallel_rays(g: Array, angles: Array, pitch: float) -> _Estimate:
         rays = [np.interp(normals + tilt, angles, g[:, k]) for k, tilt in enumerate(tilts)]
         places = found.axis + np.sin(tilts) / pitch
         views = np.array([np.interp(cells, places, view) for view in np.transpose(rays)])
-        found = _from_centres_of_mass(views, normals)
+        found = from_moments(views, normals)
     # The errors of views so made are not independent.
-    return _Estimate(3 * found.doubt, found.axis)
+    return Estimate(3 * found.doubt, found.axis)
 
 
 def _around(targets: Array, angles: Array) -> Array:
@@ -163,7 +186,7 @@ def _views_at(targets: Array, g: Array, angles: Array) -> Array:
     return np.asarray(g[first] + reach[:, None] * (g[second] - g[first]))
 
 
-def _mirror(a: Array, b: Array) -> float:
+def _mirror(a: Array, b: Array, may_slope: bool = True) -> float:
     """The c at which the rows a[i] and b[2c − i] agree best, where both exist."""
     from scipy import fft
 
@@ -172,14 +195,29 @@ def _mirror(a: Array, b: Array) -> float:
     def overlap(x: Array, y: Array) -> Array:
         return np.asarray(fft.irfft(fft.rfft(x, 2 * n) * fft.rfft(y, 2 * n))[..., :-1])
 
-    ones = np.ones(n)
+    ones, sums = np.ones(n), np.sum(a + b, axis=0)
     counts = overlap(ones, ones)
     squares = overlap(np.sum(a**2 + b**2, axis=0), ones)
     spread = squares - np.sum(overlap(a + b, ones) ** 2, axis=0) / (2 * counts)
-    agreement = 2 * overlap(a, b).sum(axis=0) - squares + spread
-    # The small constant keeps an overlap that holds only air from counting as a match.
-    score = agreement / (spread + 1e-3 * spread.max())
-    best = int(np.argmax(np.where(counts > _LEAST_OVERLAP * n + 1, score, -np.inf)))
-    left, peak, right = np.pad(score, 1, "edge")[best : best + 3]
-    bend = 2 * peak - left - right
-    return float(best + (np.clip((right - left) / (2 * bend), -1, 1) if bend > 0 else 0)) / 2
+    mismatch = squares - 2 * overlap(a, b).sum(axis=0)
+
+    def best(spread: Array, mismatch: Array) -> tuple[float, float]:
+        """The place, and the mean square mismatch there."""
+        # The small constant keeps an overlap that holds only air from counting as a match.
+        score = (spread - mismatch) / (spread + 1e-3 * spread.max())
+        k = int(np.argmax(np.where(counts > _LEAST_OVERLAP * n + 1, score, -np.inf)))
+        left, peak, right = np.pad(score, 1, "edge")[k : k + 3]
+        bend = 2 * peak - left - right
+        shift = np.clip((right - left) / (2 * bend), -1, 1) if bend > 0 else 0
+        return float(k + shift) / 2, float(mismatch[k] / counts[k])
+
+    level, level_misfit = best(spread, mismatch)
+    if not may_slope:
+        return level
+    moments = overlap(sums * np.arange(n), ones) - np.arange(2 * n - 1) / 2 * overlap(sums, ones)
+    inertia = len(a) * counts**3 / 6
+    slopes = np.clip(moments / inertia, -_STEEPEST / n, _STEEPEST / n)
+    explained = slopes * (2 * moments - slopes * inertia)
+    sloping, misfit = best(spread - explained, mismatch - 2 * explained)
+    # A sloping background may refine the match. To move it far, it must fit clearly better.
+    return sloping if abs(sloping - level) < _DOUBTFUL or misfit < level_misfit / 2 else level

@@ -18,10 +18,12 @@ from invprob.core.space import as_weights
 from invprob.imaging.sinogram_noise import noise_level
 from invprob.operators.radon_geometry import Geometry
 
-_SAMPLES = 9  # slices of a stack that λ is chosen on
 _BULK = 0.85  # of an object's mass is no denser than its contrast: small inserts do not count
 _NOISE, _GROWTH, _EDGES = 1.6, 0.25, 0.03
 _ALIASED = 0.3  # the least penalty on the pixels' shortest wave, over the data's hold on it
+_ACROSS = 0.6  # what the differences between slices add to the hold of total variation
+_FINEST = 1.5  # radians a pixel; finer waves are mostly aliased
+_SPACING, _CLOSEST, _FURTHEST = 0.45, 0.5, 3.0  # slices that are further apart only blur each other
 _BOUNDED = 0.6  # bounds take out some of the noise themselves
 
 
@@ -36,25 +38,49 @@ def choose(
     weights: ArrayLike | None,
 ) -> Choice:
     """For the sinograms g, of which `rough` is a filtered back-projection."""
-    g, rough = (x.reshape(-1, *x.shape[-2:]) for x in (g, rough))
-    # Slices that miss the object say nothing about its noise or contrast.
-    masses = np.cumsum(abs(g).sum(axis=(1, 2), dtype=float))
-    some = np.unique(np.searchsorted(masses, masses[-1] * (np.arange(_SAMPLES) + 0.5) / _SAMPLES))
+    g = g.reshape(-1, *g.shape[-2:])
     # Back-projected errors add in squares, each multiplied by its weight.
     mean, mean_square = _moments_in_shadow(weights, g)
     per_unit_weight = math.sqrt(mean / mean_square)
     if noise is None:
-        noise = float(np.median([noise_level(views, scan.angles) for views in g[some]]))
+        noise = float(np.median([noise_level(views, scan.angles) for views in g]))
     else:
         noise = per_unit_weight * require_number(noise, "noise", allow_zero=True)
     if penalty == "tv":
-        rule, lam = "noise and contrast", _for_variation(scan, to_host(rough[some]), noise)
+        rule, lam = "noise and contrast", _for_variation(scan, to_host(rough), noise)
     else:
         order = int(penalty == "gradient")
-        rule, lam = "noise and spectrum", _for_squares(scan, g[some], noise, order, is_bounded)
+        rule, lam = "noise and spectrum", _for_squares(scan, g, noise, order, is_bounded)
     lam = math.sqrt(mean_square) * lam or 1.0
     noise /= per_unit_weight
     return Choice(rule=rule, lam=lam, lams=np.array([lam]), criterion=np.zeros(1), noise=noise)
+
+
+def share_within_slices(spacing: float) -> float:
+    """The factor on λ at which total variation of a volume smooths as much as that of a slice."""
+    return 1 / (1 + _ACROSS / spacing)
+
+
+def spacing_of_slices(g: Array, following: Array, scan: Geometry) -> float:
+    """The best spacing for total variation between these slices and the following; inf for none.
+
+    It goes with the ratio of the image's squared changes from slice to slice and from pixel to
+    pixel, in the waves that stand above the noise. The views' spectra give both.
+    """
+    noise = np.median([noise_level(views, scan.angles) for views in g]) ** 2
+    mean, change = (
+        np.mean(fft.cosine(x.astype(float), 1) ** 2, axis=(0, 1))
+        for x in ((g + following) / 2, following - g)
+    )
+    radians = np.pi * np.arange(len(mean)) / len(mean)
+    weights = (
+        radians * np.exp(-((radians / _FINEST) ** 2)) * np.maximum(1 - safe_divide(noise, mean), 0)
+    )
+    across, within = weights @ (change - 2 * noise), weights @ (radians**2 / 2 * (mean - noise / 2))
+    spacing = float(_SPACING * across / within) if within > 0 else math.inf
+    # Copies of one slice have its noise too, and so tell each other nothing.
+    is_copy = np.median(abs(following - g)) <= math.sqrt(noise) / 4
+    return math.inf if is_copy or spacing > _FURTHEST else max(spacing, _CLOSEST)
 
 
 def _for_variation(scan: Geometry, rough: Array, noise: float) -> float:

@@ -6,45 +6,71 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, Shape
+from invprob.compute.arrays import Array, Shape, finite_array
 from invprob.compute.device import on_device
 from invprob.compute.memory import require_memory
 from invprob.core.options import require_number, require_option
 from invprob.core.space import ShapeLike
-from invprob.imaging.rotation_axis import find_axis
+from invprob.imaging.rotation_axis import axis_of_stack
+from invprob.imaging.scan_sample import Sample
 from invprob.imaging.sinogram_noise import noise_level
-from invprob.operators.radon import Radon
-from invprob.operators.radon_geometry import Geometry, as_fan, magnification
+from invprob.operators.radon_geometry import (
+    Geometry,
+    as_fan,
+    as_geometry,
+    as_radians,
+    is_full_turn,
+    magnification,
+)
 
 _SHADE = 0.05  # of the largest line integral
 _BEYOND_THE_DETECTOR = 1.6  # how far an object that the detector cuts off is taken to reach
+_HALF_ACQUISITION = 0.1  # of the detector: an axis further from its middle was put there on purpose
 _WIDEST = 2  # margin, in widths of the image or the detector
 
 
-def scanner(
-    g: Array,
+def scan_geometry(
+    sample: Sample,
     angles_deg: ArrayLike,
     axis: Any,
     shape: ShapeLike | None,
     pixel_size: float | None,
     detector_size: float,
     fan: tuple[float, float] | None,
-) -> Radon:
-    """The operator that measured g: by default, with a pixel for each ray at the axis."""
+) -> tuple[Geometry, Any]:
+    """That of a typical slice, and the axis: one number, or one for each slice.
+
+    By default there is a pixel for each ray at the axis.
+    """
+    angles, detectors = as_radians(angles_deg), sample.cleaned.shape[-1]
     if isinstance(axis, str):
         require_option(axis, ["auto"], "axis, unless it is a detector index,")
-        axis = find_axis(g, angles_deg, fan, detector_size)
+        axis = axis_of_stack(sample, angles, fan, detector_size)
+    axes = _checked_axes((detectors - 1) / 2 if axis is None else axis, sample.batch, detectors)
+    typical = float(np.median(axes))
     if pixel_size is None:
         pixel_size = require_number(detector_size, "detector_size") / magnification(as_fan(fan))
-    detectors = g.shape[-1]
-    shape = (detectors, detectors) if shape is None else shape
-    A = Radon(shape, angles_deg, detectors, axis, pixel_size, detector_size, fan)
-    if not -0.5 <= A.geometry.axis <= detectors - 0.5:
+    if shape is None:
+        offset = math.ceil(abs(typical - (detectors - 1) / 2))
+        is_half = offset > _HALF_ACQUISITION * detectors and is_full_turn(angles)
+        shape = (detectors + 2 * offset * is_half,) * 2
+    scan = as_geometry(shape, angles_deg, detectors, typical, pixel_size, detector_size, fan)
+    return scan, axes if axes.ndim else typical
+
+
+def _checked_axes(axis: Any, batch: Shape, detectors: int) -> Array:
+    axes = finite_array(axis, "axis")
+    if axes.shape not in ((), batch) or axes.dtype.kind == "c":
         raise ValueError(
-            f"axis is {axis}, outside the {detectors} detectors, so no ray meets the middle of the "
-            "image. Give the detector index of the axis, not its offset from the middle."
+            f"axis has shape {axes.shape}, but the slices have {batch}. Give one detector index, "
+            "which may be fractional, or one for each slice."
         )
-    return A
+    if len(wrong := axes[(axes < -0.5) | (axes > detectors - 0.5)]):
+        raise ValueError(
+            f"axis is {wrong[0]:g}, outside the {detectors} detectors, so no ray meets the middle "
+            "of the image. Give the detector index of the axis, not its offset from the middle."
+        )
+    return np.asarray(axes, float)
 
 
 def require_room(sinogram: Any, g: Array, shape: Shape, arrays: int, working: int) -> None:

@@ -21,16 +21,28 @@ def noise_level(g: Array, angles: Array) -> float:
     return level if level < math.inf else 0.0
 
 
+def robust_deviation(x: Array) -> float:
+    """The standard deviation of Gaussian numbers about 0, from their median size."""
+    return float(np.median(abs(x))) / 0.6745 if x.size else math.inf
+
+
+def high_differences(x: Array, lag: int = 1) -> Array:
+    """Fourth differences along the last axis, scaled so that white noise keeps its variance."""
+    for _ in range(4):
+        x = x[..., lag:] - x[..., :-lag]
+    return x / math.sqrt(math.comb(8, 4))
+
+
 def _roughness(g: Array, width: int) -> float:
     """From high differences of the sums of `width` detectors, in the object's shadow."""
     g = g[:, : g.shape[1] // width * width].reshape(len(g), -1, width).sum(axis=2)
     across = 2 if len(g) > 2 else 0
-    differences = np.diff(np.diff(g, 4, axis=1), across, axis=0)
+    differences = np.diff(high_differences(g), across, axis=0)
     if not differences.size:
         return math.inf
     centres = abs(g[across // 2 : len(g) - across // 2, 2:-2])
-    typical = np.median(abs(differences[centres >= _SHADOW * centres.max()])) / 0.6745
-    return float(typical) / math.sqrt(math.comb(8, 4) * math.comb(2 * across, across) * width)
+    typical = robust_deviation(differences[centres >= _SHADOW * centres.max()])
+    return typical / math.sqrt(math.comb(2 * across, across) * width)
 
 
 def _inconsistency(g: Array, angles: Array) -> float:

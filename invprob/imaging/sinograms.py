@@ -1,19 +1,22 @@
 """From a detector's counts to sinograms, and the checks of a sinogram."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, as_floating, floating, require_finite
+from invprob.compute.arrays import Array, Shape, as_floating, floating, require_finite
 from invprob.compute.boundary import without_gradient
 from invprob.compute.device import as_array, native, to_device_of, to_host
 from invprob.compute.memory import require_memory
+from invprob.imaging.sinogram_noise import high_differences, robust_deviation
 from invprob.operators.radon_geometry import as_radians, radians_suspected
 
 # A pixel is dead if the open beam lifts it by less than this fraction of what its neighbours show.
 _DEAD = 0.1
 _NEIGHBOURS = 15
+_BINS = 20  # of the detector
 
 
 @without_gradient("Take −log((counts − dark)/(flat − dark)) in PyTorch.")
@@ -76,18 +79,27 @@ def _mean_frame(field: ArrayLike, counts: Array, name: str) -> Array:
 
 def filled(sinogram: Array) -> Array:
     """The sinogram with NaN interpolated along the detector, or else from the adjacent views."""
-    if not np.isnan(sinogram).any():
-        return sinogram
-    sinogram = sinogram.copy()
     for axis in range(-1, -sinogram.ndim - 1, -1):
-        lines = np.moveaxis(sinogram, axis, -1)
-        known = ~np.isnan(lines)
-        for index in map(tuple, np.argwhere(known.any(axis=-1) & ~known.all(axis=-1))):
-            line, have = lines[index], known[index]
-            line[~have] = np.interp(np.flatnonzero(~have), np.flatnonzero(have), line[have])
+        if not np.isnan(sinogram).any():
+            break
+        sinogram = np.moveaxis(_interpolated(np.moveaxis(sinogram, axis, -1)), -1, axis)
     if np.isnan(sinogram).any():
         raise ValueError("No datum is usable: all are NaN, masked or not above the dark level.")
     return sinogram
+
+
+def _interpolated(lines: Array) -> Array:
+    """A copy with each run of NaN filled from its two ends, or from the one that its line has."""
+    values, length = lines.flatten(), lines.shape[-1]
+    gaps = np.flatnonzero(np.isnan(values))
+    begins = (np.diff(gaps, prepend=-2) != 1) | (gaps % length == 0)
+    runs = np.cumsum(begins) - 1
+    first, last = gaps[begins][runs], gaps[np.roll(begins, -1)][runs]
+    before = np.where(first % length > 0, values[first - 1], np.nan)
+    after = np.where((last + 1) % length > 0, values[(last + 1) % values.size], before)
+    before = np.where(np.isnan(before), after, before)
+    values[gaps] = before + (after - before) * (gaps - first + 1) / (last - first + 2)
+    return values.reshape(lines.shape)
 
 
 def as_sinogram(sinogram: Any, angles_deg: ArrayLike) -> Array:
@@ -97,15 +109,7 @@ def as_sinogram(sinogram: Any, angles_deg: ArrayLike) -> Array:
     angles = as_radians(angles_deg)
     if np.ma.is_masked(sinogram):
         g = np.where(sinogram.mask, np.nan, g)
-    if g.ndim < 2 or g.shape[-2] != len(angles) or not g.size:
-        hint = "Give [angle, detector], or [slice, angle, detector] for a stack."
-        if g.ndim == 2 and g.shape[1] == len(angles):
-            hint = "Transpose it: the angle comes first, unlike in scikit-image."
-        elif g.ndim == 3 and len(g) == len(angles):
-            hint = "Slices come first: pass sinogram.swapaxes(0, 1)."
-        raise ValueError(
-            f"sinogram has shape {g.shape}, but there are {len(angles)} angles. {hint}"
-        )
+    require_layout(g.shape, len(angles))
     if g.dtype.kind == "c":
         raise ValueError("sinogram is complex. Give its real and imaginary parts as two slices.")
     if doubt := radians_suspected(angles):
@@ -116,13 +120,31 @@ def as_sinogram(sinogram: Any, angles_deg: ArrayLike) -> Array:
     return g
 
 
-def unlike_attenuation(g: Array) -> str:
-    """Why these cannot be the line integrals of something positive; else nothing."""
-    if g.sum() < -0.9 * abs(g).sum():
-        return "negative, which no attenuation within the bounds explains"
+def require_layout(shape: Shape, views: int) -> None:
+    if len(shape) < 2 or shape[-2] != views or not all(shape):
+        hint = "Give [angle, detector], or [slice, angle, detector] for a stack."
+        if len(shape) == 2 and shape[1] == views:
+            hint = "Transpose it: the angle comes first, unlike in scikit-image."
+        elif len(shape) == 3 and shape[0] == views:
+            hint = "Slices come first: pass sinogram.swapaxes(0, 1)."
+        raise ValueError(f"sinogram has shape {shape}, but there are {views} angles. {hint}")
+
+
+def require_line_integrals(g: Array, remedy: str) -> None:
+    """Refuse transmission: it is highest in the air at the detector's ends, and dips between."""
     profile = g.reshape(-1, g.shape[-1]).mean(axis=0, dtype=float)
-    if len(profile) >= 20 and g.min() >= 0:
-        left, *middle, right = (part.mean() for part in np.array_split(profile, 20))
-        if min(left, right) > 1.2 * np.mean(middle[4:-4]):
-            return "brighter at both ends of the detector than in the middle, as raw counts are"
-    return ""
+    if len(profile) < _BINS or np.count_nonzero(g < 0) > g.size / 100:
+        return
+    bins = np.array([part.mean() for part in np.array_split(profile, _BINS)])
+    dips = np.linspace(bins[0], bins[-1], _BINS) - bins
+    # Where a detector sees only the inside of a tube the profile dips too, but has no flat end.
+    has_air = min(abs(dips[[1, -2]])) < 0.05 * dips.max()
+    is_weak = has_air and dips.sum() > 0.9 * abs(dips).sum() and min(bins[[0, -1]]) > dips.max()
+    noise = robust_deviation(high_differences(profile)) / math.sqrt(len(profile) / _BINS)
+    is_weak = is_weak and dips.max() > 10 * noise + 1e-3 * bins[0]
+    if is_weak or min(bins[[0, -1]]) > 1.2 * bins[5:-5].mean() > 0:
+        raise ValueError(
+            "sinogram is brighter at both ends of the detector than between them, as transmission "
+            "and raw counts are. Give −log(transmission), as sinogram_from_counts does, or "
+            f"{remedy} if it is meant so."
+        )

@@ -67,6 +67,12 @@ class Radon(LinearOperator):
         self.geometry = scan
         self._plans: dict[bool, list[Any]] = {}
 
+    @classmethod
+    def of(cls, scan: Geometry) -> "Radon":
+        """The operator of a geometry that has been checked."""
+        sizes = scan.detectors, scan.axis, scan.pixel_size, scan.detector_size
+        return cls(scan.shape, np.rad2deg(scan.angles), *sizes, scan.fan)
+
     def _sweeps(self, x: Array) -> list[Any]:
         if (kind := on_device(x)) not in self._plans:
             self._plans[kind] = plan_sweeps(self.geometry, for_device=kind)

@@ -114,6 +114,10 @@ def round_the_turn(angles: Array) -> tuple[Array, Array]:
     return order, np.diff(turn, append=turn[0] + 2 * np.pi)
 
 
+def is_full_turn(angles: Array) -> bool:
+    return bool(round_the_turn(angles)[1].max() <= np.pi / 6)
+
+
 def radians_suspected(angles: Array) -> str:
     """What to tell someone whose degrees, here converted, look like radians; else nothing."""
     degrees = np.rad2deg(angles)

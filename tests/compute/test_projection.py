@@ -36,13 +36,13 @@ def test_compiled_masses_match_the_plain_ones(monkeypatch, shape):
 
 
 @pytest.mark.parametrize(("dtype", "error"), PRECISIONS)
-@pytest.mark.parametrize("shape", [(1, 9), (9, 1), (50, 41)])
+@pytest.mark.parametrize("shape", [(1, 9), (9, 1), (110, 41), (1, 4, 1), (4, 110, 19)])
 def test_compiled_tv_prox_matches_the_plain_one_across_bands(monkeypatch, dtype, error, shape):
     monkeypatch.setattr(tv_prox, "COMPILED_SIZE", 0)
     monkeypatch.setattr(tv_prox, "_BAND", (500, 500))
     v = np.random.default_rng(0).random(shape, dtype)
-    _, field = tv_prox.plain_tv_prox(v, np.zeros((2, *shape), dtype), 0.3, (0.2, 0.6), 2)
-    arguments = v, field, 0.3, (0.2, 0.6), 4
+    _, field = tv_prox.plain_tv_prox(v, np.zeros((v.ndim, *shape), dtype), 0.3, (0.2, 0.6), 2)
+    arguments = v, field, 0.3, (0.2, 0.6), 4, 0.7
     pairs = zip(tv_prox.tv_prox(*arguments), tv_prox.plain_tv_prox(*arguments), strict=True)
     for compiled, plain in pairs:
         assert compiled.dtype == plain.dtype == dtype

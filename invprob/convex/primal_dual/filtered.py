@@ -1,4 +1,4 @@
-"""Total variation on an image, for an operator that knows a cheap approximate inverse of AAᴴ.
+"""Total variation on an image or a volume, for an operator that can roughly invert AAᴴ.
 
 It is the method of Chambolle and Pock, with that inverse as the metric of the data's dual y:
 
@@ -40,14 +40,18 @@ _HANDOVER = 300
 
 def filtered_primal_dual(problem: ConvexProblem, lam: float) -> Method | None:
     space, (first, *others) = problem.domain, problem.penalty.summands()
+    spacing = first.function.total_variation_spacing
     applies = (
         problem.loss.is_square
-        and first.function.is_plain_total_variation
+        and spacing is not None
         and first.weight == 1
         and first.operator is first.prior is problem.constraints is None
         and not others
         and isinstance(space, ArraySpace)
-        and (space.ndim, len(problem.bias)) == (2, 0)
+        and space.ndim in (2, 3)
+        and np.size(spacing) in (1, space.ndim)
+        and np.all(np.ravel(spacing)[-2:] == 1)
+        and not len(problem.bias)
         and space.weights is None
         and problem.is_real
         and not any(limit.ndim for limit in problem.bounds or ())
@@ -83,7 +87,9 @@ class _State:
         self._bounds = float(lowest), float(highest)
         f = self._split.unknown(self._split.flat[0] if start is None else start.f, precision)
         self.f = self._unsmoothed = np.clip(f, *self._bounds)
-        self._f, self._field = self.f.copy(), np.zeros((2, *f.shape), precision, like=f)
+        self._f, self._field = self.f.copy(), np.zeros((f.ndim, *f.shape), precision, like=f)
+        spacing = problem.penalty.summands()[0].function.total_variation_spacing
+        self._coupling = 1 / float(np.ravel(spacing)[0])
         self._y, self._back_projection = np.zeros_like(problem.g), np.zeros_like(f)
         if start is not None and start.dual is not None:
             self._y = in_precision(
@@ -133,7 +139,12 @@ class _State:
         self._ahead = self._y + dy
         self._unsmoothed = self._f - self._tau * (self._back_projection + 2 * projected)
         self.f, self._field = tv_prox(
-            self._unsmoothed, self._field, self._smoothing, self._bounds, _PROX_STEPS
+            self._unsmoothed,
+            self._field,
+            self._smoothing,
+            self._bounds,
+            _PROX_STEPS,
+            self._coupling,
         )
         df = self.f - self._f
         self._guess_gap(image, misfit, df)
@@ -167,7 +178,7 @@ class _State:
         duals = [self._weight * self._roots * self._ahead, self._lam * self._field]
         if self._problem.bounds is None:
             return duals
-        free = self._unsmoothed + self._smoothing * divergence(self._field)
+        free = self._unsmoothed + self._smoothing * divergence(self._field, self._coupling)
         return [*duals, (free - np.clip(free, *self._bounds)) * (self._lam / self._smoothing)]
 
     def certificate(self) -> Point:
