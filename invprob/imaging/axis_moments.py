@@ -33,7 +33,7 @@ def from_moments(g: Array, angles: Array) -> Estimate:
     # An imperfect flat field leaves the air at some level, which would pull on the axis.
     air = np.median(ends, axis=0)
     air *= abs(air) < _BRIGHTEST_AIR
-    g = g - np.linspace(*air, detectors)
+    g = g - np.linspace(air[0], air[1], detectors)
     mass = g.sum(axis=1).mean()
     if mass <= 0 or np.linalg.matrix_rank(sines) < 3:
         return Estimate(math.inf, (detectors - 1) / 2)

@@ -68,13 +68,13 @@ def fbp(
     require_room(sinogram, g, scan.shape, arrays=1, working=3)
     axes, data = np.broadcast_to(axis, sample.batch), g.copy() if clean else g
     for k in np.ndindex(sample.batch) if clean else ():
-        data[k] = find_faults(g[k], scan.angles, replace(scan, axis=axes[k])).removed_from(g[k])
+        data[k] = find_faults(g[k], scan.angles, replace(scan, axis=float(axes[k]))).removed_from(g[k])
     data = to_device_of(data, sinogram)
     if not np.ndim(axis):
         return native(filter_and_back_project(data, scan, filter))  # type: ignore[no-any-return]
     f = np.empty(sample.batch + scan.shape, g.dtype, like=data)
     for k in np.ndindex(sample.batch):
-        f[k] = filter_and_back_project(data[k], replace(scan, axis=axes[k]), filter)
+        f[k] = filter_and_back_project(data[k], replace(scan, axis=float(axes[k])), filter)
     return native(f)  # type: ignore[no-any-return]
 
 

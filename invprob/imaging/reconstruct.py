@@ -13,7 +13,7 @@ from invprob.imaging.scan_model import Reconstruction, ScanModel
 from invprob.imaging.scan_sample import Sample, sample_by_reading, sample_of
 from invprob.imaging.scan_setup import choose_model
 from invprob.imaging.sinograms import as_sinogram, require_layout
-from invprob.imaging.tiles import Tile, Window, in_tiles, is_lazy
+from invprob.imaging.tiles import Window, in_tiles, is_lazy
 from invprob.operators.radon_geometry import as_radians
 from invprob.solvers.noise import precision_weights
 
@@ -141,19 +141,16 @@ def _checked_lazy(stack: Any, angles_deg: ArrayLike, x0: Any) -> Any:
 
 def _lazily(stack: Any, model: ScanModel, sample: Sample, **options: Any) -> Reconstruction:
     """One slice is solved for now, which shows any mistake at once and applies a rule for λ."""
-    middle = len(sample.places) // 2
-    place = sample.places[middle]
-    first = model.of_slices(slice(place, place + 1)).solve(sample.raw[[middle]], **options)
+    first = model.solve_one(sample, **options)
     model = model if np.ndim(model.lam) else replace(model, lam=first.lam)
-    tiles = [Tile(*((*part, slice(None)) for part in tile)) for tile in model.slabs(len(stack))]
 
     def arguments(window: Window) -> dict[str, Any]:
-        return {"model": model.of_slices(window[0]), **options}
+        return {"model": model.of_slab(window[0]), **options}
 
-    whole = in_tiles(_solve_part, stack, arguments, tiles, first)
+    whole = in_tiles(_solve_part, stack, arguments, model.slabs(len(stack)), first)
     unknown = dict.fromkeys(["values", "dual", "data_gaps", "offsets", "ignored"])
-    fields = vars(first) | vars(whole) | unknown | {"axis": model.axis, "settings": model.settings}
-    return Reconstruction(**fields)
+    fields: dict[str, Any] = vars(first) | vars(whole) | unknown
+    return replace(Reconstruction(**fields), axis=model.axis, settings=model.settings)
 
 
 def _solve_part(slices: Any, model: ScanModel, **options: Any) -> Reconstruction:

@@ -18,6 +18,7 @@ from invprob.core.space import ArraySpace
 from invprob.functions.penalties import Quadratic, TotalVariation
 from invprob.imaging.scan_choice import share_within_slices
 from invprob.imaging.scan_offsets import Slice, without_faults
+from invprob.imaging.scan_sample import Sample
 from invprob.imaging.scanner import require_room
 from invprob.imaging.sinogram_faults import find_faults, no_faults
 from invprob.imaging.sinograms import filled
@@ -65,6 +66,8 @@ class ScanModel:
     choice: Choice | None
     terms: dict[str, Any]
     """`bounds`, `weights`, `noise`, `loss` and `tol`."""
+    is_slab: bool = False
+    """Whether its slices have been cut out as one slab, and so are not cut again."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -88,17 +91,25 @@ class ScanModel:
     def slabs(self, depth: int) -> list[Tile]:
         """The runs of slices that are solved for at a time."""
         size = max(math.prod(self.grid), len(self.scan.angles) * self.scan.detectors)
-        return tiling((depth, size), (self.overlap, None), limits.SLAB_VOXELS)
+        limit = depth * size if self.is_slab else limits.SLAB_VOXELS
+        return tiling((depth, size, 1), (self.overlap, None, None), limit)
 
     def working_arrays(self, depth: int) -> int:
         """How many arrays of a slice's size the solver holds."""
         if not self.overlap:
             return 7 if self.penalty != "tv" and not self.terms["bounds"] else 20
-        return _SLAB_ARRAYS * max(t.window[0].stop - t.window[0].start for t in self.slabs(depth))
+        return _SLAB_ARRAYS * max(len(range(depth)[t.window[0]]) for t in self.slabs(depth))
 
-    def of_slices(self, rows: slice) -> "ScanModel":
+    def of_slab(self, rows: slice) -> "ScanModel":
         own = {"axis": self.axis, "lam": self.lam}
-        return replace(self, **{name: x[rows] for name, x in own.items() if np.ndim(x)})
+        own = {name: x[rows] for name, x in own.items() if np.ndim(x)}
+        return replace(self, **own, is_slab=True)
+
+    def solve_one(self, sample: Sample, **options: Any) -> Reconstruction:
+        """The middle slice of the sample alone, as a stack of one."""
+        middle = len(sample.places) // 2
+        place = int(sample.places[middle])
+        return self.of_slab(slice(place, place + 1)).solve(sample.raw[[middle]], **options)
 
     def scanner(self, axis: float) -> Radon:
         return Radon.of(replace(self.scan, shape=self.grid, axis=axis))
@@ -144,7 +155,8 @@ class ScanModel:
                     arrays[name] = np.empty_like(x, shape=(len(stack), *x.shape[1:]))
                 inner = x[kept.start - solved.start : kept.stop - solved.start]
                 arrays[name][kept.start : kept.stop] = inner
-            parts.append(replace(part, **dict.fromkeys(found.keys() & vars(part)), memories=()))
+            dropped: dict[str, Any] = dict.fromkeys(found.keys() & vars(part))
+            parts.append(replace(part, **dropped, memories=()))
 
         whole = joined(
             parts,
@@ -156,7 +168,8 @@ class ScanModel:
             settings=self.settings | ({} if lams else {"lam": parts[0].lam}),
             bias=np.zeros(batch, g.dtype)[()],
         )
-        fields = vars(whole) | {name: x.reshape(batch + x.shape[1:]) for name, x in arrays.items()}
+        arrays = {name: x.reshape(batch + x.shape[1:]) for name, x in arrays.items()}
+        fields: dict[str, Any] = vars(whole) | arrays
         return for_the_user(Reconstruction(**fields, axis=self.axis))
 
     def _slabs(self, batch: Shape) -> Iterator[tuple[range, range]]:

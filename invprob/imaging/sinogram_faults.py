@@ -134,7 +134,7 @@ def _beyond(x: Array, a: Array, b: Array | float) -> Array:
 
 def _unlike_details(spikes: Array, scan: Geometry) -> Array:
     """Where there are spikes, but for those whose rays meet in a point, as a small bead's do."""
-    zingers = spikes != 0
+    zingers: Array = spikes != 0
     for marks in spikes > 0, spikes < 0:
         expected = np.count_nonzero(marks) / scan.detectors
         unlikely = min(expected + 5 * math.sqrt(expected) + 2, len(marks) / 2)
@@ -174,7 +174,7 @@ def _antisymmetric(view: Array, axis: float) -> Array:
     if inside.sum() < len(view) / 2:
         return view
     mirrored = map_coordinates(view, [places[inside]], order=5, mode="nearest")
-    return np.asarray(view[inside] - mirrored) / math.sqrt(2)
+    return np.asarray((view[inside] - mirrored) / math.sqrt(2))
 
 
 def _is_ring(offsets: Array, noise: float, axis: float) -> Array:
