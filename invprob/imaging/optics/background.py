@@ -1,16 +1,16 @@
 """The background and the noise around the image of a point."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, safe_divide
 from invprob.imaging.optics.shapes import unit_sum
 
 MAD_TO_SIGMA = 1.4826
-_SCALES = (0.8, 1.6, 3.2)  # of the Gaussians that split a psf into bands
-_SIGNIFICANT = 4.5  # standard deviations, which noise exceeds at one pixel in 150,000
+# For each σ of smoothing, the deviations that are significant in a plane, which at a coarse scale
+# has few independent values. A stack has more, and takes one deviation more.
+_SIGNIFICANT = {0: 3.5, 0.8: 2.5, 1.6: 1.5, 3.2: 1.0}
 
 
 class FarField(NamedTuple):
@@ -34,32 +34,26 @@ def far_field(spot: Array, centre: Any) -> FarField:
     return FarField(float(np.mean(levels, where=is_dark)), noise, float(fall))
 
 
-def denoised(psf: Array, noise: Any) -> Array:
-    """The psf with sum 1, smoothed wherever its detail is lost in noise of this deviation.
+def denoised(psf: Array, noise: Any, peak: Any) -> Array:
+    """The psf with sum 1, smoothed adaptively for noise of this deviation.
 
-    The noise of its many faint pixels would otherwise outweigh its few bright ones. Each band of
-    an undecimated pyramid is kept near where it is significant.
+    The noise of its many faint pixels would otherwise outweigh its few bright ones. From fine to
+    coarse, each pixel takes the first mean of the remaining pixels around it that is significant.
+    Light that is not connected to the peak is dropped.
     """
     from scipy import ndimage
 
     if not np.any(noise):
         return unit_sum(psf)
-    *details, coarse = _bands(psf)
-    *gains, coarse_gain = map(np.linalg.norm, _bands(np.pad(np.ones([1] * psf.ndim), 13)))
-    result = coarse.copy()
-    for band, gain, scale in zip(details, gains, _SCALES, strict=True):
-        is_significant = abs(band) > _SIGNIFICANT * gain * noise
-        result += band * ndimage.maximum_filter(is_significant, 2 * round(scale) + 1)
-    # Light is kept about the peak, as far as it stands above the noise and the depth of the dips.
-    dips = coarse[coarse < 0]
-    floor = np.maximum(np.sqrt(np.sum(dips**2) / max(len(dips), 1)), 1.5 * coarse_gain * noise)
-    regions = ndimage.label(coarse > 2 * floor)[0]
-    return unit_sum(np.maximum(result, 0) * (regions == regions.flat[result.argmax()]))
-
-
-def _bands(x: Array) -> list[Array]:
-    """Differences of Gaussians and the remainder, from fine to coarse. They sum to x."""
-    from scipy import ndimage
-
-    levels: list[Any] = [x, *(ndimage.gaussian_filter(x, scale) for scale in _SCALES), 0]
-    return [finer - coarser for finer, coarser in itertools.pairwise(levels)]
+    result, remains = np.zeros(psf.shape), np.ones(psf.shape)
+    for scale, deviations in _SIGNIFICANT.items():
+        total, count = (ndimage.gaussian_filter(x, scale) for x in (psf * remains, remains))
+        mean = safe_divide(total, count)
+        # The dips show the error of the background too, which smoothing does not reduce.
+        dips = np.minimum(mean, 0)
+        error = noise * max(2 * np.sqrt(np.pi) * scale, 1) ** (-psf.ndim / 2)
+        error = np.maximum(error, np.sqrt(safe_divide(np.sum(dips**2), np.sum(dips < 0) * 1.0)))
+        is_lit = (remains > 0) & ndimage.binary_dilation(mean > (deviations + psf.ndim - 2) * error)
+        result[is_lit], remains[is_lit] = mean[is_lit], 0
+    regions = ndimage.label(remains == 0)[0]
+    return unit_sum(np.maximum(result, 0) * (regions == regions[*peak]))

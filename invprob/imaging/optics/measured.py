@@ -40,7 +40,7 @@ def calibrated(psf: ArrayLike, center: Any = None, oversampling: ArrayLike = 1) 
     changes = []
     if offset := _offset(psf):
         level, noise = offset
-        psf = denoised(psf - level, noise)
+        psf = denoised(psf - level, noise, np.unravel_index(psf.argmax(), psf.shape))
         changes.append(f"less an offset of {level * total:.4g}")
     spot = _misplaced_spot(psf) if center is None else None
     is_resampled = np.any(np.not_equal(oversampling, 1))

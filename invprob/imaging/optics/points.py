@@ -24,6 +24,9 @@ _TAPS = 6  # on each side, of the Lanczos kernel that shifts a cutout
 _MODEL_ERROR = 0.05  # of a pixel's light, by which two images of a point may differ
 _TOLERATED_ALIASING = 0.02
 _OUTLYING = 2.0  # deviations of the local residual, at which a pixel has a quarter of its weight
+_UNMEASURED = 6  # times the noise of the psf's best measured pixels
+# Beyond so many widths, no psf is brighter than this share of its core over their square.
+_OWN, _WINGS = 1.5, 0.5
 _UNLIKE = 0.3  # a relative misfit at which the peaks are not images of one point
 
 
@@ -144,6 +147,11 @@ def _average(image: Array, points: Points, radii: Array) -> Array:
     # The first guess is the lower median of the brighter points, since neighbours only add light.
     brightest = np.argsort([-cutout.flux for cutout in cutouts])[: max(len(cutouts) // 3, 5)]
     psf = np.quantile(shapes[brightest], 0.5, axis=0, method="lower")
+    regions = ndimage.label(psf.reshape(shape) > psf[core].max() / 2)[0].ravel()
+    is_ridge = distance[regions == regions[len(psf) // 2]].max() > 2.5
+    for cutout in cutouts:
+        cutout.hide_neighbours(distance, points.fwhm)
+    psf *= np.any([cutouts[k].observed for k in brightest], axis=0)
     spread = np.median(
         [cutout.noise / cutout.flux for cutout in cutouts[: len(brightest)]]
     ) * np.ones(len(psf))
@@ -165,16 +173,18 @@ def _average(image: Array, points: Points, radii: Array) -> Array:
         shares = safe_divide(weights, weights.sum(axis=0))
         psf = np.sum(shares * shapes, axis=0)
         spread = np.sqrt(np.square([cutout.noise / cutout.flux for cutout in cutouts]) @ shares**2)
-    regions = ndimage.label(psf.reshape(shape) > psf[core].max() / 2)[0].ravel()
-    is_ridge = distance[regions == regions[len(psf) // 2]].max() > 2.5
     if typical > _UNLIKE or is_ridge:
         raise ValueError(
             "The image's peaks are unlike each other, or lie on lines, so they are not images of "
             "a point. Use an image with brighter stars or beads, or else psfs.estimate."
         )
     psf = psf.reshape(shape)
-    spread, (level, noise, _) = spread.reshape(shape), far_field(psf, radii)
-    return denoised((psf - level) * (spread > 0), np.hypot(spread, noise))
+    # Where only faint points are in the frame, their neighbours would pass for light.
+    spread = spread.reshape(shape)
+    is_measured = (spread > 0) & (spread < _UNMEASURED * np.quantile(spread[spread > 0], 0.1))
+    is_measured |= (distance < 2).reshape(shape)
+    level, noise, _ = far_field(np.where(is_measured, psf, np.median(psf[is_measured])), radii)
+    return denoised((psf - level) * is_measured, np.maximum(spread * is_measured, noise), radii)
 
 
 class _Cutout:
@@ -184,8 +194,9 @@ class _Cutout:
         radii = grid.max(axis=1)
         self._shape, self._plane = tuple(2 * radii + 1), np.vstack([np.ones(len(distance)), grid])
         self._image, self._centre = image, peak.astype(float)
+        self._hidden = np.zeros(len(distance), bool)
         self._sample()
-        self._weights = self._observed * (distance >= np.quantile(distance, 0.5)) * 1.0
+        self._weights = self.observed * (distance >= np.quantile(distance, 0.5)) * 1.0
         for _ in range(3):
             self._background = _fitted(self._plane, self._values, self._weights) @ self._plane
             residual = self._values - self._background
@@ -196,14 +207,26 @@ class _Cutout:
         self._step = safe_divide(grid @ top, top.sum())
         self.move(0)
         self.flux = float((self._values - self._background)[distance < 0.6].mean())
-        self._weights = self._observed / self.noise**2
+        self._weights = self.observed / self.noise**2
+
+    def hide_neighbours(self, distance: Array, fwhm: Array) -> None:
+        """Ignore what lies around pixels that are too bright to be the point's own wings."""
+        from scipy import ndimage
+
+        smooth = ndimage.uniform_filter(self.shape_of_point().reshape(self._shape), 3).ravel()
+        limit = _WINGS / np.maximum(distance, 1) ** 2 + 2 * self.noise / abs(self.flux)
+        is_beside = np.hypot(*self._plane[-2:] / fwhm[-2:, None]) > _OWN
+        is_neighbour = (is_beside & (smooth > limit) & self.observed).reshape(self._shape)
+        around = ndimage.maximum_filter(is_neighbour, 2 * np.rint(fwhm).astype(int) + 1)
+        self._hidden = around.ravel() & (distance > _OWN)
+        self.observed &= ~self._hidden
 
     def shape_of_point(self) -> Array:
         return np.asarray((self._values - self._background) / self.flux)
 
     def precision(self) -> Array:
         """Of each pixel of `shape_of_point`."""
-        return np.asarray(self._weights * self._observed * max(self.flux, 0) ** 2)
+        return np.asarray(self._weights * self.observed * max(self.flux, 0) ** 2)
 
     def aliasing(self, fwhm: Array) -> float:
         """About the relative error of interpolation, which is 0 for a point on a pixel's centre."""
@@ -211,22 +234,24 @@ class _Cutout:
         return float(np.linalg.norm(at_nyquist * np.sin(np.pi * self._centre)))
 
     def fit(self, psf: Array, spread: Array, slopes: Array, core: Array) -> float:
-        """One Gauss–Newton step in flux, centre and background. Returns the core's misfit."""
-        columns = np.vstack([psf, slopes, self._plane])
-        residual = self._values - self._background - self.flux * psf
-        for _ in range(2):
-            deviation = np.hypot(self.noise, _MODEL_ERROR * self.flux * psf)
-            # Inside the core a residual tells of the centre and the flux, not of a neighbour.
-            trust = np.where(
-                core, 1, self._trust(residual / np.hypot(deviation, self.flux * spread))
-            )
-            self._weights = self._observed * trust / deviation**2
-            coefficients = _fitted(columns, self._values, self._weights)
-            residual = self._values - coefficients @ columns
-        flux, moves, plane = np.split(coefficients, [1, 1 + len(slopes)])
-        self.flux, self._background = flux.item(), plane @ self._plane
-        self._step = np.clip(-moves / self.flux, -0.5, 0.5)
-        return float(np.linalg.norm(residual[core]) / np.linalg.norm(self.flux * psf[core]))
+        """One Gauss–Newton step in flux, centre and background. Returns the core's misfit.
+
+        Only the core is fitted: the noise of the psf's many faint pixels would bias the flux.
+        """
+        light, used = self._values - self._background, core & self.observed
+        columns = np.vstack([psf, slopes])[:, used]
+        weights = np.hypot(self.noise, _MODEL_ERROR * self.flux * psf[used]) ** -2
+        coefficients = _fitted(columns, light[used], weights)
+        self.flux = float(coefficients[0])
+        self._step = np.clip(safe_divide(-coefficients[1:], self.flux), -0.5, 0.5)
+        deviation = np.hypot(self.noise, _MODEL_ERROR * self.flux * psf)
+        trust = self._trust((light - self.flux * psf) / np.hypot(deviation, self.flux * spread))
+        # Inside the core a residual tells of the centre and the flux, not of a neighbour.
+        self._weights = np.where(core, 1, trust) / deviation**2
+        residual, weights = self._values - self.flux * psf, trust * self.observed * ~core
+        self._background = _fitted(self._plane, residual, weights) @ self._plane
+        misfit = np.linalg.norm(light[used] - coefficients @ columns)
+        return float(misfit / np.linalg.norm(self.flux * psf[used]))
 
     def move(self, drift: Any) -> None:
         """Take the fitted step, and that by which the psf itself is off its middle."""
@@ -250,7 +275,10 @@ class _Cutout:
             kernel = np.sinc(taps - shift) * np.sinc((taps - shift) / (_TAPS + 0.5))
             values = ndimage.correlate1d(values, kernel / kernel.sum(), axis)
         window = (slice(_TAPS, -_TAPS),) * values.ndim
-        self._values, self._observed = values[window].ravel(), ~missing[window].ravel()
+        self._values, self.observed = (
+            values[window].ravel(),
+            ~(missing[window].ravel() | self._hidden),
+        )
 
     def _deviation(self, residual: Array) -> float:
         """The robust deviation of the noise, which exact or quantised data must not bring to 0."""
@@ -261,7 +289,7 @@ class _Cutout:
         """A redescending weight, by the residual around each pixel."""
         from scipy import ndimage
 
-        power = ndimage.uniform_filter((ratio**2 * self._observed).reshape(self._shape), 3).ravel()
+        power = ndimage.uniform_filter((ratio**2 * self.observed).reshape(self._shape), 3).ravel()
         return np.asarray(1 / (1 + (power / _OUTLYING**2) ** 2) ** 2)
 
 
