@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,7 +12,15 @@ from invprob.imaging.deblur import BOUNDARIES, PENALTIES
 MAX_VALUES = 200_000_000
 
 _PSF_FORMS = """\
-a psf is an image file, or one of these forms, with lengths in pixels:
+a psf is an image file or one of these forms:
+  auto               estimated from the picture: the default
+  shake, disc, gaussian, motion
+                     estimated, and of this kind
+  stars, beads       the mean of the image's own points, in 2-D or 3-D; stars:FILE for another's
+  widefield:na=1.4,index=1.515,wavelength=520, or confocal:...
+                     a microscope; what an OME-TIFF states may be left out. Also excitation (nm),
+                     pinhole (Airy units), sample_index and depth (micrometres)
+with lengths in pixels:
   gaussian:SIGMA     or one sigma an axis, as in gaussian:3,1.2,1.2 for z, y and x
   disc:RADIUS        a lens out of focus
   motion:LENGTH,DEG  a straight streak, turned anticlockwise from the rows
@@ -19,7 +28,7 @@ a psf is an image file, or one of these forms, with lengths in pixels:
   moffat:FWHM,BETA   a star seen through the air
 
 example:
-  invprob deblur photo.png --psf disc:4 -o sharp.png --report report.png"""
+  invprob deblur photo.jpg -o sharp.jpg --report report.png"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,20 +47,24 @@ def parser() -> argparse.ArgumentParser:
 def _add_deblur(commands: Any) -> None:
     command = commands.add_parser(
         "deblur",
-        help="undo a known blur",
-        description="Undo a known blur in TIFF, FITS, .npy, PNG, JPEG and other image files.",
+        help="undo a blur",
+        description="Undo a blur in TIFF, FITS, .npy, PNG, JPEG and other image files.",
         epilog=_PSF_FORMS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = command.add_argument
     add("images", nargs="+", type=Path, metavar="IMAGE")
-    add("--psf", required=True, help="the point spread function: a file or a form, see below")
+    add("--psf", default="auto", help="the point spread function: a file or a form, see below")
     add("-o", "--output", required=True, help="a file, or a folder such as sharp/")
 
     add = command.add_argument_group("the psf").add_argument
+    add("--channel-psfs", nargs="+", metavar="PSF", help="one for each channel, in place of --psf")
     add("--flip-psf", action="store_true", help="turn it by 180 degrees")
-    add("--center", type=_position, metavar="Y,X", help="its origin (default: shape // 2)")
-    add("--oversampling", type=_positive, default=1, metavar="N", help="its samples per pixel")
+    add("--center", type=_position, metavar="Y,X", help="its origin (default: the middle)")
+    add("--oversampling", type=_positive, metavar="N", help="its samples per pixel")
+    add("--spacing", type=_sizes, metavar="Z,Y,X", help="the image's voxel size in micrometres")
+    add("--grid", type=_cells, metavar="ROWS,COLUMNS", help="measure stars or beads in such cells")
+    add("--save-psf", metavar="PATH", help="write the psf that was used")
 
     add = command.add_argument_group("the restoration").add_argument
     add("--lam", type=_lam, default="auto", help="larger is smoother (default: auto)")
@@ -85,6 +98,19 @@ def _positive(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def _sizes(text: str) -> tuple[float, ...]:
+    if text.count(",") > 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is more than the three sizes Z,Y,X")
+    return tuple(map(_positive, text.split(",")))
+
+
+def _cells(text: str) -> tuple[int, int]:
+    if not re.fullmatch(r"[1-9]\d*([,x][1-9]\d*)?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of cells such as 3 or 3,4")
+    counts = re.split("[,x]", text)
+    return int(counts[0]), int(counts[-1])
 
 
 def _lam(text: str) -> float | str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.cli import files, maps
+from invprob.cli import files, maps, psf_files
 from invprob.cli.file_array import Streams
 from invprob.cli.methods import Method
 from invprob.cli.observed import Observed
@@ -32,10 +32,11 @@ class Job(NamedTuple):
     output: Path
     report: Path | None
     std: Path | None
+    psf: Path | None = None
 
     @property
     def outputs(self) -> list[Path]:
-        return [path for path in (self.output, self.report, self.std) if path]
+        return [path for path in (self.output, self.report, self.std, self.psf) if path]
 
 
 def run(job: Job, method: Method, options: Namespace) -> str:
@@ -47,6 +48,9 @@ def run(job: Job, method: Method, options: Namespace) -> str:
         request = Request(job.image, options.max_values, options.part, options.axes, expects_stack)
         source = files.read(replace(request, streams=streams))
         picture = _with_axes(source, method.ndim, options)
+        method = method.adapted(picture) if method.adapted else method
+        if job.psf:
+            psf_files.require_savable(job.psf, method.arguments(picture)["psf"])
         targets = {job.output: _target(source, picture.axes, options.float)}
         if job.std:
             # Deviations are often below one grey level, so they are never rounded.
@@ -61,6 +65,8 @@ def run(job: Job, method: Method, options: Namespace) -> str:
         for path, remark in zip(targets, [history, f"{history}, standard deviation"], strict=False):
             targets[path] = replace(targets[path], remark=remark)
         ignored, clipped = _write(targets, picture, tiled, options)
+        if job.psf:
+            psf_files.write(job.psf, solution, options.force)
 
     line = [f"{job.image} -> {job.output}: {_outcome(solution)}"]
     line.append(f"{time.perf_counter() - start:.1f} s")
@@ -72,7 +78,7 @@ def run(job: Job, method: Method, options: Namespace) -> str:
         line.append(f"{clipped:,} values clipped ({clipped / math.prod(picture.shape):.2%})")
     if picture.axes_are_guessed and len(picture.axes) > 2:
         line.append(f"axes taken as {picture.axes}{' with alpha' * picture.has_alpha}")
-    return ", ".join(filter(None, [*line, picture.remark]))
+    return ", ".join(filter(None, [*line, picture.remark, method.remark]))
 
 
 def require_free(outputs: list[Path], force: bool) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from invprob.cli import psf
 from invprob.cli.arguments import parser
 from invprob.cli.files import FLOAT_SUFFIXES, SUFFIXES
 from invprob.cli.job import Job, run
@@ -72,16 +73,18 @@ def _jobs(options: Namespace) -> list[Job]:
         folders.append(target)
         return target / (name if name.lower().endswith(SUFFIXES) else f"{name}.tif")
 
+    saved_psf = getattr(options, "save_psf", None)
     jobs = [
         Job(
             image,
             place(options.output, image.name),
             place(options.report, f"{image.name}.report.png") if options.report else None,
             place(options.std, f"{image.name}.std{_float_suffix(image)}") if options.std else None,
+            place(saved_psf, f"{image.name}.psf.tif") if saved_psf else None,
         )
         for image in options.images
     ]
-    inputs = [*options.images, options.psf and Path(options.psf), options.mask, options.weights]
+    inputs = [*options.images, *psf.inputs(options), options.mask, options.weights]
     taken = {_identity(path): "an input" for path in inputs if path}
     for path in (path for job in jobs for path in job.outputs):
         if _identity(path) in taken:

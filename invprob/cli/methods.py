@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from invprob.cli.picture import Picture
-from invprob.cli.psf import read_psf
+from invprob.cli.psf import Psf, forms, psf_for, read_sources
 from invprob.core.solution import Solution
 from invprob.functions.regression import Poisson
 from invprob.imaging.deblur import deblur
@@ -21,11 +21,24 @@ class Method(NamedTuple):
     """A line for the file's header."""
     is_part: bool = False
     """Whether --hdu chose something that it has read."""
+    adapted: "Callable[[Picture], Method] | None" = None
+    """The method for one picture, if it depends on it. Until then `ndim` is an upper bound."""
+    remark: str = ""
+    """What the user should know of it."""
 
 
 def deblurring(options: Namespace) -> Method:
-    psf = read_psf(options)
+    sources = read_sources(options)
+    is_part = any(source.is_part for source in sources)
 
+    def adapted(picture: Picture) -> Method:
+        return _deblurring_by(psf_for(picture, sources), options)._replace(is_part=is_part)
+
+    ndim = max(source.ndim for source in sources)
+    return _deblurring_by(Psf(None, ndim), options)._replace(adapted=adapted)
+
+
+def _deblurring_by(psf: Psf, options: Namespace) -> Method:
     def arguments(picture: Picture) -> dict[str, Any]:
         return {
             "psf": psf.values,
@@ -37,11 +50,11 @@ def deblurring(options: Namespace) -> Method:
             "noise": options.noise,
             "saturation": "auto" if options.saturation is None else options.saturation,
             "center": psf.center,
-            "oversampling": options.oversampling,
             "std": bool(options.std),
         }
 
     def history(solution: Solution) -> str:
-        return f"invprob deblur: psf {options.psf!a}, {solution.penalty}, lam {solution.lam:.6g}"
+        psfs = " ".join(forms(options))
+        return f"invprob deblur: psf {psfs!a}, {solution.penalty}, lam {solution.lam:.6g}"
 
-    return Method(deblur, psf.values.ndim, arguments, history, psf.is_part)
+    return Method(deblur, psf.ndim, arguments, history, remark=psf.remark)

@@ -60,6 +60,23 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Optics:
+    """What a file says of how its image was taken."""
+
+    spacing: dict[str, float] = field(default_factory=dict)
+    """The size of a voxel along those of Z, Y and X for which it is known."""
+    unit: str = "µm"
+    """Or "arcsec" on the sky."""
+    settings: dict[str, list[float]] = field(default_factory=dict)
+    """Arguments of `psfs.microscope`, with wavelengths in nm: one value, or one a channel."""
+
+    def of(self, axes: str, unit: str) -> list[float] | None:
+        """The spacing along these axes, if all of it is known in this unit."""
+        is_known = unit == self.unit and set(axes) <= self.spacing.keys()
+        return [self.spacing[letter] for letter in axes] if is_known else None
+
+
+@dataclass(frozen=True)
 class Picture:
     """Upright values, with a letter for each axis.
 
@@ -86,6 +103,7 @@ class Picture:
     icc_profile: bytes | None = None
     dpi: tuple[float, float] | None = None
     exif: bytes | None = None
+    optics: Optics = field(default_factory=Optics)
     header: dict[str, Any] = field(default_factory=dict)
     """What else to keep, under the name of the format that can write it."""
     remark: str = ""

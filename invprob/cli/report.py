@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
+from invprob.cli import psf_files
 from invprob.cli.picture import CommandError, Picture
 from invprob.compute.arrays import Array
 from invprob.core.plots import criterion
@@ -26,7 +27,7 @@ def require_format(path: Path) -> None:
 def draw(
     path: Path, picture: Picture, solution: Solution, restore: Callable[[float], Solution]
 ) -> bytes:
-    """One plane whole, below it the part with the most detail, and below that the rule's curve."""
+    """One plane whole, below it the part with the most detail, and last the psf and λ's curve."""
     lam, plane = solution.lam, _plane_of(picture)
     views = {
         "input": plane(picture.intensities),
@@ -36,7 +37,8 @@ def draw(
     }
     height, width = result.shape[:2]
     rows = [3.9 * float(np.clip(height / width, 0.4, 1.5)), 3.9]
-    heights = [sum(rows) + 0.4, 2.6] if solution.choice else [sum(rows) + 0.4]
+    has_footer = solution.choice or solution.psf is not None
+    heights = [sum(rows) + 0.4, 2.6] if has_footer else [sum(rows) + 0.4]
     figure = Figure(figsize=(16, sum(heights)), layout="constrained")
     sheets = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
     grid = sheets[0].add_gridspec(len(rows), len(views), height_ratios=rows)
@@ -52,10 +54,36 @@ def draw(
                 panel.imshow(shade(part), cmap="gray", vmin=0, vmax=1, origin=origin)
                 panel.set_axis_off()
             panel.set_title("" if row else title)
-    if solution.choice:
-        criterion(sheets[1].add_subplot(), solution.choice)
+    if has_footer:
+        _draw_footer(sheets[1], solution, origin)
     figure.savefig(file := io.BytesIO(), format=path.suffix[1:].lower(), dpi=110)
     return file.getvalue()
+
+
+def _draw_footer(sheet: Any, solution: Solution, origin: str) -> None:
+    sections = {} if solution.psf is None else _sections(psf_files.as_picture(solution))
+    ratios = [1] * len(sections) + [3] * bool(solution.choice)
+    panels = sheet.subplots(1, len(ratios), width_ratios=ratios, squeeze=False)[0]
+    for panel, (title, section) in zip(panels, sections.items(), strict=False):
+        panel.imshow(np.sqrt(np.maximum(section, 0)), cmap="inferno", origin=origin)
+        panel.set_title(title)
+    if solution.choice:
+        criterion(panels[-1], solution.choice)
+
+
+def _sections(psf: Picture) -> dict[str, Array]:
+    """The planes through the origin, with channels side by side and a grid in its own order."""
+    values, planes = psf.values, {"√psf": psf.values}
+    if "Z" in psf.axes:
+        depth, height = values.shape[-3:-1]
+        planes = {
+            "√psf, y–x": values[..., depth // 2, :, :],
+            "√psf, z–x": values[..., height // 2, :],
+        }
+    for title, plane in planes.items():
+        rows = np.moveaxis(plane, psf.axes.index("R"), 0) if "R" in psf.axes else plane[None]
+        planes[title] = np.block([list(row.reshape(-1, *row.shape[-2:])) for row in rows])
+    return planes
 
 
 def _plane_of(picture: Picture) -> Callable[[Array], Array]:

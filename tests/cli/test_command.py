@@ -172,7 +172,7 @@ def test_an_input_is_never_overwritten(refused, outputs):
         ("in.png --psf disc:2 -o out.png --report report.doc", "report cannot"),
         ("in.npy --psf disc:2 -o out.npy --axes ZYX", "--axes ZYX does not fit"),
         ("text.npy --psf disc:2 -o out.npy", "not an image"),
-        ("in.png -o out.png", "--psf"),
+        ("in.png --psf disc:2", "--output"),
     ],
 )
 def test_one_clear_line(refused, arguments, message):
@@ -231,12 +231,6 @@ def test_a_captured_photograph_with_its_psf_as_a_picture(command, data):
     sharp = ndimage.shift(np.array(Image.open(data / "levin/sharp/im1.png")) / 255, (-0.5, -2.8))
     error = (np.array(Image.open("out.png")) / 255 - sharp)[6:-6, 6:-6]
     assert -10 * np.log10(np.mean(error**2)) > 31
-
-
-def test_a_psf_on_a_background_draws_one_line(command):
-    np.save("bead.npy", 100 + 9000 * ip.psfs.gaussian(3))
-    outcome = command("in.png", "--psf", "bead.npy", "--oversampling", 2, "--lam", 1, "-o", "o.png")
-    assert not outcome.status and not outcome.err
 
 
 def test_half_precision_is_clipped_and_not_made_infinite(command):

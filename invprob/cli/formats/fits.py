@@ -14,6 +14,7 @@ import numpy as np
 from astropy.io import fits
 
 from invprob.cli.file_array import FileArray
+from invprob.cli.formats.fits_optics import optics_of
 from invprob.cli.picture import CommandError, Picture, Request, Store, guessed_axes, stored
 from invprob.compute.arrays import Array
 
@@ -51,6 +52,7 @@ def read(request: Request) -> Picture:
         is_streamed=bool(streams),
         is_part=is_part,
         is_scaled=any(key in header for key in _SCALING),
+        optics=optics_of(header, axes or guessed_axes(values.shape), on_sky=bool(axes)),
         header={"fits": (request.path, index)},
         remark=f"only HDU {index} of {len(images)} images, see --hdu" if len(images) > 1 else "",
     )

@@ -12,6 +12,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, RESUNIT
 
 from invprob.cli.file_array import FileArray, Streams
 from invprob.cli.formats.tiff_metadata import header_of, no_data_of
+from invprob.cli.formats.tiff_optics import optics_of
 from invprob.cli.picture import CommandError, Picture, Request, Store, guessed_axes, upright
 from invprob.compute.arrays import Array, Shape
 
@@ -58,6 +59,7 @@ def read(request: Request) -> Picture:
             no_data=no_data_of(page),
             icc_profile=page.iccprofile,
             dpi=(x_dpi, y_dpi) if 1 < x_dpi < 2**16 else None,
+            optics=optics_of(file, series),
             header={"tiff": header_of(file, series)},
         )
         picture = _with_samples_last(picture, page, request)
