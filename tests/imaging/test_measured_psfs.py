@@ -54,7 +54,10 @@ def unchanged():
     lens = {"na": 1.3, "wavelength": 0.5, "index": 1.515, "spacing": (0.3, 0.1, 0.1)}
     coma = gaussian(1.5, 1.5)(Y, X) + 0.15 * gaussian(3, 4)(Y, X - 5)
     rng = np.random.default_rng(0)
-    yield from shakes(60)
+    for shake in shakes(60):
+        low, high = np.quantile(np.argwhere(shake > 0.01 * shake.max()), [0, 1], axis=0).astype(int)
+        reach = np.maximum(12 - low, high - 12)
+        yield from [shake, shake[*map(slice, 12 - reach, 13 + reach)]]
     yield from [
         (np.hypot(y, x) <= cone) / cone**2,
         ip.psfs.microscope(**lens, shape=(32, 16, 16)),

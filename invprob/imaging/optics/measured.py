@@ -113,6 +113,9 @@ def _offset(psf: Array) -> tuple[float, float] | None:
     is_flat = abs(level) > 3 * abs(fall) and abs(height) > max(10 * noise, 20 * abs(fall))
     if not is_flat or abs(level) < max(_NEGLIGIBLE_OFFSET / psf.size, noise / 4):
         return None
+    # Patches of light among zeros, such as the ends of a shake, scatter by more than their mean.
+    if psf.min() >= 0 and level < 1.5 * noise:
+        return None
     if height < 0:
         raise ValueError(
             "psf is dark on a flat, bright background, but a psf is bright where light falls. "
