@@ -9,6 +9,8 @@ from invprob.compute.device import as_array
 from invprob.core.options import require_number, require_option
 from invprob.functions.loss import Loss, Numbers, on_slopes, require_data, wright_omega, x_log_x
 
+_STRAY = 0.01  # of the sum of the counts: raising negative ones to 0 adds no more than this
+
 
 @dataclass(frozen=True)
 class Square(Loss):
@@ -140,20 +142,29 @@ class Poisson(Loss):
 
     With `link="identity"` the value u ≥ 0 is the expected count, and the loss u − y + y·ln(y/u).
     With `link="log"` it is that count's logarithm, and the loss eᵘ − yu.
+    Under the first, `background` is a count that is expected besides u. A few counts just under 0,
+    as a subtracted offset leaves, are taken as 0.
 
     >>> Poisson().value(np.array([2.0, 2.0, -1.0]), np.array([2.0, 0.0, 0.0]))
     array([ 0.,  2., inf])
     """
 
     link: str = "identity"
+    background: float = 0.0
 
     def __post_init__(self) -> None:
         require_option(self.link, ("identity", "log"), "link")
+        require_number(self.background, "background", allow_zero=True)
+        if self.background and self.link == "log":
+            raise ValueError(
+                'A background makes the loss of link="log" non-convex. Use "identity".'
+            )
 
     def value(self, u: Array, y: Array) -> Array:
         with np.errstate(all="ignore"):
             if self.link == "log":
                 return as_array(np.exp(u) - y * u)
+            u = u + self.background
             # Near u = y the terms cancel, and only log1p keeps the digits of what is left.
             log_ratio = np.where(2 * u > y, np.log1p((u - y) / y), np.log(u / y))
             return np.where(u >= 0, u - y - np.where(y > 0, y * log_ratio, 0), np.inf)
@@ -162,7 +173,9 @@ class Poisson(Loss):
         if self.link == "log":
             return on_slopes(self, s, y, x_log_x(s + y) - (s + y))
         with np.errstate(all="ignore"):
-            return np.where(s <= 1, np.where(y > 0, -y * np.log1p(-s), 0), np.inf)
+            return np.where(
+                s <= 1, np.where(y > 0, -y * np.log1p(-s), 0) - s * self.background, np.inf
+            )
 
     def prox(self, p: Array, y: Array, step: Numbers) -> Array:
         if self.link == "log":
@@ -172,12 +185,13 @@ class Poisson(Loss):
             return as_array(
                 np.where(omega > 1, np.log(np.maximum(omega, 1) / step), shifted - omega)
             )
-        q = p - step
+        q = p + self.background - step
         larger_root = (abs(q) + np.sqrt(q * q + 4 * step * y)) / 2
-        return np.where(q >= 0, larger_root, step * y / np.where(q < 0, larger_root, 1))
+        count = np.where(q >= 0, larger_root, step * y / np.where(q < 0, larger_root, 1))
+        return as_array(count - self.background)
 
     def is_linear(self, y: Array) -> Array:
-        return as_array((y == 0) & (self.link == "identity"))
+        return as_array((y == 0) & (self.link == "identity" and not self.background))
 
     def derivatives(self, u: Array, y: Array) -> tuple[Array, Array] | None:
         if self.link == "identity":
@@ -192,5 +206,7 @@ class Poisson(Loss):
         return -np.inf, np.where(y > 0, 1 - 4 * np.finfo(y.dtype).eps, 1).astype(y.dtype)
 
     def targets(self, y: Array, ndim: int) -> Array:
-        remedy = "Model a background instead of subtracting it, or use Square()."
+        if y.dtype.kind == "f" and 0 < -np.minimum(y, 0).sum() <= _STRAY * y.sum():
+            return as_array(np.maximum(y, 0))
+        remedy = "Give the background instead of subtracting it, or use Square()."
         return require_data(self, y, y >= 0, "counts that are non-negative", remedy)

@@ -12,7 +12,7 @@ from invprob.compute.tracking import attached
 from invprob.core.driver import Callback
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
-from invprob.imaging import fixed_penalties
+from invprob.imaging import fixed_penalties, photons
 from invprob.imaging.blur import blur, prepared, with_gradient
 from invprob.imaging.channels import by_channel
 from invprob.imaging.frames import Frames
@@ -22,6 +22,7 @@ from invprob.operators.varying import VaryingConvolution
 # Each returns f in the image's shape, and in `settings` the keywords for what it chose.
 _RESTORERS: dict[str, Callable[[Observation, Request], Solution]] = {
     **dict.fromkeys(fixed_penalties.PENALTIES, fixed_penalties.restore),
+    "log": photons.restore,
 }
 PENALTIES = ("auto", *_RESTORERS)
 BOUNDARIES = ("unknown", "periodic", "reflect", "zero")

@@ -23,7 +23,7 @@ from invprob.convex.outliers import winsorised
 from invprob.core.choice import Choice
 from invprob.core.solution import Solution, for_the_user, joined
 from invprob.functions.penalties import Quadratic, TotalVariation
-from invprob.functions.regression import Square
+from invprob.functions.regression import Poisson, Square
 from invprob.imaging.default_rule import ImageRule, skewness
 from invprob.imaging.frames import MAX_COLOURS, Batch, Frames
 from invprob.imaging.margin import Edges, Margin
@@ -52,6 +52,11 @@ def restore(observation: Observation, request: Request) -> Solution:
     bounds, loss, grid = request.bounds, request.loss, margin.grid
     edges = "periodic" if boundary in ("unknown", "periodic") else "reflect"
     L = None if penalty in ("tv", "identity") else _DIFFERENCES[penalty](grid, edges)
+    background = observation.background
+    if background is not None and loss == Poisson():
+        # Counts are levelled up to the brightest background, so that none turns negative.
+        level = max(float(background.max()), 0.0)
+        loss, background = Poisson(background=level), background - level
     is_quadratic = penalty != "tv" and bounds is None and loss is None
     if not on_device(image):
         _require_room(A, frames, boundary, is_quadratic)
@@ -77,8 +82,8 @@ def restore(observation: Observation, request: Request) -> Solution:
     def posed(batch: Batch) -> tuple[Array, dict[str, Any]]:
         """The batch's data, and the arguments that state its objective."""
         g, prior = frames.gather(image, batch), None
-        if observation.background is not None:
-            g = g - frames.gather(observation.background, batch)
+        if background is not None:
+            g = g - frames.gather(background, batch)
         if boundary == "unknown" and penalty != "tv":
             outermost = Edges(margin, _without_outliers(g, batch) if loss else g, batch.weights)
             prior = outermost.continuation() if L is None else outermost.seam_jump()

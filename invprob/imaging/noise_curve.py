@@ -160,7 +160,9 @@ def _line(bins: _Bins, gain: float | None) -> tuple[float, float]:
             slope = weights @ (spread * variance) / information if information else 0.0
         intercept = np.average(variance - slope * level, weights=weights)
         expected = np.maximum(slope * level + intercept, variance.min() / 2)
-    if gain is None and slope * math.sqrt(information) < _SIGNIFICANT:
+    # Texture that grows with brightness mimics a gain, which a bright bin far under it refutes.
+    is_refuted = np.any((spread > 0) & (variance * (2 + _SIGNIFICANT * error) < expected))
+    if gain is None and (is_refuted or slope * math.sqrt(information) < _SIGNIFICANT):
         return _line(bins, 0.0)
     return slope, float(intercept)
 

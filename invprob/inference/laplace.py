@@ -166,7 +166,7 @@ def _near_the_fit(problem: ConvexProblem, u: Array) -> _Data:
     if isinstance(loss, Poisson):
         # Fisher's information, and Pearson's residuals, which find the gain if y is not in photons.
         one = float(y[y > 0].min()) if y.any() else 1.0
-        mean = np.exp(u) if loss.link == "log" else u
+        mean = np.exp(u) if loss.link == "log" else u + loss.background
         floor = np.maximum(mean, min(one, float(y.mean()) or one))
         slopes, information = 1 - safe_divide(y, mean), 1 / floor
         if loss.link == "log":
