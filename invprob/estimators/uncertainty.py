@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from invprob.compute.arrays import Array, safe_divide
+from invprob.compute.blas import blas_map
 from invprob.compute.device import to_host
 from invprob.compute.memory import fits_in_memory, require_memory
 from invprob.compute.threads import spans
@@ -40,11 +41,14 @@ def masses(A: Sampling | Nystrom) -> Array:
         return weights.copy()
     rows, shares = draw(weights, _ROWS_PER_CENTER * len(A.centers), np.random.default_rng(0))
     halves = A.kernel.diagonal(A.span.centers) / 2
-    nearest = [
-        np.argmax(A.kernel(A.points[rows[block]], A.span.centers) - halves, axis=1)
-        for block in spans(len(rows), 1024)
-    ]
-    total = np.bincount(to_host(np.concatenate(nearest)), shares, len(A.centers))
+
+    def nearest(block: slice) -> Array:
+        K = A.kernel(A.points[rows[block]], A.span.centers)
+        K -= halves
+        return to_host(np.argmax(K, axis=1))
+
+    found = blas_map(nearest, spans(len(rows), 1024), on=A.points)
+    total = np.bincount(np.concatenate(found), shares, len(A.centers))
     total = np.maximum(total, weights[rows].min())
     return np.asarray(total / total.sum())
 

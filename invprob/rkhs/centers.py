@@ -45,7 +45,8 @@ def select(
     order = rng.permutation(len(rows))
     # The largest of wᵢ·residualᵢ/Eᵢ, for exponential Eᵢ, is a draw in proportion to wᵢ·residualᵢ.
     odds = weights[order] / rng.exponential(size=len(rows))
-    return rows[order[_pivots(kernel, pool[order], odds, min(count, len(rows)))]]
+    chosen = _pivots(kernel, pool[order], odds, min(count, len(rows)))
+    return rows[order[chosen]] if len(chosen) else rows[:1]  # `Span` names a kernel that vanishes
 
 
 @serial_blas()

@@ -121,6 +121,17 @@ def test_informed_centres_find_a_small_distant_cluster():
     assert found["uniform"] < 7 and min(found["leverage"], found["pivoted"]) >= 9
 
 
+@pytest.mark.parametrize("bandwidth", [0.5, 30.0])
+def test_pivoted_centres_have_an_orthonormal_basis(bandwidth):
+    space = ip.RKHS(ip.kernels.Gaussian(bandwidth))
+    A = ip.Nystrom(space, X, 290, selection="pivoted")
+    features = A.span.features(A.centers)
+    assert_allclose(features @ features.T, space.kernel(A.centers), atol=1e-9)
+    assert len(A.centers) == 290 if bandwidth < 1 else len(A.centers) < 40
+    with pytest.raises(ValueError, match="vanishes"):
+        ip.Nystrom(ip.RKHS(ip.kernels.Linear()), 0 * X, 5, selection="pivoted")
+
+
 def test_drawn_weights_are_unbiased():
     w = np.arange(10.0)
     total = np.zeros(10)
