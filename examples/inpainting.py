@@ -19,6 +19,6 @@ g = A @ truth
 pictures = {
     "known pixels": A.H @ g,
     "gradient": ip.tikhonov(A, g, 1e-3, L=ip.Gradient(truth.shape)).f,
-    "second order": ip.tikhonov(A, g, 1e-3, L=ip.Laplacian(truth.shape)).f,
+    "patches": ip.minimize(A, g, 1e-5, penalty=ip.penalties.Patches()).f,
 }
 save(compare(truth, pictures), "inpainting")

@@ -1,6 +1,6 @@
 """The work of `patches` on one block of an image, in plain array code for any device."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,8 +38,8 @@ def nearest(block: Array, offsets: Array, grid: tuple[int, int], step: int, size
     kept: list[Array] = []
     for batch in spans(len(views), max(_BATCH // views[0].size, 1)):
         squares = (np.stack(views[batch]) - views[0]) ** 2
-        rows = sum(squares[..., x : x + width - SIDE + 1 : step] for x in range(SIDE))
-        distances = sum(rows[:, y : y + height - SIDE + 1 : step] for y in range(SIDE))
+        rows: Any = sum(squares[..., x : x + width - SIDE + 1 : step] for x in range(SIDE))
+        distances: Any = sum(rows[:, y : y + height - SIDE + 1 : step] for y in range(SIDE))
         keys = np.moveaxis(distances.view(np.int32), 0, -1) & ~TAG | tags[batch]
         kept = [np.sort(np.concatenate([*kept, keys], axis=-1), axis=-1)[..., :size]]
     return kept[0] & TAG
@@ -86,7 +86,8 @@ def _regression(signal: Array, ridge: float) -> Array:
     identity = to_device_of(np.eye(signal.shape[1], dtype=np.float32), signal)
     trace = (signal**2).sum(axis=(1, 2), keepdims=True)
     gram = signal @ signal.swapaxes(1, 2) + np.maximum(ridge, LEAST_RIDGE * trace) * identity
-    return identity - ridge * np.linalg.inv(gram)
+    theta: Array = identity - ridge * np.linalg.inv(gram)
+    return theta
 
 
 def haar(size: int) -> Array:
@@ -94,7 +95,7 @@ def haar(size: int) -> Array:
     if size == 1:
         return np.ones((1, 1), np.float32)
     rows = np.kron(haar(size // 2), [1, 1]), np.kron(np.eye(size // 2), [1, -1])
-    return (np.vstack(rows) / np.sqrt(2)).astype(np.float32)
+    return np.asarray(np.vstack(rows) / np.sqrt(2), np.float32)
 
 
 def cosines(size: int) -> Array:

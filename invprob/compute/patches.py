@@ -23,6 +23,7 @@ from invprob.compute.threads import parallel_stream, spans
 
 _BAND = 16  # rows of reference patches in one task on the host
 _DEVICE_BAND = 2**17  # reference patches in one task on a device
+_DEPTH = 2  # slices on either side in which patches are sought
 _LEAST_SIDE = 2 * SIDE  # smaller frames are mirrored up to this, to have enough patches
 _OUTSIDE = 1e6  # no patch of a guide within ±1 matches this
 _LEAST_SIGMA = 1e-12  # of the frames' range, so that float32 holds the squares of their ratio
@@ -49,13 +50,12 @@ def match_patches(
 ) -> Matches:
     """Groups of `size` patches (a power of 2, up to 32) whose luminance is alike.
 
-    They are sought within `radius` pixels (7 to 28), and within half of that in the slices on
-    either side.
+    They are sought within `radius` pixels (7 to 28), and within less in the slices nearby.
     """
     guide = _four_axes(frames).mean(axis=0)
     guide = guide - _typical(guide[None])[0]
     guide = _padded((guide / (float(abs(guide).max()) or 1.0)).astype(np.float32), step, shift)
-    offsets = _offsets(radius, depth=min(len(guide) - 1, 1))
+    offsets = _offsets(radius, depth=min(len(guide) - 1, _DEPTH))
     reach = offsets.max(axis=0)
     rows, columns = ((n - SIDE) // step + 1 for n in guide.shape[1:])
     framed = np.zeros_like(guide, shape=tuple(guide.shape + 2 * reach)) + _OUTSIDE
@@ -116,7 +116,7 @@ def filter_patches(
         result[k] = _filtered(result[k], pilots[k], matches, shrinkage)
     rows, columns = (slice(matches.shift, matches.shift + n) for n in stack.shape[2:])
     result = result[..., rows, columns].astype(stack.dtype, copy=False)
-    return (mix_channels(np.linalg.inv(to_opponent) * extent, result) + level).reshape(frames.shape)  # type: ignore[no-any-return]
+    return (mix_channels(np.linalg.inv(to_opponent) * extent, result) + level).reshape(frames.shape)
 
 
 class PatchDenoiser:
@@ -203,7 +203,7 @@ def _four_axes(frames: Array) -> Array:
 def _typical(stack: Array) -> Array:
     """A median of each channel. Taking it away saves digits, even beside a wild pixel."""
     sample = stack.reshape(len(stack), -1)[:, :: stack[0].size // _SAMPLE + 1]
-    return np.median(sample, axis=1).reshape(-1, 1, 1, 1)  # type: ignore[no-any-return]
+    return np.median(sample, axis=1).reshape(-1, 1, 1, 1)
 
 
 def _padded(x: Array, step: int, shift: int) -> Array:

@@ -7,27 +7,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, dot, safe_divide
+from invprob.compute.arrays import Array, dot
 from invprob.compute.boundary import without_gradient
-from invprob.compute.device import as_array, native, to_device_of, to_host
-from invprob.compute.patches import filter_patches, match_patches, mix_channels
-from invprob.compute.sliding_dct import filter_windows
+from invprob.compute.device import as_array, native
+from invprob.compute.patches import mix_channels
 from invprob.core.algebra import Identity
 from invprob.core.options import require_number
 from invprob.core.solution import Solution, for_the_user
 from invprob.functions.patches import Patches, as_frames, colour_axis
+from invprob.imaging.denoising_stages import STAGES, filter_in_stages
 from invprob.imaging.frames import Frames
 from invprob.imaging.noise_profile import NoiseProfile
-
-# Patches are matched on the estimate with this share of the noise. On a smooth guide the nearest
-# ones would be overlapping neighbours, which share their noise.
-_GUIDE_NOISE = 0.4
-# The Wiener stages: the share of the noise that is put back, the σ assumed for it, the share of
-# the regression, and the groups. Their grids are shifted, so that their errors differ.
-_STAGES: tuple[tuple[float, float, float, dict[str, int]], ...] = (
-    (1.0, 0.9, 0.6, {"size": 16, "radius": 16, "shift": 2}),
-    (0.6, 0.48, 0.85, {"size": 32, "radius": 20, "shift": 0}),
-)
 
 
 @without_gradient("For a denoiser with one, use tikhonov, or minimize with TotalVariation().")
@@ -74,10 +64,8 @@ def denoise(
     profile = NoiseProfile.of(noise, channels, observed)
     channels = np.where(observed, channels.astype(frames.dtype, copy=False), np.nan)
     stable = profile.stabilised(channels)
-    components = mix_channels(
-        profile.colours, _filled(stable, observed) if frames.has_gaps else stable
-    )
-    clean = _collaborative(components, strength * profile.spectra)
+    stable = _filled(stable, observed) if frames.has_gaps else stable
+    clean = filter_in_stages(mix_channels(profile.colours, stable), strength * profile.spectra)
     f = profile.restored(mix_channels(profile.colours.T, clean))
     f = np.where(observed.any(axis=(1, 2, 3), keepdims=True), f, np.nan)
 
@@ -89,7 +77,7 @@ def denoise(
         objective=dot(residual, residual) / 2,
         gap=None,
         converged=True,
-        iterations=1 + len(_STAGES),
+        iterations=STAGES,
         method="collaborative filtering",
         message="The filter has a fixed number of stages, and no certificate.",
         penalty="patches",
@@ -106,7 +94,7 @@ def _colour_axes(image: Array, given: int | tuple[int, ...] | None) -> tuple[int
     if len(axes) == image.ndim:
         raise ValueError(
             f"image, of shape {image.shape}, has no axis to denoise along. Pass an array of "
-            "pixels, and name only its colours in channel_axis."
+            "pixels (if it names a file, read that first), and name only colours in channel_axis."
         )
     if image.dtype.kind == "c":
         raise TypeError(
@@ -128,27 +116,3 @@ def _filled(stable: Array, observed: Array) -> Array:
         Identity(stable.shape), g, penalty=Patches(channel_axis=0), weights=weights, noise=1.0
     )
     return np.where(observed, stable, as_array(fit.f) + mean)
-
-
-def _collaborative(noisy: Array, spectra: Array) -> Array:
-    """A hard threshold and then the Wiener stages, with groups from the first component."""
-    if noisy.shape[2] == 1:
-        sigmas = np.sqrt((spectra**2).mean(axis=(1, 2))).tolist()
-        return np.stack([filter_windows(x, s) for x, s in zip(noisy, sigmas, strict=True)])
-    # Patches of a group overlap, and so share more of a noise that is smooth. It averages out less.
-    coarse, rms = (
-        np.sqrt((x**2).mean(axis=(1, 2), keepdims=True)) for x in (spectra[:, :2, :2], spectra)
-    )
-    spectra = spectra * np.sqrt(np.maximum(safe_divide(coarse, rms), 1))
-    matches = match_patches(noisy[0], radius=8, shift=1)
-    estimate = np.empty_like(noisy)
-    for k, spectrum in enumerate(spectra[:, None]):
-        estimate[k] = filter_patches(noisy[k], spectrum, matches, basis="haar")
-    for kept, sigma, regression, groups in _STAGES:
-        matches = match_patches(estimate[0] + _GUIDE_NOISE * (noisy[0] - estimate[0]), **groups)
-        for k, spectrum in enumerate(spectra[:, None]):
-            data = estimate[k] + kept * (noisy[k] - estimate[k])
-            estimate[k] = filter_patches(
-                data, sigma * spectrum, matches, estimate[k], regression=regression
-            )
-    return estimate

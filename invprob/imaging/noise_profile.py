@@ -17,7 +17,9 @@ from invprob.imaging.noise_model import NoiseModel
 from invprob.imaging.noise_spectrum import FREQUENCY, noise_spectrum
 
 _LEAST_NOISE = 1e-6  # of a channel's range, so that one without noise can be whitened too
+_SAMPLE = 2**12  # pixels, for that range
 _PILE = 2e-3  # this share of the pixels at the least value means that they were clipped there
+_STEPS = 3  # of the quantiser fit into the deviation of clipped noise, unlike that of few photons
 # Noise clipped at 0 has the mean m, in deviations, at a level of m − exp(−2.31 m), to within 0.002.
 _CLIPPING_DECAY = 2.31
 
@@ -47,7 +49,7 @@ class NoiseProfile:
         models = tuple(
             _fitted(m, *pair) for m, pair in zip(_models(noise, len(pairs)), pairs, strict=True)
         )
-        floors = tuple(_floor(channel[seen]) for channel, seen in pairs)
+        floors = tuple(_floor(x[seen], m) for (x, seen), m in zip(pairs, models, strict=True))
         stable = np.where(observed, _each(_stabilised, channels, models), np.nan)
         spectra = _spectra_of_patches(stable)
         colours = _principal_colours(spectra)
@@ -103,22 +105,21 @@ def _require_count(given: int, count: int) -> None:
 
 def _fitted(model: NoiseModel, channel: Array, observed: Array) -> NoiseModel:
     model = model.fitted(channel, observed=observed, ndim=2)
-    values = channel[observed].astype(float)
+    values = channel[observed] if observed.any() else np.zeros(1)
     # Quantiles, since one wild pixel must not set the scale.
-    extent = (
-        float(np.ptp(np.quantile(values[:: len(values) // 2**12 + 1], (0.01, 0.99))))
-        if values.size
-        else 0.0
-    )
-    least = _LEAST_NOISE * (extent or float(abs(values).max(initial=0)) or 1.0)
+    low, high = np.quantile(values[:: len(values) // _SAMPLE + 1].astype(float), (0.01, 0.99))
+    least = _LEAST_NOISE * float(high - low or abs(high) or abs(values.astype(float)).max() or 1.0)
     return replace(model, read=max(model.read or 0.0, least))
 
 
-def _floor(values: Array) -> float:
-    if not values.size:
+def _floor(values: Array, model: NoiseModel) -> float:
+    """The least value, if pixels pile up there and are not merely counts of 0."""
+    lowest = float(values.min()) if values.size else -math.inf
+    above = values[values > lowest]
+    if not above.size or values.size - above.size <= _PILE * values.size + 1:
         return -math.inf
-    count = np.count_nonzero(values == values.min())
-    return float(values.min()) if count > _PILE * values.size + SIDE else -math.inf
+    step = float(above.min()) - lowest
+    return lowest if _STEPS * step < math.sqrt(model.variance(lowest)) else -math.inf
 
 
 def _white_level(component: Array) -> float:
@@ -135,7 +136,8 @@ def _spectra_of_patches(stable: Array) -> Array:
     )
     usable = np.isfinite(patches).all(axis=(0, 2)) & (extremes.mean(axis=2) < 0.5).any(axis=0)
     dct = cosines(SIDE)
-    return (patches[:, usable] @ np.kron(dct, dct).T).reshape(len(stable), -1, SIDE, SIDE)
+    spectra: Array = patches[:, usable] @ np.kron(dct, dct).T
+    return spectra.reshape(len(stable), -1, SIDE, SIDE)
 
 
 def _principal_colours(spectra: Array) -> Array:

@@ -102,3 +102,23 @@ def test_large_frames_take_the_same_short_cuts(put, agree, kind):
     agree(
         ip.deblur(put(image), psf, 0.1, **options).f, ip.deblur(image, psf, 0.1, **options).f, 1e-4
     )
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        IMAGE[:20, :22].astype(np.float32),
+        HOLED[:17, :16],
+        np.random.default_rng(0).poisson(IMAGE[16:40, :24, 0] / 20),
+        IMAGE[24, :, 0],
+    ],
+    ids=["colours", "holes", "counts", "signal"],
+)
+def test_denoise_agrees(image, put, agree):
+    found, expected = ip.denoise(put(image)).f, ip.denoise(image).f
+    agree(found[found == found], expected[~np.isnan(expected)], 1e-3)
+
+
+def test_enlarge_agrees(put, agree):
+    image = IMAGE[10:20, 10:22, 0]
+    agree(ip.enlarge(put(image), 2).f, ip.enlarge(image, 2).f, 1e-3)
