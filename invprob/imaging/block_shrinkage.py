@@ -11,7 +11,7 @@ from invprob.compute.device import as_array, on_device
 from invprob.compute.threads import spans
 
 BLOCK = 8
-_CACHED = 2**16  # values in a slab, so that the passes over it stay in the cache
+_CACHED = 2**17  # values in a slab, so that the passes over it stay in the cache
 _KNEE = 2.0  # the size of a coefficient whose threshold is halved: four times the noise of √counts
 
 

@@ -22,13 +22,16 @@ _SLACK = 500  # more such pixels cost more steps, and digits, than their fast tr
 _TAILS = 0.01  # of a psf's energy
 
 
-def blur(psf: Any, shape: Shape, boundary: str, center: Any) -> LinearOperator:
-    """The blur that gives an image of this shape. Its domain has a margin if that is unknown."""
+def blur(psf: Any, shape: Shape, boundary: str, center: Any, tight: bool = False) -> LinearOperator:
+    """The blur that gives an image of this shape. Its domain has a margin if that is unknown.
+
+    A `tight` margin is as narrow as it can be, for a prior that does not link opposite edges.
+    """
     if isinstance(psf, VaryingConvolution):
         return _varying_blur(psf, shape, boundary)
     if boundary != "unknown":
         return Convolution(psf, shape, boundary, center=center)
-    needed = (n + _margin(psf, axis, n, center) for axis, n in enumerate(shape))
+    needed = (n + _margin(psf, axis, n, center, tight) for axis, n in enumerate(shape))
     grid = tuple(fast_length(n, _SLACK) for n in needed)
     periodic = Convolution(psf, grid, "periodic", center=center)
     # The pixels that no datum sees are shared evenly between the two ends of the grid.
@@ -54,13 +57,15 @@ def _varying_blur(varying: VaryingConvolution, shape: Shape, boundary: str) -> L
     return Selection(grid, frame) @ periodic  # type: ignore[no-any-return]
 
 
-def _margin(psf: Array, axis: int, n: int, center: Any) -> int:
+def _margin(psf: Array, axis: int, n: int, center: Any, tight: bool) -> int:
     """Room for all that the frame sees beyond both of its ends.
 
     Where that would add more than half, the psf's faint tails share their pixels. The frame's
     own pixels never see each other round the back.
     """
     size: int = psf.shape[axis]
+    if tight and center is None:
+        return max(size // 2, 2 * reach(to_host(psf), axis))
     whole, affordable = size - 1 + _SEAM, max(n // 2, size // 2, 4 * _SEAM)
     if whole <= affordable or center is not None:
         return whole

@@ -18,16 +18,16 @@ _SAMPLE = 2**16
 _FREQUENCIES = 2**14
 _LAMS = 1e-8, 10.0
 _CAP, _CAPPED_MEAN = 9.0, 0.995  # of a χ² with one degree of freedom
-_DARKEST = 0.02  # the quantile of the smoothed frame that is its dark level
+_DARK = 0.1  # of the smoothed frame, which shows the sky and its noise
 _HAZE = 4.0  # times what one more blur adds to the darkest places may be light from elsewhere
 # A sky of more photons is counted as so many. Rings, which go by the ratio to the sky, then stay
 # within a few times its noise, whatever pedestal it stands on.
 _SKY_PHOTONS = 100.0
 _FEWEST_PHOTONS = 0.2
 _CORRELATED = 6.0  # times the variance of a pixel: grain beyond that is the scene's
-_FLOOR = 0.5  # deviations under the dark level
 _JUMP = 0.5  # a squared step in log x counts as no more, or a few stars would unsettle the sky
-_SLIGHT = 0.2  # a weight this small does less for the sky than it does to turn spots into points
+_QUIET = 2.5  # times MacKay's weight, since the sky is smoother than the scene as a whole
+_SLIGHT = 0.7  # a weight this small does less for the sky than it does to turn spots into points
 _RESOLUTION = 1e-6  # of the frame's range: single precision resolves no smaller noise
 
 
@@ -64,9 +64,9 @@ class PhotonScale:
             table = table[k] if len(table) == n else np.median(table, axis=0)
         return PhotonScale(*table.tolist())
 
-    def under(self, dark: float, own: "PhotonScale") -> "PhotonScale":
-        """Lowered, if it comes from a part of the image that is brighter than this `dark` level."""
-        if dark >= self.floor:
+    def under(self, darkest: float, own: "PhotonScale") -> "PhotonScale":
+        """Lowered, if it comes from a part of the image that is nowhere as dark as this."""
+        if darkest >= self.floor:
             return self
         return replace(self, zero=self.zero + own.floor - self.floor, floor=own.floor)
 
@@ -116,44 +116,50 @@ class Survey:
     def __init__(self, frame: Array, blur: LinearOperator, like: Array) -> None:
         from scipy.ndimage import uniform_filter
 
-        self._pedestal, self._range = float(np.median(_sample(frame))), float(np.ptp(frame))
-        self._range = self._range or abs(self._pedestal) or 1.0
+        self._median = float(np.median(_sample(frame)))
+        self._range = float(np.ptp(frame)) or abs(self._median) or 1.0
         self._is_positive = bool(frame.min() >= 0)
-        self._frame = ((frame - self._pedestal) / self._range).astype(np.float32)
+        self._frame = ((frame - self._median) / self._range).astype(np.float32)
         self._smooth = uniform_filter(self._frame, 3)
-        extended = to_device_of(Margin.of(blur).extended(self._smooth), like)
-        smooth, blurred = _sample(self._smooth), _sample(to_host(blur.apply(extended)))
-        darkest = blurred <= np.quantile(blurred, 5 * _DARKEST)
-        self.dark = self._pedestal + self._range * float(np.quantile(blurred, _DARKEST))
-        detail = smooth - _sample(uniform_filter(self._smooth, 3))
-        self._grain = self._range * _white_deviation(detail[darkest], frame.shape)
-        self._grain_level = self._pedestal + self._range * float(blurred[darkest].mean())
-        self._haze = _HAZE * self._range * max(float(np.mean((blurred - smooth)[darkest])), 0)
+        blurred = to_host(blur.apply(to_device_of(Margin.of(blur).extended(self._smooth), like)))
+        self.darkest = self._value(blurred.min())
+
+        smooth, blurred = _sample(self._smooth), _sample(blurred)
+        is_dark = blurred <= np.quantile(blurred, _DARK)
+        self._dark = self._value(blurred[is_dark].mean())
+        haze = _HAZE * self._range * max(float(np.mean((blurred - smooth)[is_dark])), 0)
+        self._lowest = self.darkest - haze - (self._dark - self.darkest) / 2
+        detail = (smooth - _sample(uniform_filter(self._smooth, 3)))[is_dark]
+        self._grain = self._range * _white_deviation(detail, frame.shape)
+
+    def _value(self, normalised: Any) -> float:
+        return self._median + self._range * float(normalised)
 
     def start(self, scale: PhotonScale) -> Array:
         """The smoothed frame in photons, clear of 0, from which multiplying steps are slow."""
         counts = self._smooth * (self._range / scale.unit)
-        counts += (self._pedestal - scale.zero) / scale.unit
+        counts += (self._median - scale.zero) / scale.unit
         return as_array(np.maximum(counts, 0.05 * abs(_sample(counts).mean())))
 
     def scale(self, noise: NoiseModel, transfer: Transfer) -> PhotonScale:
-        least = (_RESOLUTION * self._range) ** 2
-        variance = max(float(noise.variance(self.dark)), least)
-        # Resampling moves noise from single pixels to the few-pixel scales that are restored.
-        white = float(noise.variance(self._grain_level + _FEWEST_PHOTONS * (noise.gain or 0)))
-        excess = float(np.clip(self._grain**2 / (white + least), 1, _CORRELATED))
-        variance, gain = excess * variance, excess * (noise.gain or 0.0)
-        lowest, sigma = self.dark - self._haze, math.sqrt(variance)
-        depth = self._haze + math.sqrt(_SKY_PHOTONS) * sigma
+        """Counts whose Poisson noise is the model's at the median, and no less above it."""
+        gain = noise.gain or 0.0
+
+        def variance(level: float) -> float:
+            least = max((_RESOLUTION * self._range) ** 2, _FEWEST_PHOTONS * gain**2)
+            return max(float(noise.variance(level)), least)
+
+        # Resampling moves noise from single pixels to the scales of a few, which are restored.
+        excess = float(np.clip(self._grain**2 / variance(self._dark), 1, _CORRELATED))
+        zero = self._lowest - math.sqrt(_SKY_PHOTONS * excess * variance(self._dark))
         if gain:
-            depth = min(depth, max(variance / gain, _FEWEST_PHOTONS * gain))
-        zero, floor = self.dark - depth, lowest - _FLOOR * sigma
-        floor = max(floor, zero, min(self.dark, 0.0) if self._is_positive else -math.inf)
-        mean = self._pedestal + self._range * float(_sample(self._smooth).mean())
-        lam = transfer.lam(
-            self._frame, excess * max(float(noise.variance(mean)), least) / self._range**2
-        )
-        return PhotonScale(zero, max(variance / depth, gain), floor, lam)
+            noiseless = self._dark - variance(self._dark) / gain
+            zero = min(max(zero, noiseless), self.darkest - _FEWEST_PHOTONS * gain)
+        floor = max(self._lowest, zero, min(self.darkest, 0.0) if self._is_positive else -math.inf)
+        middle = max(self._median, self._dark)
+        unit = excess * max(variance(middle) / (middle - zero), gain)
+        mean_variance = excess * variance(self._value(_sample(self._smooth).mean()))
+        return PhotonScale(zero, unit, floor, transfer.lam(self._frame, mean_variance / self._range**2))
 
 
 def evident_weight(x: Array, log: Array, expected: Array, transfer: Transfer) -> float:
@@ -164,7 +170,7 @@ def evident_weight(x: Array, log: Array, expected: Array, transfer: Transfer) ->
     for _ in range(12):
         freedom = float(transfer.freedom(precision / weight).mean())
         weight = math.sqrt(weight * freedom / max(roughness, 1e-8))
-    return weight**2 / (weight + _SLIGHT)
+    return _QUIET * weight**2 / (weight + _SLIGHT)
 
 
 def _white_deviation(detail: Array, shape: Shape) -> float:

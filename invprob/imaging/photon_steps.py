@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array
-from invprob.compute.blas import blas_map
 from invprob.compute.device import as_array
+from invprob.compute.threads import parallel_map
 from invprob.core.operator import LinearOperator
 from invprob.imaging.block_shrinkage import BlockShrinkage, slabs
 from invprob.imaging.margin import Margin
@@ -81,12 +81,13 @@ class Iteration:
         return np.clip(x * factor / self._seen, *(limit**2 for limit in self._limits))
 
     def _in_slabs(self, task: Callable[[slice], None]) -> None:
-        blas_map(task, slabs(self.x), self.x)
+        parallel_map(task, slabs(self.x))
 
     def _descend(self, gathered: Array, rows: slice, weight: float) -> None:
         """Turn these rows of `gathered` into those of the next √x."""
         x, factor, bound = self.x[rows], gathered[rows], 4 * gathered.ndim
-        diffusion = _laplacian(self.log, rows)
+        diffusion = _neighbours(self.log, rows)
+        diffusion -= bound / 2 * self.log[rows]
         diffusion += bound
         diffusion *= weight
         factor += self._damping[rows]
@@ -106,15 +107,13 @@ class Iteration:
         np.log(np.multiply(ahead, ahead, out=self.x[rows]), out=self.log[rows])
 
 
-def _laplacian(u: Array, rows: slice) -> Array:
-    """These rows of it, with no flow through the edges."""
-    first = max(rows.start - 1, 0)
-    u = u[first : rows.stop + 1]
-    inner = slice(rows.start - first, rows.stop - first)
-    total = np.zeros_like(u)
+def _neighbours(u: Array, rows: slice) -> Array:
+    """For these rows, the sum of each pixel's 2·ndim neighbours. Edges are mirrors."""
+    total, inner = np.zeros_like(u[rows]), u[rows]
     for axis in range(u.ndim):
-        values, sums = (z[inner].swapaxes(0, axis) if axis else z for z in (u, total))
-        flow = values[1:] - values[:-1]
-        sums[:-1] += flow
-        sums[1:] -= flow
-    return total[inner]
+        values, sums = inner.swapaxes(0, axis), total.swapaxes(0, axis)
+        sums[1:] += values[:-1]
+        sums[:-1] += values[1:]
+        sums[0] += values[0] if axis else u[max(rows.start - 1, 0)]
+        sums[-1] += values[-1] if axis else u[min(rows.stop, len(u) - 1)]
+    return total

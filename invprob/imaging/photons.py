@@ -16,6 +16,7 @@ from invprob.core.progress import counted
 from invprob.core.solution import ConvergenceWarning, Solution, for_the_user, joined
 from invprob.functions.regression import Poisson
 from invprob.imaging.block_shrinkage import BlockShrinkage
+from invprob.imaging.blur import blur
 from invprob.imaging.default_rule import SPARSE, skewness
 from invprob.imaging.frames import Batch
 from invprob.imaging.noise_model import NoiseModel
@@ -56,8 +57,12 @@ def restore(observation: Observation, request: Request) -> Solution:
     """Frame by frame, each with its own noise model and weights."""
     _require_supported(observation, request)
     reuse_freed_memory()
-    frames = observation.frames
-    transfer = Transfer(to_host(observation.psf), frames.shape)
+    frames, psf = observation.frames, observation.psf
+    if psf.ndim > 2 and not observation.varies:
+        # The usual margin would double the size of a stack.
+        tight = blur(psf, frames.shape, observation.boundary, observation.center, tight=True)
+        observation = replace(observation, blur=tight)
+    transfer = Transfer(psf, frames.shape)
     f, parts, scales = frames.blank_image(), {}, {}
     for batch in frames.batches(observation.margin.grid):
         for index in batch.indices:
@@ -109,7 +114,7 @@ class _Frame:
     def restored(self, request: Request, transfer: Transfer) -> tuple[Solution, PhotonScale]:
         scale, lam = self._model(request, transfer)
         margin, counts, strength = self._observation.margin, self._counts(scale), lam / scale.lam
-        threshold = strength * _THRESHOLD * float(np.linalg.norm(to_host(self._observation.psf)))
+        threshold = strength * _THRESHOLD * float(np.linalg.norm(self._observation.psf))
         shrink = BlockShrinkage(self._g.shape, threshold, _CURVATURE * lam)
         start = margin.extended(self._start(request.x0, scale))
         iteration = Iteration(counts, start, shrink, *self._limits(request.bounds, scale))
@@ -156,7 +161,7 @@ class _Frame:
         scale, index = self._survey.scale(self._noise, transfer), self.batch.indices[0]
         series = self._observation.frames.series_shape
         if request.scale is not None:
-            scale = request.scale.of_frame(index, series).under(self._survey.dark, scale)
+            scale = request.scale.of_frame(index, series).under(self._survey.darkest, scale)
         if isinstance(request.lam, str):
             return scale, scale.lam
         lam = np.broadcast_to(to_host(request.lam), series)[index]

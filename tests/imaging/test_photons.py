@@ -81,6 +81,12 @@ def test_settings_from_a_brighter_sky_do_not_clip_a_darker_one(sol):
     )
 
 
+def test_a_small_dark_cloud_is_not_raised_to_the_sky():
+    truth = np.where(np.hypot(Y - 70, X - 15) < 5, 10, TRUTH)
+    f = restored(np.random.default_rng(0).poisson(ip.Convolution(PSF, truth.shape) @ truth)).f
+    assert f[68:73, 13:18].mean() == pytest.approx(10, abs=5)
+
+
 def test_a_larger_lam_is_smoother(sol):
     assert (restored(lam=4 * sol.lam).f - SKY)[EMPTY].std() < 0.7 * (sol.f - SKY)[EMPTY].std()
 
