@@ -59,6 +59,7 @@ def _add_deblur(commands: Any) -> None:
 
     add = command.add_argument_group("the psf").add_argument
     add("--channel-psfs", nargs="+", metavar="PSF", help="one for each channel, in place of --psf")
+    add("--refine", action="store_true", help="correct a rough psf from the image")
     add("--flip-psf", action="store_true", help="turn it by 180 degrees")
     add("--center", type=_position, metavar="Y,X", help="its origin (default: the middle)")
     add("--oversampling", type=_positive, metavar="N", help="its samples per pixel")

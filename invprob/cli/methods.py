@@ -50,6 +50,7 @@ def _deblurring_by(psf: Psf, options: Namespace) -> Method:
             "noise": options.noise,
             "saturation": "auto" if options.saturation is None else options.saturation,
             "center": psf.center,
+            "refine": options.refine,
             "std": bool(options.std),
         }
 

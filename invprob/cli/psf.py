@@ -14,11 +14,11 @@ from invprob.cli.microscope import microscope_psfs, microscope_settings
 from invprob.cli.picture import CommandError, Optics, Picture
 from invprob.compute.arrays import Array
 from invprob.imaging import psfs
+from invprob.imaging.blind.estimation import KINDS
 from invprob.imaging.channels import PerChannel
 from invprob.imaging.optics.measured import calibrated
 from invprob.operators.varying import VaryingConvolution
 
-ESTIMATES = ("auto", "shake", "disc", "gaussian", "motion")
 _SHAPES: dict[str, Callable[..., Array]] = {
     "gaussian": lambda first, *rest: psfs.gaussian([first, *rest] if rest else first),
     "disc": psfs.disc,
@@ -103,7 +103,7 @@ def _source(form: str, options: Namespace) -> Source:
         return _from_points(name, Path(rest) if rest else None, options)
     if name in _MICROSCOPES:
         return Source(partial(_from_optics, name, microscope_settings(rest), options), 3)
-    if form.lower() in ESTIMATES:
+    if form.lower() in KINDS:
         _require_no_geometry(options, "an estimated psf")
         return Source(
             lambda _: [Psf(None if name == "auto" else name, 2, remark="psf estimated")], 2

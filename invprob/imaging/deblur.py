@@ -13,6 +13,7 @@ from invprob.core.driver import Callback
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
 from invprob.imaging import fixed_penalties, photons
+from invprob.imaging.blind.estimation import found_psf
 from invprob.imaging.blur import blur, prepared, with_gradient
 from invprob.imaging.channels import by_channel
 from invprob.imaging.frames import Frames
@@ -26,6 +27,7 @@ _RESTORERS: dict[str, Callable[[Observation, Request], Solution]] = {
 }
 PENALTIES = ("auto", *_RESTORERS)
 BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
+_NEGLIGIBLE_LAM = 1e-6  # leaves a sharp picture as it is, but for filling its gaps
 
 
 @by_channel
@@ -43,6 +45,7 @@ def deblur(
     noise: Any = None,
     saturation: float | str | None = "auto",
     background: Any = None,
+    refine: bool = False,
     psf_error: float | None = None,
     scale: Any = None,
     channel_axis: int | tuple[int, ...] | None = None,
@@ -64,7 +67,8 @@ def deblur(
         image: An array with any number of axes. NaN pixels count as not observed.
         psf: The point spread function, with one axis for each that is blurred. A measured one is
             centred and freed of its camera's offset. Or a list with one for each channel, or a
-            `VaryingConvolution`.
+            `VaryingConvolution`. With None, or a kind such as "disc", it is found by
+            `psfs.estimate`, and a sharp picture comes back as it was.
         lam: As in `tikhonov`. It may be an array with one λ for each channel.
         penalty: "gradient", "laplacian" (second order), "identity", or "tv" for λ·Σ|∇f|.
         boundary: "unknown" lets the scene go on beyond the frame: it is solved for on a padded
@@ -80,6 +84,7 @@ def deblur(
         saturation: The level from which a pixel only says "at least this bright", or None.
         background: Light or an offset that is added after the blur, and is no part of f: a number,
             or an array shaped as `mask`.
+        refine: True to correct a rough psf from the image first, by `psfs.refine`.
         psf_error: The expected ‖psf − true psf‖ / ‖psf‖, if known.
         scale: What converts `lam` to the weight of "patches" or "log". `sol.settings` has it.
         channel_axis: The axis or axes of colours and frames, which are restored apart. Those of
@@ -101,8 +106,13 @@ def deblur(
     """
     require_option(penalty, PENALTIES, "penalty")
     require_option(boundary, BOUNDARIES, "boundary")
-    if psf is None:
-        raise ValueError("psf is missing. Pass an array, such as psfs.gaussian(2.0).")
+    if psf is None or isinstance(psf, str) or refine:
+        psf = found_psf(
+            image, psf, center, oversampling, mask=mask, weights=weights, channel_axis=channel_axis
+        )
+        center, oversampling = None, 1
+        if psf.size == 1 and penalty == "auto" and isinstance(lam, str) and lam == "auto":
+            penalty, lam = "gradient", _NEGLIGIBLE_LAM
     given_psf, (psf, center) = psf, prepared(psf, center, oversampling)
     # With `attached`, autograd follows the image through all that is done to it on its device.
     image = image if np.ma.isMaskedArray(image) else as_array(attached(image), "image")

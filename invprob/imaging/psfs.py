@@ -3,8 +3,20 @@
 Lengths are in pixels of the image, unless a function takes the pixels' spacing.
 """
 
+from invprob.imaging.blind.estimation import estimate, refine
 from invprob.imaging.optics.microscope import microscope
 from invprob.imaging.optics.points import from_points
 from invprob.imaging.optics.shapes import airy, binned, disc, gaussian, moffat, motion
 
-__all__ = ["airy", "binned", "disc", "from_points", "gaussian", "microscope", "moffat", "motion"]
+__all__ = [
+    "airy",
+    "binned",
+    "disc",
+    "estimate",
+    "from_points",
+    "gaussian",
+    "microscope",
+    "moffat",
+    "motion",
+    "refine",
+]

@@ -6,6 +6,8 @@ import tifffile
 from astropy.io import fits
 from numpy.testing import assert_allclose
 from PIL import Image
+from scipy.signal import fftconvolve
+from skimage import data
 
 import invprob as ip
 from benchmarks.star_fields import error, field, gaussian, moffat, sampled
@@ -146,3 +148,12 @@ def test_a_saved_psf_has_its_origin_in_the_middle(used):
 def test_refusals(refused, arguments, message):
     np.save("in.npy", STACK[0, 0])
     assert message in refused("in.npy", "-o", "out.npy", *arguments.split())
+
+
+@pytest.mark.parametrize("options", [(), ("--psf", "disc"), ("--psf", "disc:5.5", "--refine")])
+def test_the_psf_is_found_from_the_photograph(used, options):
+    psf = ip.psfs.disc(4.3)
+    image = fftconvolve(data.astronaut()[20:148, 150:278], psf[..., None], "valid")
+    Image.fromarray(image.round().astype("u1")).save("in.png")
+    found, _ = used("in.png", *options)
+    assert np.linalg.norm(found) == pytest.approx(np.linalg.norm(psf), rel=0.06)

@@ -1,0 +1,1 @@
+"""Finding the psf from the blurred picture itself."""
