@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -70,7 +70,8 @@ class SpectralModel:
 
 
 # Yields ever better models. It is sent the λ chosen on each, and ends once that λ is settled.
-Refinement: TypeAlias = Generator[SpectralModel, float, None]
+# If it gives up before, it returns the reason.
+Refinement: TypeAlias = Generator[SpectralModel, float, Any]
 
 
 def full_span(values: Array, floor: float) -> tuple[float, float]:

@@ -54,7 +54,8 @@ def search(refinement: Refinement, rule: Rule, setting: Setting) -> Choice:
             verdict = Verdict(float(np.median(sweep.lams)), np.zeros_like(sweep.lams))
         try:
             model = refinement.send(verdict.lam)
-        except StopIteration:
+        except StopIteration as end:
+            verdict = verdict._replace(doubt=end.value or verdict.doubt)
             return _record(sweep, rule, verdict, setting.unit_weight)
 
 

@@ -41,7 +41,7 @@ from invprob.functions.penalty import Penalty, Sum, as_penalty
 from invprob.functions.quadratic import Quadratic, as_one_quadratic
 from invprob.linear.constraints import Constraints, checked_constraints
 from invprob.linear.normal import Normal
-from invprob.quadratic.problem import require_array_data
+from invprob.quadratic.problem import as_data, require_array_data
 from invprob.quadratic.variables import Variables
 
 Part = TypeVar("Part")
@@ -83,7 +83,7 @@ class ConvexProblem:
         self.given_weights = None if weights is None else as_weights(weights, self.codomain.shape)
         own = 1 if self.A.codomain.weights is None else self.A.codomain.weights
         given = 1 if self.given_weights is None else self.given_weights
-        g = self.codomain.element(g, "g")
+        g = as_data(self.A, g)
         self.weights = to_device_of(as_weights(own * given, self.codomain.shape), g)
         self.g = self._checked_data(g)
         self.bias = Bias(bias, self.codomain, self.weights, self.g)

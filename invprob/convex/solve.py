@@ -13,7 +13,9 @@ from invprob.convex.planner import plan
 from invprob.convex.problem import ConvexProblem
 from invprob.convex.rounding import as_returned
 from invprob.convex.tolerance import default_tol
+from invprob.core.algebra import is_trusted
 from invprob.core.driver import STALLED, Callback, Run
+from invprob.core.limits import PICTURE
 from invprob.core.options import require_callback, require_number
 from invprob.core.solution import Solution
 from invprob.core.space import Vector
@@ -78,12 +80,16 @@ def _run(
     max_iter: int | None,
     callback: Callback | None,
 ) -> tuple[str, Run[Point]]:
+    # The gap of a black box closes long after its objective has.
+    may_settle = (
+        tol is None and not is_trusted(problem.A) and getattr(problem.domain, "size", 0) > PICTURE
+    )
     method, tol = plan(problem, lam, name), default_tol(problem, lam) if tol is None else tol
 
     def watch(f: Vector) -> object:
         return callback and callback(native(in_precision(f, problem.g.dtype) if is_array(f) else f))
 
-    run = Run[Point](tol, max_iter, watch if callback else None)
+    run = Run[Point](tol, max_iter, watch if callback else None, tol if may_settle else None)
     run.follow(method, start)
     return method.name, run
 

@@ -17,6 +17,9 @@ MAX_ITER = 10_000
 STALLED = "rounding errors allow no further progress"
 # An estimate that has fallen this far, while the certified error has not halved, has lost touch.
 _DRIFT = 100
+# A run has settled once the last third of at least so many steps has hardly changed the objective.
+# Its iterates then look alike, and the remaining digits would cost several times more.
+_SETTLING_STEPS = 20
 
 
 class Certified(Protocol):
@@ -44,6 +47,8 @@ class Step(NamedTuple, Generic[Point]):
     """A guess at the error. It need only fall in proportion to it."""
     iterate: Callable[[], Vector]
     certify: Callable[[], Point]
+    objective: tuple[Any, Any] | None = None
+    """Its value and what a change of it is relative to, if they are at hand."""
 
 
 class Method(NamedTuple, Generic[Point]):
@@ -86,8 +91,14 @@ class Run(Generic[Point]):
     """The last one followed."""
 
     def __init__(
-        self, tol: float, max_iter: int | None = None, callback: Callback | None = None
+        self,
+        tol: float,
+        max_iter: int | None = None,
+        callback: Callback | None = None,
+        settled: float | None = None,
     ) -> None:
+        """With `settled`, the run also ends once its objective changes by less than this share."""
+        self._settled, self.has_settled = settled, False
         self.tol, self._max_iter = tol, step_limit(max_iter)
         self._callback = require_callback(callback)
         self.iterations = 0
@@ -97,7 +108,7 @@ class Run(Generic[Point]):
 
     @property
     def converged(self) -> bool:
-        return worst(self.best.error) <= self.tol
+        return self.has_settled or worst(self.best.error) <= self.tol
 
     @property
     def is_over(self) -> bool:
@@ -116,11 +127,19 @@ class Run(Generic[Point]):
 
     def _last_point(self, steps: Iterator[Step[Point]], progress: Progress) -> Point:
         target, least_error, estimate_then = self.tol, math.inf, math.inf
+        objectives: dict[int, Any] = {}
         for count, step in enumerate(steps):
             estimate, point = worst(step.estimate), None
             self._record(step, estimate, is_start=not count)
             progress.update(self.iterations, estimate)
-            if self.interruption or estimate <= target:
+            if self._settled and step.objective:
+                objectives[count], scale = step.objective
+                earlier = max((k for k in objectives if 3 * k <= 2 * count), default=0)
+                # A method that has only just taken over may still be gathering speed.
+                if self.iterations >= _SETTLING_STEPS and earlier >= _SETTLING_STEPS // 3:
+                    change = abs(objectives[earlier] - objectives[count])
+                    self.has_settled = bool(np.all(change <= self._settled * scale))
+            if self.interruption or self.has_settled or estimate <= target:
                 point = self._certify(step)
                 error = worst(point.error)
                 if error <= least_error / 2:
@@ -157,6 +176,8 @@ class Run(Generic[Point]):
 
     @property
     def message(self) -> str:
+        if self.has_settled and worst(self.best.error) > self.tol:
+            return "Converged: the objective has stopped falling. Pass tol for more digits."
         return verdict(self.best, self.tol, self.interruption)
 
 

@@ -1,4 +1,4 @@
-"""Every limit on what is made dense or factored. Work is counted in multiply-adds."""
+"""Every limit on the sizes that a method is used for. Work is counted in multiply-adds."""
 
 from invprob.compute.device import is_array
 from invprob.compute.memory import fits_in_memory
@@ -11,6 +11,9 @@ PROBED_UNKNOWNS = 512
 
 MEASURED_UNKNOWNS = 4096
 """With no adjoint or Jacobian there is no iteration, so a call for each of so many is accepted."""
+
+PICTURE = 128**2
+"""More unknowns than this are looked at as a picture, rather than read one by one."""
 
 DENSE_UNKNOWNS = 2048
 """A dense matrix with so many columns is decomposed in a few seconds."""

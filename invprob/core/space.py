@@ -120,6 +120,13 @@ class ArraySpace(Space[Array]):
             )
         return array
 
+    def unflattened(self, x: Any, name: str, batch: Shape = ()) -> Array:
+        """As `element`, but it may also be flat, as PyLops and SciPy keep it."""
+        x = as_floating(x, name)
+        if x.shape in ((self.size,), (*batch, self.size)) and x.shape[-self.ndim :] != self.shape:
+            x = x.reshape(x.shape[:-1] + self.shape)
+        return self.element(x, name)
+
     def batch_shape(self, x: Array) -> Shape:
         return x.shape[: x.ndim - self.ndim]
 

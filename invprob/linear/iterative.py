@@ -99,4 +99,5 @@ def _corrections(
             estimate = np.minimum(
                 estimate, relative_gap(data, energy(state.residual) / 2, objective)
             )
-        yield Step(estimate, iterate, lambda: certify(data, lam, iterate(), energy))
+        level = objective, np.minimum(objective, abs(data.objective_at_zero - objective))
+        yield Step(estimate, iterate, lambda: certify(data, lam, iterate(), energy), level)

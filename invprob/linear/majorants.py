@@ -31,8 +31,9 @@ def common_basis(
         bases.reverse()
     if bases:
         return bases[0]
-    # Operators on images are seldom far from a convolution; those on vectors may be anything.
-    is_local = own is None and (A.stationary or A.domain.ndim > 1)
+    # Operators on images are seldom far from a convolution. Those on vectors may be anything, and
+    # complex unknowns with no differences in their penalty are mostly a transform's coefficients.
+    is_local = own is None and (A.stationary or (A.domain.ndim > 1 and not is_complex))
     return (Cosine if is_local else Standard)(A.domain.shape)
 
 

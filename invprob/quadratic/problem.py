@@ -160,9 +160,16 @@ def total_weights(space: ArraySpace, weights: ArrayLike | None) -> Array:
     return as_weights(own * as_weights(weights, space.shape), space.shape)
 
 
+def as_data(A: LinearOperator, g: ArrayLike) -> Array:
+    """g in the shape of A's results, and real if a complex unknown has real ones."""
+    data: Array = A.codomain.unflattened(g, "g")
+    is_real_part = getattr(A.domain, "is_complex", False) and not A.codomain.is_complex
+    return data.real if is_real_part and np.iscomplexobj(data) and not data.imag.any() else data
+
+
 def _checked_data(A: LinearOperator, g: ArrayLike) -> Array:
     require_array_data(A)
-    data: Array = A.codomain.element(g, "g")
+    data = as_data(A, g)
     if not data.size:
         raise ValueError(f"g has shape {data.shape}, an empty batch. Give at least one problem.")
     unknowns = getattr(A.domain, "size", 0) * (data.size // A.codomain.size)

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from invprob.compute.arrays import EPS, in_precision
 from invprob.compute.device import is_array, native, to_host
 from invprob.core.driver import Callback, Method, Run, verdict, worst
+from invprob.core.limits import PICTURE
 from invprob.core.options import require_callback
 from invprob.core.solution import Solution
 from invprob.core.space import Vector
@@ -26,6 +27,7 @@ ROUGH_TOL = 1e-5
 _SINGLE_STEPS = 1000
 # An operator that computes in single precision stalls within so many times the data's rounding.
 _SINGLE_MARGIN = 30
+_SETTLED = 1e-3  # of the objective, whose change is the square of what an eye could see
 
 
 def solve(
@@ -41,7 +43,10 @@ def solve(
     """Solve without a warning if that fails. `tikhonov` describes the arguments."""
     variables, callback = problem.variables, require_callback(callback)
     shown = callback and (lambda x: callback(native(variables.restore(x * 1.0))))
-    run = Run[Point](tolerance(problem.normal, tol), max_iter, shown)
+    may_settle = tol is None and lam > 0 and _is_large_and_matrix_free(problem)
+    run = Run[Point](
+        tolerance(problem.normal, tol), max_iter, shown, _SETTLED if may_settle else None
+    )
     # Only a start at 0 leads to the least-squares solution of minimum norm.
     start = problem.guess if x0 is None else variables.reduce(x0, "x0")
     working = (
@@ -61,7 +66,15 @@ def solve(
     if working is not problem:
         best = _after_rounding(working, lam, best, problem.g.dtype)
     solution = report(problem, lam, best, run.tol, run.method.name, run.interruption)
+    if run.has_settled and not solution.converged:
+        solution = replace(solution, converged=True, message=run.message)
     return replace(solution, iterations=run.iterations, history=tuple(run.history))
+
+
+def _is_large_and_matrix_free(problem: Problem) -> bool:
+    normal = problem.normal
+    is_large = normal.has_array_data and getattr(normal.domain, "size", 0) > PICTURE
+    return is_large and not (problem.constraints or normal.A.samples) and normal.A.matrix() is None
 
 
 def _is_single(problem: Problem) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import Array, Shape, as_floating, in_precision, require_finite
+from invprob.compute.arrays import Array, Shape, in_precision, require_finite
 from invprob.compute.device import is_array, to_device_of
 from invprob.core.adapters import asoperator
 from invprob.core.algebra import Identity, Scaled, is_trusted, on_grid_of
@@ -39,11 +39,7 @@ class Variables:
         domain = self.A.domain
         if not isinstance(domain, ArraySpace):
             return domain.element(f, name)
-        f = as_floating(f, name)
-        is_flattened = f.shape in ((domain.size,), (*self._batch, domain.size))
-        if is_flattened and domain.ndim > 1 and f.shape[-domain.ndim :] != domain.shape:
-            f = f.reshape(f.shape[:-1] + domain.shape)
-        f, shape = domain.element(f, name), self._batch + domain.shape
+        f, shape = domain.unflattened(f, name, self._batch), self._batch + domain.shape
         if f.shape not in (domain.shape, shape):
             raise ValueError(f"{name} has shape {f.shape}, but the solution has shape {shape}.")
         f = require_finite(to_device_of(f, self._like), name)

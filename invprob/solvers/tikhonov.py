@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.choosing.choose import choose, warn_if_in_doubt
+from invprob.choosing.damping import damped
 from invprob.choosing.penalty import choose_penalty, is_open
 from invprob.choosing.rule import Rule
 from invprob.compute.boundary import boundary, without_gradient
@@ -71,6 +72,7 @@ def tikhonov(
         L: The penalty's operator, by default the identity. "auto" chooses among the identity and
             differences of a few orders. A list [L₁, L₂, …] gives the penalty Σ wₖ‖Lₖ(f − prior)‖²,
             with w₁ = 1 and the other weights chosen. `sol.L` is the operator that was used.
+            If A and L both miss long waves, `lam="auto"` stacks a damping under L, as `sol.L`.
         prior: What f is drawn towards, by default 0.
         weights: They multiply those of A's codomain. A datum of weight 0 is ignored, even if NaN.
         noise: For the rule, the standard deviation of a datum of weight 1. An array with one σ for
@@ -81,6 +83,7 @@ def tikhonov(
         method: "auto", "spectral", "qr", "svd", "cg", "lsqr" or "dual".
         tol: Stop once gap ≤ tol·objective: by default 1e-8, or 1e-5 in single precision. If there
             is no certificate, stop once ‖r‖ ≤ tol·‖A*g‖ for the normal equations' residual r.
+            With None, a slow solve for over 128² unknowns also ends once its objective is level.
         max_iter: The most steps to take, by default 10,000.
         x0: A start. For a linear A it changes the time taken, not the answer.
         callback: Called with each iterate f. It may raise StopIteration to end the solve.
@@ -100,6 +103,9 @@ def tikhonov(
     if is_open(L):
         L, L_weights = choose_penalty(A, g, L, noise, **terms)
         chosen |= {"L": L, "L_weights": L_weights}
+    is_default = isinstance(lam, str) and lam == "auto"
+    if is_default and L is not None and (with_damping := damped(asoperator(A), asoperator(L))):
+        chosen["L"] = L = with_damping
     if (
         not (is_rule or np.ndim(lam))
         and not require_number(lam, "lam", allow_zero=True)

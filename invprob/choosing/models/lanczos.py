@@ -94,7 +94,11 @@ def bidiagonalised(problem: Problem) -> Refinement:
                 trace = _Run(form, form.project(probes(problem, _MORE_PROBES, 1)))
                 has_few_probes = False
             elif is_settled or steps >= _MAX_STEPS:
-                return
+                return None
+            elif estimate.is_free_of_noise(normal, steps):
+                return (
+                    "no noise shows in their first three digits, and a smaller λ takes far longer"
+                )
             else:
                 steps, previous = int(1.2 * steps) + 1, lam
 

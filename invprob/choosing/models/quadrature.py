@@ -9,9 +9,12 @@ from invprob.choosing.colours import Colours, colours
 from invprob.choosing.model import Ensemble, SpectralModel
 from invprob.choosing.power_laws import PowerLaws, decades
 from invprob.compute.arrays import Array, safe_divide
+from invprob.core.limits import PICTURE
+from invprob.linear.normal import Normal
 
 # A choice is settled once the model holds this far below it.
 _MARGIN = 3
+_LONG_SEARCH, _EXACT = 50, 1e-3
 
 
 class Quadrature(NamedTuple):
@@ -52,6 +55,16 @@ class Estimate:
     def depth(self, lam: float) -> float:
         """The λ down to which the model must hold, for the choice of `lam` on it to be settled."""
         return min(lam / _MARGIN, self._depth)
+
+    def is_free_of_noise(self, normal: Normal, steps: int) -> bool:
+        """Whether a long search on a large problem has fitted the data to three digits.
+
+        Simulated data have no noise to stop it, and each further digit costs many times more.
+        """
+        data, lam = self._data, self.model.span[0]
+        left = (lam / (data.values + lam)) ** 2 @ data.masses
+        is_costly = steps >= _LONG_SEARCH and getattr(normal.domain, "size", 0) > PICTURE
+        return is_costly and bool(left < _EXACT**2 * data.masses.sum())
 
     def _ensemble(self, kept: Array, variance: float | None) -> Ensemble:
         laws = PowerLaws(self.model, variance, self._colours())

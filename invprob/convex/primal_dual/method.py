@@ -53,9 +53,9 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
 
     error, then, power, due = math.inf, 1, 2.0, state.count or (6 if start else 22)
     while True:
-        count = state.count
+        count, level = state.count, None
         if count >= due:
-            new = certificate().error
+            new, level = certificate().error, (certificate().objective, certificate().scale)
             if 0 < new < error < math.inf:
                 power = max(math.log(error / new) / math.log(count / then), 2.0)
             is_spent = new < _SINGLE_ERROR or count > _SINGLE_STEPS
@@ -64,7 +64,8 @@ def _steps(split: Split, lam: float, start: Start | None) -> Iterator[Step]:
             if state.precision == np.float32 and is_spent:
                 state = Splitting(split, lam, state.start(), float, count)
         guess = error * (then / max(count, 1)) ** power
-        yield Step(certificate().error if is_blank and not count else guess, iterate, certificate)
+        estimate = certificate().error if is_blank and not count else guess
+        yield Step(estimate, iterate, certificate, level)
         state.advance()
 
 
