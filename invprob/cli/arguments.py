@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from invprob.imaging.deblur import BOUNDARIES, PENALTIES
 
 MAX_VALUES = 200_000_000
+_NUMBER = r"-?\d+\.?\d*(?:e[-+]?\d+)?"
 
 _PSF_FORMS = """\
 a psf is an image file or one of these forms:
@@ -41,6 +42,7 @@ def parser() -> argparse.ArgumentParser:
     program.add_argument("--version", action="version", version=metadata.version("invprob"))
     commands = program.add_subparsers(dest="command", required=True)
     _add_deblur(commands)
+    _add_reconstruct(commands)
     return program
 
 
@@ -90,6 +92,66 @@ def _add_deblur(commands: Any) -> None:
     add("--std", metavar="PATH", help="write each pixel's standard deviation, as floats")
     add("-f", "--force", "--overwrite", action="store_true", help="replace existing outputs")
     add("--max-values", type=int, default=MAX_VALUES, metavar="N", help="stream larger images")
+
+
+def _add_reconstruct(commands: Any) -> None:
+    command = commands.add_parser(
+        "reconstruct",
+        help="turn a tomographic scan into a volume",
+        description="Reconstruct a parallel-beam scan: an HDF5 file (Data Exchange or NXtomo), or "
+        "TIFF projections in a stack, a folder or a list.",
+        epilog="example: invprob reconstruct scan.h5 -o volume.tif --report report.png",
+    )
+    add = command.add_argument
+    add("scan", nargs="+", type=Path, metavar="SCAN")
+    add("-o", "--output", required=True, type=Path, help="a .tif, .fits or .npy file")
+    add("--slices", type=_range, default=slice(None), metavar="A:B", help="only rows A to B - 1")
+
+    add = command.add_argument_group("what the scan's file does not say").add_argument
+    add("--flat", nargs="+", type=_level, metavar="FILE", help="the open beam, or its level")
+    add("--dark", nargs="+", type=_level, metavar="FILE", help="the beam off, or its level")
+    add("--line-integrals", action="store_true", help="the values are -log(transmission) already")
+    add("--angles", type=_angles, help="0:180 leaves 180 out, 0,360 has 360; or a file of degrees")
+    add("--entry", metavar="NAME", help="which scan of an HDF5 file that has several")
+
+    add = command.add_argument_group("the reconstruction").add_argument
+    add("--axis", type=_axis, metavar="X[,X]", help="its column, or those in the end slices")
+    add("--lam", type=_lam, default="auto", help="larger is smoother (default: auto)")
+    add("--slice-spacing", type=_spacing, default="auto", metavar="S", help="inf for no coupling")
+    add("--no-clean", dest="clean", action="store_false", help="leave stripes and zingers in")
+    add("--device", help="a PyTorch device to compute on, such as cuda (needs the extra 'gpu')")
+
+    add = command.add_argument_group("files").add_argument
+    add("--report", type=Path, metavar="PNG", help="draw one slice at other axes and other lam")
+    add("-f", "--force", "--overwrite", action="store_true", help="replace existing outputs")
+    add("--max-values", type=int, default=MAX_VALUES // 4, metavar="N", help="stream larger scans")
+
+
+def _range(text: str) -> slice:
+    if not (match := re.fullmatch(r"(\d+)|(\d*):(\d*)", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a row, or a range such as 100:200")
+    one, start, stop = (int(x) if x else None for x in match.groups())
+    return slice(start, stop) if one is None else slice(one, one + 1)
+
+
+def _level(text: str) -> float | Path:
+    return float(text) if re.fullmatch(_NUMBER, text) and not Path(text).exists() else Path(text)
+
+
+def _angles(text: str) -> tuple[float, float, bool] | Path:
+    """The two ends and whether the last is included, or else a file."""
+    match = re.fullmatch(f"({_NUMBER})([:,])({_NUMBER})", text)
+    return (float(match[1]), float(match[3]), match[2] == ",") if match else Path(text)
+
+
+def _axis(text: str) -> tuple[float, ...]:
+    if not re.fullmatch(f"{_NUMBER}(,{_NUMBER})?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a column, or two such as 511.5,513")
+    return tuple(map(float, text.split(",")))
+
+
+def _spacing(text: str) -> float | str:
+    return text if text == "auto" else math.inf if text == "inf" else _positive(text)
 
 
 def _positive(text: str) -> float:

@@ -25,7 +25,7 @@ _FORMATS = {
 }
 SUFFIXES = sum(_FORMATS.values(), ())
 FLOAT_SUFFIXES = _FORMATS["tiff"] + _FORMATS["fits"] + _FORMATS["npy"]
-_STREAMED_SUFFIXES = tuple(s for s in FLOAT_SUFFIXES if not s.endswith("z"))
+STREAMED_SUFFIXES = tuple(s for s in FLOAT_SUFFIXES if not s.endswith("z"))
 _TRIAL_SIDE = 16
 
 Put = Callable[[Window, Array], int]
@@ -70,7 +70,7 @@ def require_encodable(path: Path, picture: Picture) -> None:
             "folder, end the name with a slash."
         )
     objection = _format_of(path).objection(picture, name)
-    if picture.is_streamed and not name.endswith(_STREAMED_SUFFIXES):
+    if picture.is_streamed and not name.endswith(STREAMED_SUFFIXES):
         objection = "an image that is too large for memory"
     if objection:
         raise CommandError(f"The format of {path} cannot hold {objection}. Write a .tif or .npy.")

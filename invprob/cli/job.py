@@ -81,6 +81,22 @@ def run(job: Job, method: Method, options: Namespace) -> str:
     return ", ".join(filter(None, [*line, picture.remark, method.remark]))
 
 
+def require_distinct(inputs: list[Path], outputs: list[Path]) -> None:
+    taken = {_identity(path): "an input" for path in inputs}
+    for path in outputs:
+        if _identity(path) in taken:
+            raise CommandError(
+                f"{path} is also {taken[_identity(path)]}, which is never overwritten. Choose "
+                "another name or folder."
+            )
+        taken[_identity(path)] = "another output"
+
+
+def _identity(path: Path) -> object:
+    """Equal for two names of one file, through links of either kind."""
+    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
+
+
 def require_free(outputs: list[Path], force: bool) -> None:
     for path in outputs:
         if path.exists() and not force:

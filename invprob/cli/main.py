@@ -11,10 +11,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from invprob.cli import psf
+from invprob.cli import psf, scan_job
 from invprob.cli.arguments import parser
 from invprob.cli.files import FLOAT_SUFFIXES, SUFFIXES
-from invprob.cli.job import Job, run
+from invprob.cli.job import Job, require_distinct, run
 from invprob.cli.methods import Method, deblurring
 from invprob.cli.picture import CommandError
 from invprob.core.extras import require
@@ -44,7 +44,15 @@ def _restore_all(prepare: Callable[[Namespace], Method], options: Namespace) -> 
     return status
 
 
-_COMMANDS: dict[str, Callable[[Namespace], int]] = {"deblur": partial(_restore_all, deblurring)}
+def _reconstruct(options: Namespace) -> int:
+    work = partial(_summed_up, partial(scan_job.run, options), options.scan[0])
+    return _guarded(work, f"{options.scan[0]}: ")
+
+
+_COMMANDS: dict[str, Callable[[Namespace], int]] = {
+    "reconstruct": _reconstruct,
+    "deblur": partial(_restore_all, deblurring),
+}
 
 
 def _summed_up(work: Callable[[], str], subject: Path) -> int:
@@ -85,14 +93,7 @@ def _jobs(options: Namespace) -> list[Job]:
         for image in options.images
     ]
     inputs = [*options.images, *psf.inputs(options), options.mask, options.weights]
-    taken = {_identity(path): "an input" for path in inputs if path}
-    for path in (path for job in jobs for path in job.outputs):
-        if _identity(path) in taken:
-            raise CommandError(
-                f"{path} is also {taken[_identity(path)]}, which is never overwritten. Choose "
-                "another name or folder."
-            )
-        taken[_identity(path)] = "another output"
+    require_distinct(list(filter(None, inputs)), [path for job in jobs for path in job.outputs])
     if options.report:
         require("invprob.cli.report", "files").require_format(jobs[0].report)
     for folder in set(folders):
@@ -104,11 +105,6 @@ def _float_suffix(image: Path) -> str:
     """That of the image's own format if it holds floats, so that its header is kept."""
     name = image.name.lower()
     return next((s for s in (".ome.tif", *FLOAT_SUFFIXES) if name.endswith(s)), ".tif")
-
-
-def _identity(path: Path) -> object:
-    """Equal for two names of one file, through links of either kind."""
-    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
 
 
 def _guarded(work: Callable[[], int], subject: str = "") -> int:

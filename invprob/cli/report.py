@@ -42,7 +42,7 @@ def draw(
     figure = Figure(figsize=(16, sum(heights)), layout="constrained")
     sheets = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
     grid = sheets[0].add_gridspec(len(rows), len(views), height_ratios=rows)
-    shade, detail = _shading(picture, result), _busiest_window(result)
+    shade, detail = _shading(picture, result), busiest_window(result)
     step = -(-max(height, width) // _OVERVIEW)
     origin: Any = "lower" if "fits" in picture.header else "upper"
     for column, (title, view) in enumerate(views.items()):
@@ -112,7 +112,7 @@ def _shading(picture: Picture, result: Array) -> Callable[[Array], Array]:
     )
 
 
-def _busiest_window(result: Array) -> tuple[slice, ...]:
+def busiest_window(result: Array) -> tuple[slice, ...]:
     """Of windows that are small enough to show single pixels, the one with the most edges."""
     side = min(_DETAIL, max(max(result.shape[:2]) // 2, 1))
     starts = [range(0, max(n - side, 0) + 1, max(side // 2, 1)) for n in result.shape[:2]]

@@ -14,8 +14,9 @@ from numpy.polynomial.legendre import legder, legvander
 from invprob.compute.arrays import Array, safe_divide
 
 _BRIGHTEST_AIR = 0.2  # of the largest line integral
-_AIR_WEIGHT = 0.3  # stripes make the level of the air less sure than its noise would
-_HIGHEST_MOMENT = 24
+_LEAST_ERROR = 1e-5  # likewise
+_POOLED = 4  # degrees of freedom that each moment's variance borrows from the median one
+_HIGHEST_MOMENT = 48
 
 
 class Estimate(NamedTuple):
@@ -56,6 +57,7 @@ def _most_consistent(g: Array, angles: Array, axis: float, rim: int) -> Estimate
     waves = [np.exp(1j * np.outer(angles, orders[parity::2])).view(float) for parity in (0, 1)]
     bases = [np.linalg.qr(x)[0] for x in (np.delete(waves[0], 1, axis=1), waves[1])]
     lines = np.stack([np.linspace(1, 0, detectors), np.linspace(0, 1, detectors)])
+    air_error = math.sqrt(np.mean(g.mean(axis=0)[np.r_[: rim + 1, -rim - 1 : 0]] ** 2))
     norms = np.sqrt(orders + 0.5)
     derivatives = np.pad(legder(np.diag(norms)), [(0, 1), (0, 0)]) / norms[:, None]
 
@@ -74,33 +76,43 @@ def _most_consistent(g: Array, angles: Array, axis: float, rim: int) -> Estimate
         # A shift adds to each moment some of the lower ones. Their noise must not count as signal.
         slopes = (moments - wrong) @ derivatives / radius
         columns = [*map(forbidden, (slopes, *(lines @ P)[:, None] * ones)), wrong]
-        doubt, step = _fit(np.stack(columns).T, forbidden(ones).T, rim)
+        doubt, step = _fit(np.stack(columns).T, forbidden(ones).T, air_error)
         axis += float(np.clip(step, -detectors / 20, detectors / 20))
         if abs(step) < 0.1:
             break
     return Estimate(doubt, axis)
 
 
-def _fit(moments: Array, constants: Array, rim: int) -> tuple[float, float]:
+def _fit(moments: Array, constants: Array, air_error: float) -> tuple[float, float]:
     """The first coefficient of the regression of moments[..., 3] on the rest, after its error.
 
     Stripes add to each moment a multiple of its row of `constants`, so that direction is weighted
-    down by their variance. It and the noise's are read from the residual.
+    down by their variance. It and each moment's noise are read from the residual.
     """
     orders, views = constants.shape
     lengths = np.sum(constants**2, axis=1)
     units = safe_divide(constants, np.sqrt(lengths)[:, None]) * (lengths > 1e-9)[:, None]
     along = np.einsum("nv,nvk->nk", units, moments)
-    across = (moments - units[..., None] * along[:, None]).reshape(-1, 4)
-    across, freedom = np.linalg.qr(across, "r"), orders * (views - orders / 2 - 1) - 1
-    ratio = 0.0
-    for _ in range(3):
-        # The air at the ends has shown the background, which decides if the views are few.
-        air = _AIR_WEIGHT * math.sqrt(rim * views / (1 + ratio * views)) * np.eye(4)[1:3]
-        rows = np.vstack([across, air, along / np.sqrt(1 + ratio * lengths)[:, None]])
+    across = np.linalg.qr(moments - units[..., None] * along[:, None], "r")
+    freedoms = np.maximum(views - 2 - np.arange(orders), 1)
+    noises, stripes, air_variance = np.ones(orders), 0.0, 1.0
+    for _ in range(4):
+        rows = np.vstack(
+            [
+                *across / np.sqrt(noises)[:, None, None],
+                along / np.sqrt(noises + stripes * lengths)[:, None],
+                # The air at the ends has shown the background, which decides if the views are few.
+                np.eye(4)[1:3] / math.sqrt(air_variance),
+            ]
+        )
         inverse = np.linalg.pinv(rows[:, :3])
         fit = np.append(-inverse @ rows[:, 3], 1)
-        noise = np.sum((rows @ fit) ** 2) / max(freedom, 1)
-        stripes = np.sum((along @ fit) ** 2) - noise * orders / 2
-        ratio = max(float(safe_divide(stripes, noise * lengths.sum())), 0)
-    return float(np.linalg.norm(inverse[0])) * math.sqrt(noise), -float(fit[0])
+        own = np.sum((across @ fit) ** 2, axis=1)
+        common = np.median(own / freedoms) + _LEAST_ERROR**2
+        noises = (own + _POOLED * common) / (freedoms + _POOLED)
+        # An excess is no noise but a smooth error, as of beam hardening, and does not average out.
+        noises *= np.maximum(noises / common, 1)
+        excess = np.sum((along @ fit) ** 2) - noises[1::2].sum()
+        stripes = max(float(safe_divide(excess, lengths.sum())), 0)
+        air_variance = air_error**2 + _LEAST_ERROR**2
+    return float(np.linalg.norm(inverse[0])), -float(fit[0])

@@ -16,7 +16,12 @@ from invprob.core.space import ShapeLike
 from invprob.imaging.scan_sample import sample_of
 from invprob.imaging.scanner import require_room, scan_geometry
 from invprob.imaging.sinogram_faults import find_faults
-from invprob.imaging.sinograms import as_sinogram, filled, require_line_integrals
+from invprob.imaging.sinograms import (
+    TAKE_THE_LOGARITHM,
+    as_sinogram,
+    filled,
+    require_line_integrals,
+)
 from invprob.operators.radon import back_project
 from invprob.operators.radon_geometry import Geometry, as_radians, round_the_turn, shadow
 from invprob.operators.radon_sweeps import plan_sweeps
@@ -63,12 +68,14 @@ def fbp(
     g = filled(as_sinogram(sinogram, angles_deg))
     sample = sample_of(g, as_radians(angles_deg), clean and isinstance(axis, str))
     if clean:
-        require_line_integrals(sample.cleaned, "clean=False")
+        require_line_integrals(sample.cleaned, TAKE_THE_LOGARITHM.format("clean=False"))
     scan, axis = scan_geometry(sample, angles_deg, axis, shape, pixel_size, detector_size, fan)
     require_room(sinogram, g, scan.shape, arrays=1, working=3)
     axes, data = np.broadcast_to(axis, sample.batch), g.copy() if clean else g
     for k in np.ndindex(sample.batch) if clean else ():
-        data[k] = find_faults(g[k], scan.angles, replace(scan, axis=float(axes[k]))).removed_from(g[k])
+        data[k] = find_faults(g[k], scan.angles, replace(scan, axis=float(axes[k]))).removed_from(
+            g[k]
+        )
     data = to_device_of(data, sinogram)
     if not np.ndim(axis):
         return native(filter_and_back_project(data, scan, filter))  # type: ignore[no-any-return]

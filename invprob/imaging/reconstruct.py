@@ -82,8 +82,8 @@ def reconstruct(
     >>> from invprob import Radon
     >>> disc, angles = np.hypot(*np.ogrid[-12:20, -16:16]) < 8, np.arange(0, 180, 15)
     >>> solution = reconstruct(Radon(disc.shape, angles, 32, axis=17) @ disc, angles)
-    >>> round(solution.axis), bool(np.all((solution.f > 0.5) == disc))
-    (17, True)
+    >>> round(solution.axis, 1), bool(np.all((solution.f > 0.5) == disc))
+    (17.0, True)
     """
     if is_lazy(sinogram) and sinogram.ndim > 2:
         g = _checked_lazy(sinogram, angles_deg, x0)

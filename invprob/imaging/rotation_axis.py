@@ -110,7 +110,10 @@ def _estimate(g: Array, angles: Array, pitch: float) -> Estimate:
         return Estimate(_DOUBTFUL, (g.shape[1] - 1) / 2)
     g = g.astype(float) / g.flat[np.argmax(abs(g))]
     if pitch:
-        return _from_mean_view(g, angles) or _from_parallel_rays(g, angles, pitch)
+        found = _from_parallel_rays(g, angles, pitch)
+        # The mean view is the rougher guide, but needs neither the whole object nor the pitch.
+        rough = _from_mean_view(g, angles) or found
+        return min(found, rough) if abs(found.axis - rough.axis) < _MIRROR_DOUBT else rough
     found = from_moments(g, angles)
     if found.doubt > _MIRROR_DOUBT / math.sqrt(len(g)):
         return min(found, _from_opposite_views(g, angles))

@@ -23,7 +23,8 @@ _NOISE, _GROWTH, _EDGES = 1.6, 0.25, 0.03
 _ALIASED = 0.3  # the least penalty on the pixels' shortest wave, over the data's hold on it
 _ACROSS = 0.6  # what the differences between slices add to the hold of total variation
 _FINEST = 1.5  # radians a pixel; finer waves are mostly aliased
-_SPACING, _CLOSEST, _FURTHEST = 0.45, 0.5, 3.0  # slices that are further apart only blur each other
+_SPACING, _CLOSEST = 0.42, 0.3
+_FURTHEST = 3.0  # slices that are further apart only blur each other
 _BOUNDED = 0.6  # bounds take out some of the noise themselves
 
 
@@ -80,7 +81,7 @@ def spacing_of_slices(g: Array, following: Array, scan: Geometry) -> float:
     spacing = float(_SPACING * across / within) if within > 0 else math.inf
     # Copies of one slice have its noise too, and so tell each other nothing.
     is_copy = np.median(abs(following - g)) <= math.sqrt(noise) / 4
-    return math.inf if is_copy or spacing > _FURTHEST else max(spacing, _CLOSEST)
+    return math.inf if is_copy or spacing > _FURTHEST else math.hypot(max(spacing, 0), _CLOSEST)
 
 
 def _for_variation(scan: Geometry, rough: Array, noise: float) -> float:

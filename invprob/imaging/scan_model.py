@@ -35,7 +35,7 @@ PENALTIES: dict[str, Any] = {
     "gradient": lambda shape: Quadratic(Gradient(shape)),
     "identity": lambda _: Quadratic(),
 }
-_OVERLAP = 3  # slices on each side of a slab, beyond which its ends no longer show
+_REACH = 1.2  # pixels along the axis, beyond which the end of a slab no longer shows
 _SLAB_ARRAYS = 50  # of a slab's size, that its solve holds
 
 
@@ -86,7 +86,7 @@ class ScanModel:
 
     @property
     def overlap(self) -> int:
-        return _OVERLAP if self.slice_spacing < math.inf else 0
+        return max(math.ceil(_REACH / self.slice_spacing), 2) * (self.slice_spacing < math.inf)
 
     def slabs(self, depth: int) -> list[Tile]:
         """The runs of slices that are solved for at a time."""

@@ -22,7 +22,7 @@ from invprob.imaging.scan_model import PENALTIES, ScanModel
 from invprob.imaging.scan_offsets import Slice
 from invprob.imaging.scan_sample import Sample, roughly_cleaned
 from invprob.imaging.scanner import overhang, require_room, scan_geometry
-from invprob.imaging.sinograms import filled, require_line_integrals
+from invprob.imaging.sinograms import TAKE_THE_LOGARITHM, filled, require_line_integrals
 from invprob.solvers.batches import checked_member_lams
 from invprob.solvers.noise import Covariance
 
@@ -91,12 +91,10 @@ def choose_model(
 
 
 def _require_attenuation(g: Array) -> None:
+    remedy = TAKE_THE_LOGARITHM.format("bounds=None")
     if g.sum() < -0.9 * abs(g).sum():
-        raise ValueError(
-            "sinogram is negative, which no attenuation within the bounds explains. Give "
-            "−log(transmission), as sinogram_from_counts does, or bounds=None if it is meant so."
-        )
-    require_line_integrals(g, "bounds=None")
+        raise ValueError(f"sinogram is negative, which no attenuation above 0 explains. {remedy}")
+    require_line_integrals(g, remedy)
 
 
 def _with_lam(model: ScanModel, sample: Sample, like: Any) -> tuple[ScanModel, dict[int, Slice]]:

@@ -16,6 +16,9 @@ from invprob.operators.radon_geometry import as_radians, radians_suspected
 # A pixel is dead if the open beam lifts it by less than this fraction of what its neighbours show.
 _DEAD = 0.1
 _NEIGHBOURS = 15
+TAKE_THE_LOGARITHM = (
+    "Give −log(transmission), as sinogram_from_counts does, or {} if it is meant so."
+)
 _BINS = 20  # of the detector
 
 
@@ -145,6 +148,5 @@ def require_line_integrals(g: Array, remedy: str) -> None:
     if is_weak or min(bins[[0, -1]]) > 1.2 * bins[5:-5].mean() > 0:
         raise ValueError(
             "sinogram is brighter at both ends of the detector than between them, as transmission "
-            "and raw counts are. Give −log(transmission), as sinogram_from_counts does, or "
-            f"{remedy} if it is meant so."
+            f"and raw counts are, but line integrals are not. {remedy}"
         )

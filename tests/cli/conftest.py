@@ -12,13 +12,18 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs `invprob deblur` in an empty folder."""
+def subcommand():
+    return "deblur"
+
+
+@pytest.fixture
+def command(subcommand, tmp_path, monkeypatch, capsys):
+    """Runs the subcommand in an empty folder."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
         try:
-            status = main(["deblur", *map(str, arguments)])
+            status = main([subcommand, *map(str, arguments)])
         except SystemExit as stop:
             status = stop.code
         return Outcome(status, *capsys.readouterr())
