@@ -9,7 +9,7 @@ from invprob.choosing.rule import Verdict
 from invprob.choosing.sweep import Sweep
 from invprob.compute.arrays import Array, flatten, safe_divide
 
-SPARSE = 3.0  # the skewness from which an image counts as sources on a sky
+_SPARSE = 3.0  # the skewness from which an image counts as sources on a sky
 _SKY_GAIN = 1.4  # of its variance
 _ALIKE = 1.6  # a factor in λ that costs about 0.1 dB
 
@@ -26,8 +26,8 @@ class ImageRule(Auto):
     def decide(self, sweep: Sweep) -> Verdict:
         verdict = super().decide(sweep)
         lam = verdict.lam
-        if self._skewness > SPARSE and sweep.model.frequency is not None:
-            lam = max(_sharpening(sweep, lam), lam / (self._skewness / SPARSE) ** 4)
+        if self._skewness > _SPARSE and sweep.model.frequency is not None:
+            lam = max(_sharpening(sweep, lam), lam / (self._skewness / _SPARSE) ** 4)
         lam = next((other for other in self._earlier if 1 / _ALIKE < other / lam < _ALIKE), lam)
         low, high = verdict.lam_range or (lam, lam)
         return verdict._replace(lam=lam, lam_range=(min(low, lam), max(high, lam)))

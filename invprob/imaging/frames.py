@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, Shape, as_floating, require_finite
+from invprob.compute.arrays import Array, Shape, as_floating, finite_array, require_finite
 from invprob.compute.device import contiguous, on_device, to_device_of, to_host
 from invprob.compute.memory import require_memory
 from invprob.compute.tracking import relative_change, trainable
@@ -130,6 +130,16 @@ class Frames:
     def _view(self, image: Array) -> Array:
         """An array of the image's shape as frames, without a copy."""
         return np.moveaxis(image, self.channel_axes, range(len(self.channel_axes)))
+
+    def for_each(self, x: Any, name: str) -> Array:
+        """A weight that is given for all frames or for each, in `series_shape` on the host."""
+        x = finite_array(x, name)
+        if x.shape not in ((), self.series_shape) or x.min() < 0:
+            raise ValueError(
+                f"{name} is {x}. Give one number that is not negative, or one for each channel in "
+                f"shape {self.series_shape}."
+            )
+        return np.broadcast_to(x, self.series_shape).astype(float)
 
     def as_image(self, x: Any, name: str) -> Array:
         """A number, or one for each pixel of the image or of a frame, in the image's shape."""

@@ -45,7 +45,7 @@ def noise_curve(
     usable = (abs(patches) < math.inf) & (patches < saturation)
     if observed is not None:
         usable &= sampled_patches(observed, shape)
-    patches = _complete(patches, usable)
+    patches, share = _complete(patches, usable)
     rounding = 1 / 12 if frames.dtype.kind in "iu" else 0.0
     # Constant patches are padding, or else the image has no noise.
     lowest, highest = patches.min(axis=1), patches.max(axis=1)
@@ -57,7 +57,7 @@ def noise_curve(
 
     components, leak = _components(shape, psf)
     level = patches.mean(axis=1)
-    energies = ((patches - level[:, None]) @ components) ** 2
+    energies = ((patches - level[:, None]) @ components) ** 2 / share
     half, smooth = patches.shape[1] // 2, patches.shape[1] // 10 + 1
     noise, texture = energies[:, :half].mean(axis=1), energies[:, half:-smooth].mean(axis=1)
     # Overlapping patches share their noise.
@@ -102,16 +102,18 @@ def sampled_patches(frames: Array, shape: Shape) -> Array:
     return np.asarray(windows[np.unravel_index(chosen, places)].reshape(len(chosen), -1))
 
 
-def _complete(patches: Array, usable: Array) -> Array:
+def _complete(patches: Array, usable: Array) -> tuple[Array, float]:
     """The patches with no gap. If gaps are everywhere, those with the fewest, filled with the
-    pixel before each."""
+    pixel before each. Then the share of their pixels that were observed, and of their noise."""
     gaps = (~usable).sum(axis=1)
     kept = (gaps <= np.quantile(gaps, 0.01)) & usable.any(axis=1)
     patches, usable = patches[kept], usable[kept]
     if usable.all():
-        return patches
+        return patches, 1.0
     source = np.where(usable, np.arange(usable.shape[1]), usable.argmax(axis=1)[:, None])
-    return np.take_along_axis(patches, np.maximum.accumulate(source, axis=1), axis=1)
+    return np.take_along_axis(patches, np.maximum.accumulate(source, axis=1), axis=1), float(
+        usable.mean()
+    )
 
 
 def _components(shape: Shape, psf: Array | None) -> tuple[Array, float]:

@@ -12,7 +12,8 @@ from invprob.compute.device import as_array, to_device_of, to_host
 from invprob.imaging.bad_pixels import bad_pixels
 from invprob.imaging.noise_curve import noise_curve
 
-_SAMPLE = 2**18  # pixels, which suffice for a mean or a histogram
+_SAMPLE = 2**17  # pixels, which suffice for a mean or a histogram
+_RESOLUTION = 1e-6  # of the range: what is smaller may be rounding
 _PILE = 4  # times as many pixels at one value as at the next below, and as above it, mean clipping
 
 
@@ -106,33 +107,25 @@ class NoiseModel:
         values = _sample(*_on_host(image, None))
         return math.sqrt(np.mean(self.variance(values if values.size else 0.0)))
 
-    def saturated(self, image: Any) -> Array:
-        """True where a pixel is clipped."""
-        return as_array(
-            as_array(image) >= (math.inf if self.saturation is None else self.saturation)
-        )
-
-    def censored(self, image: Any, predicted: Array) -> Array:
-        """The image with its clipped pixels raised to `predicted` where that is brighter.
-
-        A loss against these data has the value and the slope of the one-sided loss.
-        """
-        return np.where(self.saturated(image), np.maximum(predicted, image), image)
-
     def outlying(self, frame: Any, psf: ArrayLike, observed: Any = None) -> Array:
         """True at hot and dead pixels and in bad rows: what stands out from its neighbours by
         more than noise and a point of light under this psf can."""
         values, observed = _on_host(frame, observed)
         if not self.outliers:
             return to_device_of(np.zeros(values.shape, bool), frame)
-        values = values.astype(np.result_type(values, np.float32), copy=False)
-        if observed is not None:
-            values = np.where(observed, values, np.nan)
+        if self.read is None or self.gain is None:
+            return self.fitted(frame, psf, observed).outlying(frame, psf, observed)
+        levels = np.unique(_sample(values, observed))
+        unit = (float(np.ptp(levels)) if len(levels) else 0.0) or 1.0
         # A step or two of the quantiser is no outlier, however quiet the pixels about it are.
-        steps = np.diff(np.unique(_sample(values[*[slice(None, None, 2)] * values.ndim], None)))
-        rounding = float(steps.min()) ** 2 / 4 if len(steps) > 2 else 0.0
-        psf = np.asarray(to_host(psf), float)
-        found = bad_pixels(values, psf, lambda level: self.variance(level) + rounding)
+        step = max(float(np.diff(levels).min()) / unit if len(levels) > 2 else 0.0, _RESOLUTION)
+        # In units of the range, a variance neither overflows nor vanishes in single precision.
+        read, gain, offset = (float(x or 0) / unit for x in (self.read, self.gain, self.offset))
+        scaled = NoiseModel(read=math.hypot(read, step / 2), gain=gain, offset=offset)
+        values = np.divide(values, unit, dtype=np.result_type(values, np.float32))
+        if observed is not None:
+            values[~observed] = np.nan
+        found = bad_pixels(values, np.asarray(to_host(psf), float), scaled.variance)
         return to_device_of(found, frame)
 
 

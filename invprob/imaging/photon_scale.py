@@ -78,7 +78,8 @@ class Transfer:
     def __init__(self, psf: Array, shape: Shape) -> None:
         from scipy.signal import correlate
 
-        power = cosine_symbol(correlate(psf, psf, method="fft"), np.subtract(psf.shape, 1), shape)
+        centre = tuple(n - 1 for n in psf.shape)
+        power = cosine_symbol(correlate(psf, psf, method="fft"), centre, shape)
         count = math.prod(shape)
         chosen = np.arange(1, count, count // _FREQUENCIES | 1) if count > 1 else np.zeros(1, int)
         self.index = np.unravel_index(chosen, shape)
@@ -159,11 +160,13 @@ class Survey:
         middle = max(self._median, self._dark)
         unit = excess * max(variance(middle) / (middle - zero), gain)
         mean_variance = excess * variance(self._value(_sample(self._smooth).mean()))
-        return PhotonScale(zero, unit, floor, transfer.lam(self._frame, mean_variance / self._range**2))
+        return PhotonScale(
+            zero, unit, floor, transfer.lam(self._frame, mean_variance / self._range**2)
+        )
 
 
-def evident_weight(x: Array, log: Array, expected: Array, transfer: Transfer) -> float:
-    """The weight of ½‖∇ log x‖² by MacKay's rule: weight·‖∇ log x‖² = the degrees of freedom."""
+def sky_weight(x: Array, log: Array, expected: Array, transfer: Transfer) -> float:
+    """The weight of ½‖∇ log x‖², from MacKay's rule: weight·‖∇ log x‖² = the degrees of freedom."""
     steps = (log.swapaxes(0, axis) for axis in range(log.ndim) if log.shape[axis] > 1)
     roughness = sum(float(np.mean(np.minimum((u[1:] - u[:-1]) ** 2, _JUMP))) for u in steps)
     precision, weight = _sample(to_host(x * x / expected))[::16], 1.0

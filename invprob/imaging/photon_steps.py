@@ -48,6 +48,12 @@ class Counts(NamedTuple):
         weighted = ratio if self.weights is None else ratio * self.weights
         return as_array(self.blur.apply_transpose(weighted))
 
+    def misfits(self, expected: Array) -> tuple[float, float]:
+        """Pearson's χ², and the mean square of the residuals."""
+        weights = np.ones_like(expected) if self.weights is None else self.weights
+        terms = weights * (self.ratio(expected) - 1) ** 2 * expected
+        return float(terms.sum()), float(np.sum(terms * expected) / weights.sum())
+
 
 class Iteration:
     """From `start` on the blur's grid, with x kept between `lowest` and `highest`."""
@@ -63,9 +69,10 @@ class Iteration:
         """√x after the latest step."""
         self._ahead, self.x = self.root.copy(), self.root**2
         self.log = np.log(self.x)
-        self.steps = 0
+        self.steps, self._averaged = 0, 0
+        self._total = np.zeros_like(self.x)
 
-    def step(self, weight: float) -> None:
+    def step(self, weight: float, is_averaged: bool) -> None:
         """On the loss plus (weight/2)·‖∇ log x‖², scaled by a bound on their curvature."""
         self.expected = self._counts.expected(self.x)
         new = self._counts.gathered(self._counts.ratio(self.expected))
@@ -73,12 +80,16 @@ class Iteration:
         self._shrink(new[self._frame], self.steps)
         self._in_slabs(lambda rows: self._extrapolate(new, rows))
         self.root, self.steps = new, self.steps + 1
+        if is_averaged:
+            self._total += new**2
+            self._averaged += 1
 
-    def with_the_flux(self, x: Array) -> Array:
-        """x after one plain Richardson–Lucy step, which gives back the light that was shrunk."""
+    def result(self) -> Array:
+        """The average x, after one plain step that gives back the light which was shrunk."""
+        x = self._total / self._averaged if self._averaged else self.root**2
         self.expected = self._counts.expected(x)
         factor = self._counts.gathered(self._counts.ratio(self.expected)) + self._damping
-        return np.clip(x * factor / self._seen, *(limit**2 for limit in self._limits))
+        return as_array(np.clip(x * factor / self._seen, *(limit**2 for limit in self._limits)))
 
     def _in_slabs(self, task: Callable[[slice], None]) -> None:
         parallel_map(task, slabs(self.x))

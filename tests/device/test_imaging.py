@@ -40,6 +40,16 @@ def test_deblur_agrees(name, put, agree):
     agree(found.f[found.f == found.f], expected.f[~np.isnan(expected.f)], 1e-4)
 
 
+@pytest.mark.parametrize(
+    "options", [{"saturation": 140.0, "background": 10.0 + DISC}, {"weights": 1.0 + 3 * DISC}]
+)
+def test_photon_counts_agree(options, put, agree):
+    moved = {key: put(x) if isinstance(x, np.ndarray) else x for key, x in options.items()}
+    expected = ip.deblur(HOLED, PSF, penalty="log", **options)
+    found = ip.deblur(put(HOLED), put(PSF), penalty="log", **moved)
+    agree(found.f[..., :2], expected.f[..., :2], 2e-3)  # its steps are in single precision
+
+
 @pytest.mark.parametrize("options", [{}, {"lam": 1.0, "penalty": "tv", "bounds": (0, None)}])
 def test_deblur_brings_no_image_to_the_host(options, put, traffic):
     image = np.kron(IMAGE[..., 0], np.ones((3, 3))) + NOISE.repeat(3, axis=2).reshape(144, 144)

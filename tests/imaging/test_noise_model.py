@@ -56,9 +56,10 @@ def test_a_stack_of_less_than_a_photon_a_voxel(rng):
     assert model.variance(np.array([0.2, 5])) == pytest.approx([0.2, 5], rel=0.15)
 
 
-def test_gaps_and_padding_do_not_count(rng):
+@pytest.mark.parametrize("missing", [0.05, 0.4])
+def test_gaps_and_padding_do_not_count(missing, rng):
     image = np.pad(blurred() + 2 * rng.normal(size=(194, 194)), 40)
-    image[rng.random(image.shape) < 0.05] = np.nan
+    image[rng.random(image.shape) < missing] = np.nan
     assert ip.NoiseModel().fitted(image, PSF).read == pytest.approx(2, rel=0.1)
 
 
@@ -73,20 +74,19 @@ def test_the_ceiling_of_the_data_lies_under_a_hot_pixel(rng):
     image[5, 5] = 60_000
     model = ip.NoiseModel().fitted(image, PSF)
     assert model.saturation == 4095
-    raised = model.censored(np.array([4000.0, 4095, 4095]), np.array([5000.0, 5000, 3000]))
-    assert raised.tolist() == [4000, 5000, 4095]
 
 
-def test_bad_pixels_and_rows_are_found_and_stars_are_not(rng):
+@pytest.mark.parametrize("unit", [1.0, np.float32(1e-25), np.float32(1e25)])
+def test_bad_pixels_and_rows_are_found_and_stars_are_not(unit, rng):
     psf = ip.psfs.moffat(2.2, 2.5)
     scene = np.full((128, 128), 200.0)
     scene[*rng.integers(128, size=(2, 40))] += np.geomspace(1e2, 1e6, 40)
-    image = rng.poisson(ip.Convolution(psf, scene.shape) @ scene).astype(float)
+    image = rng.poisson(ip.Convolution(psf, scene.shape) @ scene).astype(type(unit)) * unit
     model = ip.NoiseModel().fitted(image, psf)
     assert not model.outlying(image, psf).any()
 
     bad = np.zeros(image.shape, bool)
-    image[30, 60:62], image[0, 0], image[90, 20], image[:, 100] = 3000, 900, 0, 0
+    image[30, 60:62], image[0, 0], image[90, 20], image[:, 100] = 3000 * unit, 900 * unit, 0, 0
     bad[30, 60:62] = bad[0, 0] = bad[90, 20] = bad[:, 100] = True
     assert np.array_equal(model.outlying(image, psf), bad)
     assert not ip.NoiseModel(outliers=False).fitted(image).outlying(image, psf).any()

@@ -171,7 +171,15 @@ def test_a_solve_that_is_cut_short_says_so():
 
 @pytest.mark.parametrize(
     "options",
-    [{"std": True}, {"lam": "gcv"}, {"lam": -1}, {"loss": ip.losses.Huber(1)}, {"scale": 2.0}],
+    [
+        {"std": True},
+        {"lam": "gcv"},
+        {"lam": -1},
+        {"loss": ip.losses.Huber(1)},
+        {"scale": 2.0},
+        {"bounds": (5, 1)},
+        {"lam": [1, 2]},
+    ],
 )
 def test_what_it_cannot_do_is_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):
