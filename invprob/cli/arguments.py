@@ -42,6 +42,7 @@ def parser() -> argparse.ArgumentParser:
     program.add_argument("--version", action="version", version=metadata.version("invprob"))
     commands = program.add_subparsers(dest="command", required=True)
     _add_deblur(commands)
+    _add_denoise(commands)
     _add_reconstruct(commands)
     return program
 
@@ -54,12 +55,8 @@ def _add_deblur(commands: Any) -> None:
         epilog=_PSF_FORMS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add = command.add_argument
-    add("images", nargs="+", type=Path, metavar="IMAGE")
-    add("--psf", default="auto", help="the point spread function: a file or a form, see below")
-    add("-o", "--output", required=True, help="a file, or a folder such as sharp/")
-
     add = command.add_argument_group("the psf").add_argument
+    add("--psf", default="auto", help="the point spread function: a file or a form, see below")
     add("--channel-psfs", nargs="+", metavar="PSF", help="one for each channel, in place of --psf")
     add("--refine", action="store_true", help="correct a rough psf from the image")
     add("--flip-psf", action="store_true", help="turn it by 180 degrees")
@@ -75,21 +72,38 @@ def _add_deblur(commands: Any) -> None:
     add("--boundary", choices=BOUNDARIES, default="unknown", help="default: unknown")
     add("--nonnegative", action="store_true", help="allow no value below 0")
     add("--poisson", action="store_true", help="take the values for photon counts")
-    add("--device", help="a PyTorch device to compute on, such as cuda (needs the extra 'gpu')")
-    add("--noise", type=_positive, metavar="SIGMA", help="a pixel's standard deviation, if known")
-
-    add = command.add_argument_group("the pixels to trust").add_argument
-    add("--mask", type=Path, metavar="FILE", help="an image that is non-zero at pixels to ignore")
     add("--saturation", type=float, metavar="LEVEL", help="ignore values at or above this level")
     add("--weights", type=Path, metavar="FILE", help="an image of weights, such as 1/variance")
+    add("--std", metavar="PATH", help="write each pixel's standard deviation, as floats")
+    _add_common(command)
+
+
+def _add_denoise(commands: Any) -> None:
+    command = commands.add_parser(
+        "denoise",
+        help="remove noise",
+        description="Remove the noise from pictures or stacks. Its level is read from each.",
+    )
+    help = "what the noise is multiplied by: under 1 keeps some grain"
+    command.add_argument("--strength", type=_positive, default=1.0, help=help)
+    command.set_defaults(weights=None, std=None)
+    _add_common(command)
+
+
+def _add_common(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("images", nargs="+", type=Path, metavar="IMAGE")
+    add("-o", "--output", required=True, help="a file, or a folder such as results/")
+    add("--noise", type=_positive, metavar="SIGMA", help="a pixel's standard deviation, if known")
+    add("--mask", type=Path, metavar="FILE", help="an image that is non-zero at pixels to ignore")
     add("--keep-nan", action="store_true", help="leave NaN pixels NaN, rather than estimate them")
+    add("--device", help="a PyTorch device to compute on, such as cuda (needs the extra 'gpu')")
 
     add = command.add_argument_group("files").add_argument
     add("--hdu", "--series", dest="part", metavar="N", help="which image of a FITS or TIFF file")
     add("--axes", type=str.upper, metavar="ZYXC", help="a letter an axis, if the file misleads")
     add("--float", action="store_true", help="write floating-point values, with nothing clipped")
     add("--report", metavar="PNG", help="draw the result at three values of lam")
-    add("--std", metavar="PATH", help="write each pixel's standard deviation, as floats")
     add("-f", "--force", "--overwrite", action="store_true", help="replace existing outputs")
     add("--max-values", type=int, default=MAX_VALUES, metavar="N", help="stream larger images")
 

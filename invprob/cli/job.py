@@ -24,6 +24,7 @@ from invprob.core.extras import require
 from invprob.core.progress import counted
 from invprob.core.solution import Solution
 from invprob.imaging.large import TiledImage
+from invprob.imaging.overlaps import for_deblurring
 from invprob.imaging.tiles import TILE_VALUES
 
 
@@ -60,7 +61,7 @@ def run(job: Job, method: Method, options: Namespace) -> str:
         tiled = _restored(job, picture, method, options)
         solution, tiles = tiled.model, tiled.tiles
         if job.report:
-            _report(job.report, picture, tiled, options.force)
+            _report(job.report, picture, tiled, method, options.force)
         history = method.history(solution)
         for path, remark in zip(targets, [history, f"{history}, standard deviation"], strict=False):
             targets[path] = replace(targets[path], remark=remark)
@@ -106,7 +107,10 @@ def require_free(outputs: list[Path], force: bool) -> None:
 
 def _restored(job: Job, picture: Picture, method: Method, options: Namespace) -> TiledImage:
     """The whole image restored or, if it is streamed, a sample of it."""
-    axes = picture.blurred_axes(method.ndim)
+    if method.layout:
+        layout = method.layout(picture)
+    else:
+        layout = for_deblurring(picture.shape, picture.blurred_axes(method.ndim))
     mask, weights = (
         path and maps.read(path, options, expects_stack="S" not in picture.axes)
         for path in (options.mask, options.weights)
@@ -123,7 +127,7 @@ def _restored(job: Job, picture: Picture, method: Method, options: Namespace) ->
         require("torch", "gpu")
     limit = min(options.max_values, TILE_VALUES) if picture.is_streamed else None
     function = partial(_on_device, method.function, options.device)
-    return TiledImage(function, observed, axes, arguments, limit)
+    return TiledImage(function, observed, layout, arguments, limit)
 
 
 def _on_device(
@@ -134,13 +138,13 @@ def _on_device(
     return replace(solution, f=to_host(solution.f), std=std)
 
 
-def _report(path: Path, picture: Picture, tiled: TiledImage, force: bool) -> None:
+def _report(path: Path, picture: Picture, tiled: TiledImage, method: Method, force: bool) -> None:
     shown = picture.within(tiled.sample)
     if shown.no_data is not None:
         shown = replace(shown, values=shown.floats())
 
-    def restore(lam: float) -> Solution:
-        return tiled.solution_in(tiled.sample, lam=lam, std=False)
+    def restore(factor: float) -> Solution:
+        return tiled.solution_in(tiled.sample, **method.varied(tiled.model, factor))
 
     figure = require("invprob.cli.report", "files").draw(path, shown, tiled.model, restore)
     write_file(path, figure, overwrite=force)

@@ -15,7 +15,7 @@ from invprob.cli import psf, scan_job
 from invprob.cli.arguments import parser
 from invprob.cli.files import FLOAT_SUFFIXES, SUFFIXES
 from invprob.cli.job import Job, require_distinct, run
-from invprob.cli.methods import Method, deblurring
+from invprob.cli.methods import Method, deblurring, denoising
 from invprob.cli.picture import CommandError
 from invprob.core.extras import require
 from invprob.core.progress import counted
@@ -52,6 +52,7 @@ def _reconstruct(options: Namespace) -> int:
 _COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "reconstruct": _reconstruct,
     "deblur": partial(_restore_all, deblurring),
+    "denoise": partial(_restore_all, denoising),
 }
 
 

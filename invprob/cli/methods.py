@@ -9,6 +9,12 @@ from invprob.cli.psf import Psf, forms, psf_for, read_sources
 from invprob.core.solution import Solution
 from invprob.functions.regression import Poisson
 from invprob.imaging.deblur import deblur
+from invprob.imaging.denoise import denoise
+from invprob.imaging.overlaps import Layout, for_denoising
+
+
+def _other_lam(solution: Solution, factor: float) -> dict[str, Any]:
+    return {"lam": factor * solution.lam, "std": False}
 
 
 class Method(NamedTuple):
@@ -25,6 +31,10 @@ class Method(NamedTuple):
     """The method for one picture, if it depends on it. Until then `ndim` is an upper bound."""
     remark: str = ""
     """What the user should know of it."""
+    layout: Callable[[Picture], Layout] | None = None
+    """If it does not act along the `ndim` axes that a psf would."""
+    varied: Callable[[Solution, float], dict[str, Any]] = _other_lam
+    """The arguments that multiply a solution's λ by a factor."""
 
 
 def deblurring(options: Namespace) -> Method:
@@ -59,3 +69,19 @@ def _deblurring_by(psf: Psf, options: Namespace) -> Method:
         return f"invprob deblur: psf {psfs!a}, {solution.penalty}, lam {solution.lam:.6g}"
 
     return Method(deblur, psf.ndim, arguments, history, remark=psf.remark)
+
+
+def denoising(options: Namespace) -> Method:
+    def layout(picture: Picture) -> Layout:
+        """Colours and bands are filtered together, and slices and times help their neighbours."""
+        axes = [axis for axis, letter in enumerate(picture.axes) if letter not in "SCB"]
+        return for_denoising(picture.shape, axes)
+
+    return Method(
+        denoise,
+        ndim=2,
+        arguments=lambda picture: {"noise": options.noise, "strength": options.strength},
+        history=lambda solution: f"invprob denoise: strength {options.strength:g}",
+        layout=layout,
+        varied=lambda solution, factor: {"strength": options.strength * factor**0.5},
+    )

@@ -27,13 +27,16 @@ def require_format(path: Path) -> None:
 def draw(
     path: Path, picture: Picture, solution: Solution, restore: Callable[[float], Solution]
 ) -> bytes:
-    """One plane whole, below it the part with the most detail, and last the psf and λ's curve."""
+    """One plane whole, below it the part with the most detail, and last the psf and λ's curve.
+
+    `restore` gives the solution at a multiple of λ.
+    """
     lam, plane = solution.lam, _plane_of(picture)
     views = {
         "input": plane(picture.intensities),
-        f"λ/10 = {lam / 10:.3g}": plane(restore(lam / 10).f),
+        f"λ/10 = {lam / 10:.3g}": plane(restore(0.1).f),
         f"λ = {lam:.3g}, as written": (result := plane(solution.f)),
-        f"10λ = {lam * 10:.3g}": plane(restore(lam * 10).f),
+        f"10λ = {lam * 10:.3g}": plane(restore(10).f),
     }
     height, width = result.shape[:2]
     rows = [3.9 * float(np.clip(height / width, 0.4, 1.5)), 3.9]

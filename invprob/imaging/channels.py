@@ -36,7 +36,7 @@ def by_channel(deblur: Callable[Arguments, Solution]) -> Callable[Arguments, Sol
     @functools.wraps(deblur)
     def wrapper(*args: Arguments.args, **keywords: Arguments.kwargs) -> Solution:
         arguments = dict(zip(names, args, strict=False)) | keywords
-        found = _psfs_of(*map(arguments.get, ("image", "psf", "channel_axis")))
+        found = psfs_of(*map(arguments.get, ("image", "psf", "channel_axis")))
         if found is None:
             return deblur(*args, **keywords)
         return _restored_apart(deblur, arguments | {"psf": found[0], "channel_axis": found[1]})
@@ -44,7 +44,7 @@ def by_channel(deblur: Callable[Arguments, Solution]) -> Callable[Arguments, Sol
     return wrapper
 
 
-def _psfs_of(image: Any, psf: Any, given: Any) -> tuple[PerChannel, tuple[int, ...]] | None:
+def psfs_of(image: Any, psf: Any, given: Any) -> tuple[PerChannel, tuple[int, ...]] | None:
     """The channels' psfs and all the axes that are not blurred, if there is a psf for each.
 
     They are a list, or an array that has the image's axes, with `channel_axis` given.

@@ -17,7 +17,9 @@ from invprob.imaging.blind.estimation import found_psf
 from invprob.imaging.blur import blur, prepared, with_gradient
 from invprob.imaging.channels import by_channel
 from invprob.imaging.frames import Frames
+from invprob.imaging.large import in_tiles_if_large
 from invprob.imaging.observation import Observation, Request
+from invprob.imaging.overlaps import of_deblur_call
 from invprob.operators.varying import VaryingConvolution
 
 # Each returns f in the image's shape, and in `settings` the keywords for what it chose.
@@ -30,6 +32,7 @@ BOUNDARIES = ("unknown", "periodic", "reflect", "zero")
 _NEGLIGIBLE_LAM = 1e-6  # leaves a sharp picture as it is, but for filling its gaps
 
 
+@in_tiles_if_large(of_deblur_call)
 @by_channel
 def deblur(
     image: Any,

@@ -17,9 +17,17 @@ from invprob.core.solution import Solution, for_the_user
 from invprob.functions.patches import Patches, as_frames, colour_axis
 from invprob.imaging.denoising_stages import STAGES, filter_in_stages
 from invprob.imaging.frames import Frames
+from invprob.imaging.large import in_tiles_if_large
 from invprob.imaging.noise_profile import NoiseProfile
+from invprob.imaging.overlaps import Layout, for_denoising
 
 
+def _layout(image: Any, arguments: dict[str, Any]) -> Layout:
+    colours = _colour_axes(image, arguments.get("channel_axis"))
+    return for_denoising(image.shape, [k for k in range(image.ndim) if k not in colours])
+
+
+@in_tiles_if_large(_layout)
 @without_gradient("For a denoiser with one, use tikhonov, or minimize with TotalVariation().")
 def denoise(
     image: Any,
@@ -38,7 +46,8 @@ def denoise(
 
     Args:
         image: Its last two axes, apart from colours, are rows and columns. Any others are slices
-            or times, whose neighbours help each other. NaN pixels are filled in.
+            or times, whose neighbours help each other. NaN pixels are filled in. A Dask array
+            gives a lazy `sol.f`.
         noise: If known, the deviation of white noise or a `NoiseModel`, or one of these for each
             colour. Or `sol.settings["noise"]`, from a picture with the same noise.
         strength: What the noise's deviation is multiplied by. Under 1 keeps some grain.

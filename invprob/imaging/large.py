@@ -1,21 +1,19 @@
 """`deblur` and `denoise` on an image that is too large to restore at once."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, ParamSpec
 
 import numpy as np
 
-from invprob.compute.arrays import Array, floating
-from invprob.compute.device import to_host
+from invprob.compute.arrays import floating
 from invprob.core.solution import Solution
-from invprob.imaging.blur import reach
-from invprob.imaging.channels import PerChannel
-from invprob.imaging.frames import MAX_COLOURS, NothingObserved
+from invprob.imaging import tiles
+from invprob.imaging.frames import NothingObserved
+from invprob.imaging.overlaps import Layout
 from invprob.imaging.tiles import (
-    TILE_VALUES,
-    Overlaps,
     Tile,
     Window,
     in_tiles,
@@ -27,14 +25,48 @@ from invprob.operators.varying import VaryingConvolution
 
 _MAPS = ("mask", "weights", "noise", "background", "bounds", "x0", "lam", "scale")
 _OPTIONS = ("std", "tol", "method", "max_iter")
-_PRIOR_REACH = 24  # pixels: how far similar patches are sought, and smoothing has an effect
-_ECHOES = 3  # in radii of the psf: how far its regularised inverse reaches
+
+Arguments = ParamSpec("Arguments")
+
+
+def in_tiles_if_large(
+    layout_of: Callable[[Any, dict[str, Any]], Layout | None],
+) -> Callable[[Callable[Arguments, Solution]], Callable[Arguments, Solution]]:
+    """Let a function of an image take a Dask array, and work through a large array in tiles.
+
+    `layout_of` gets the image and the other arguments, which it may put into a standard form. It
+    gives None if the image is to be restored whole.
+    """
+
+    def decorate(function: Callable[Arguments, Solution]) -> Callable[Arguments, Solution]:
+        names = inspect.signature(function).parameters
+
+        @wraps(function)
+        def dispatch(*args: Any, **keywords: Any) -> Solution:
+            arguments = dict(zip(names, args, strict=False)) | keywords
+            image = arguments.pop("image", None)
+            is_large = isinstance(image, np.ndarray) and image.size > tiles.TILE_VALUES
+            layout = layout_of(image, arguments) if is_large or is_lazy(image) else None
+            if layout is None or arguments.keys() - names:
+                return function(*args, **keywords)
+            whole = partial(function, image, **arguments)
+            if is_large and len(tiling(image.shape, layout.overlaps(arguments))) == 1:
+                return whole()
+            tiled = TiledImage(dispatch, image, layout, arguments, tiles.TILE_VALUES)
+            # Only a solve of the whole can be certified.
+            if is_large and tiled.model.gap is not None:
+                return whole(penalty=tiled.model.penalty)
+            return tiled.solution()
+
+        return dispatch
+
+    return decorate
 
 
 class TiledImage:
     """`function(image, **arguments)`, with the model that it chooses on a sample.
 
-    The image is anything with a shape that windows can be cut from. `axes` are those of a frame.
+    The image is anything with a shape that windows can be cut from.
     A tile has about `limit` values. With None, the sample and the only tile are the whole image.
     """
 
@@ -42,27 +74,26 @@ class TiledImage:
         self,
         function: Callable[..., Solution],
         image: Any,
-        axes: Sequence[int],
+        layout: Layout,
         arguments: dict[str, Any],
-        limit: int | None = TILE_VALUES,
+        limit: int | None,
     ) -> None:
-        self.image, self._axes, self._given = image, tuple(axes), arguments
-        self._series = tuple(axis for axis in range(len(image.shape)) if axis not in axes)
+        self.image, self._axes, self._given = image, layout.axes, arguments
+        self._series = tuple(axis for axis in range(len(image.shape)) if axis not in layout.axes)
+        self._overlaps = layout.overlaps(arguments)
         self._restore = partial(_restore_if_observed, function)
         self.sample = self._whole = (slice(None),) * len(image.shape)
         self.tiles = [Tile(self._whole, self._whole)]
         if limit:
-            self.sample = sample_window(
-                self._observed, image.shape, self._overlaps(arguments), limit
-            )
+            self.sample = sample_window(self._observed, image.shape, self._overlaps, limit)
         self._maps = {k: v for k, v in arguments.items() if k in _MAPS and _is_map(v)}
         if isinstance(arguments.get("psf"), VaryingConvolution):
             self._maps["psf"] = arguments["psf"]
-        arguments = arguments | self._cut(self._maps, self.sample) | {"channel_axis": self._series}
+        arguments = arguments | self._maps_in(self.sample) | {"channel_axis": self._series}
         values, arguments = _computed((image[self.sample], arguments))
         self.model = function(values, **arguments)
         if limit:
-            self.tiles = tiling(image.shape, self._overlaps(self.model.settings), limit)
+            self.tiles = tiling(image.shape, layout.overlaps(self.model.settings), limit)
 
     def solution(self) -> Solution:
         """The whole, which is lazy if the image is."""
@@ -80,21 +111,18 @@ class TiledImage:
         if settings.get("saturation", 0) is None:
             settings["saturation"] = self._given.get("saturation", "auto")
         series = [len(range(self.image.shape[axis])[window[axis]]) for axis in self._series]
-        long = tuple(k for k, axis in enumerate(self._series) if self._is_long(axis))
+        long = tuple(k for k, axis in enumerate(self._series) if self._overlaps[axis] == 0)
         for name in settings.keys() & set(_MAPS) - self._maps.keys():
             if np.ndim(of_frames := settings[name]) and name != "bounds":
                 settings[name] = np.broadcast_to(np.median(of_frames, long, keepdims=True), series)
-        return {**settings, **self._cut(self._maps, window)}
+        return settings | self._maps_in(window)
+
+    def _maps_in(self, window: Window) -> dict[str, Any]:
+        cut = partial(self._cut, window=window)
+        return {k: tuple(map(cut, x)) if k == "bounds" else cut(x) for k, x in self._maps.items()}
 
     def _cut(self, x: Any, window: Window) -> Any:
         """The part for a window of what has a value for each pixel, or for each frame."""
-        if isinstance(x, dict):
-            bounds = (
-                {"bounds": [self._cut(b, window) for b in x["bounds"]]} if "bounds" in x else {}
-            )
-            return {
-                name: self._cut(v, window) for name, v in x.items() if name != "bounds"
-            } | bounds
         if isinstance(x, VaryingConvolution):
             return x.part(tuple(window[axis] for axis in self._axes))
         x, shape = getattr(x, "f", x), self.image.shape
@@ -114,19 +142,6 @@ class TiledImage:
             mask = np.expand_dims(mask, self._series)
         return np.ma.masked_where(np.broadcast_to(mask, values.shape), values)
 
-    def _is_long(self, axis: int) -> bool:
-        return bool(self.image.shape[axis] > MAX_COLOURS)
-
-    def _overlaps(self, arguments: dict[str, Any]) -> Overlaps:
-        """Colours stay together. So does a frame whose boundary is known, which no cut has."""
-        overlaps = dict.fromkeys(filter(self._is_long, self._series), 0)
-        if isinstance(psfs := arguments.get("psf"), PerChannel):
-            overlaps.pop(psfs.axis, None)
-        if arguments.get("boundary", "unknown") == "unknown":
-            reach = _reach(arguments.get("psf"), len(self._axes))
-            overlaps |= dict(zip(self._axes, _ECHOES * reach + _PRIOR_REACH, strict=True))
-        return [overlaps.get(axis) for axis in range(len(self.image.shape))]
-
 
 def _is_map(x: Any) -> bool:
     return isinstance(x, Solution | tuple | list) or bool(np.ndim(x))
@@ -138,17 +153,6 @@ def _computed(things: tuple[Any, Any]) -> tuple[Any, Any]:
     import dask
 
     return dask.compute(*things)  # type: ignore[no-any-return]
-
-
-def _reach(psf: Any, ndim: int) -> Array:
-    """How far from its centre, along each axis, the psf has all but its tails."""
-    if isinstance(psf, PerChannel):
-        return np.asarray(np.max([_reach(own, ndim) for own in psf.values], axis=0))
-    if isinstance(psf, VaryingConvolution):
-        psf = psf.psfs.max(axis=tuple(range(ndim)))
-    if np.ndim(psf) != ndim:
-        return np.zeros(ndim, int)
-    return np.array([reach(np.asarray(to_host(psf), float), axis) for axis in range(ndim)])
 
 
 def _restore_if_observed(

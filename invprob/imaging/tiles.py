@@ -45,7 +45,7 @@ def is_lazy(x: Any) -> bool:
     return hasattr(x, "__dask_graph__")
 
 
-def tiling(shape: Shape, overlaps: Overlaps, limit: int = TILE_VALUES) -> list[Tile]:
+def tiling(shape: Shape, overlaps: Overlaps, limit: int | None = None) -> list[Tile]:
     """Tiles of at most `limit` values, unless the overlaps need more.
 
     Each cut is made along the axis where the overlap is the least share of a tile.
@@ -55,7 +55,9 @@ def tiling(shape: Shape, overlaps: Overlaps, limit: int = TILE_VALUES) -> list[T
     while True:
         cores = -(-np.array(shape) // counts)
         divisible = np.flatnonzero(may_cut & (cores > np.maximum(_LEAST_CORE * rims, 1)))
-        if np.prod(cores + np.minimum(counts - 1, 2) * rims) <= limit or not len(divisible):
+        if np.prod(cores + np.minimum(counts - 1, 2) * rims) <= (limit or TILE_VALUES) or not len(
+            divisible
+        ):
             break
         axis = min(divisible, key=lambda k: rims[k] / cores[k])
         counts[axis] = -(-shape[axis] // (cores[axis] - 1))
