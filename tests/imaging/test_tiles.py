@@ -84,7 +84,7 @@ def test_maps_are_cut_with_the_image(small_tiles):
 
 def test_a_long_series_gets_one_model(small_tiles):
     psf = ip.psfs.gaussian(1.0)
-    truth, image = (x[:320].reshape(10, 32, 320)[:, :, ::2] for x in photograph(psf))
+    image = photograph(psf)[1][:320].reshape(10, 32, 320)[:, :, ::2]
     stack = np.tile(image, (3, 1, 1)) * np.repeat([1, 1, 1.1], 10)[:, None, None].astype("f4")
     small_tiles()
     f = ip.deblur(da.from_array(stack, 7), psf, penalty="gradient").f.compute(scheduler="sync")
