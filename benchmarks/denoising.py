@@ -1,4 +1,4 @@
-"""`denoise`, `enlarge` and `penalties.Patches`, on pictures that no constant was tuned on."""
+"""`denoise`, `enlarge` and `penalties.Patches`, on other pictures than those they were tuned on."""
 
 import bm3d
 import numpy as np
@@ -10,7 +10,7 @@ import invprob as ip
 from benchmarks.harness import main, timed
 from benchmarks.scenes import correlated, jpeg, photographs, psnr, white
 
-np.trapz = np.trapezoid  # bm3d 4.0.3 still calls it
+np.trapz = np.trapezoid  # noqa: NPY201  (bm3d 4.0.3 calls it)
 
 
 def colour_pictures():

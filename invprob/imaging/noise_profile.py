@@ -18,8 +18,12 @@ from invprob.imaging.noise_spectrum import FREQUENCY, noise_spectrum
 
 _LEAST_NOISE = 1e-6  # of a channel's range, so that one without noise can be whitened too
 _SAMPLE = 2**12  # pixels, for that range
+_LEAST_PATCHES = 100
 _PILE = 2e-3  # this share of the pixels at the least value means that they were clipped there
 _STEPS = 3  # of the quantiser fit into the deviation of clipped noise, unlike that of few photons
+# The noise is read where at most this share of the pixels in a square of this side are clipped,
+_CLIPPED, _NEARBY = 0.04, 15
+_LEAST_RELIABLE = 0.4  # or else from this share of the image
 # Noise clipped at 0 has the mean m, in deviations, at a level of m − exp(−2.31 m), to within 0.002.
 _CLIPPING_DECAY = 2.31
 
@@ -45,18 +49,17 @@ class NoiseProfile:
             _require_count(len(noise.models), len(channels))
             return noise
         channels, observed = to_host(channels), to_host(observed)
-        pairs = list(zip(channels, observed, strict=True))
-        models = tuple(
-            _fitted(m, *pair) for m, pair in zip(_models(noise, len(pairs)), pairs, strict=True)
-        )
-        floors = tuple(_floor(x[seen], m) for (x, seen), m in zip(pairs, models, strict=True))
-        stable = np.where(observed, _each(_stabilised, channels, models), np.nan)
+        fits = map(_read, _models(noise, len(channels)), channels, observed)
+        models, floors, reliable = zip(*fits, strict=True)
+        stable = np.where(reliable, _each(_stabilised, channels, models), np.nan)
         spectra = _spectra_of_patches(stable)
         colours = _principal_colours(spectra)
         deviations = np.ones((len(models), SIDE, SIDE))
         if noise is None:
             for k, row in enumerate(colours):
-                white = _white_level(mix_channels(row[None], stable)) if len(row) > 1 else 1.0
+                # Where whole patches are too few, the colours' noises count as independent.
+                is_measurable = len(row) > 1 and spectra.shape[1] >= _LEAST_PATCHES
+                white = _white_level(mix_channels(row[None], stable)) if is_measurable else 1.0
                 deviations[k] = noise_spectrum(np.tensordot(row, spectra, 1) ** 2, white)
         return cls(models, floors, colours, deviations)
 
@@ -103,6 +106,22 @@ def _require_count(given: int, count: int) -> None:
         )
 
 
+def _read(given: NoiseModel, channel: Array, observed: Array) -> tuple[NoiseModel, float, Array]:
+    """A channel's model and floor, and the pixels whose noise clipping has not narrowed."""
+    from scipy.ndimage import uniform_filter
+
+    model = _fitted(given, channel, observed)
+    floor = _floor(channel[observed], model)
+    clipped = observed & (model.saturated(channel) | (channel <= floor))
+    if not clipped.any():
+        return model, floor, observed
+    share = uniform_filter(clipped.astype(np.float32), (1, _NEARBY, _NEARBY))
+    reliable = observed & (share <= max(_CLIPPED, np.quantile(share[observed], _LEAST_RELIABLE)))
+    # Leaving out the few clipped pixels that remain would leave out the noisiest patches.
+    refitted = _fitted(replace(given, saturation=math.inf), channel, reliable)
+    return replace(refitted, saturation=model.saturation), floor, reliable
+
+
 def _fitted(model: NoiseModel, channel: Array, observed: Array) -> NoiseModel:
     model = model.fitted(channel, observed=observed, ndim=2)
     values = channel[observed] if observed.any() else np.zeros(1)
@@ -127,7 +146,7 @@ def _white_level(component: Array) -> float:
 
 
 def _spectra_of_patches(stable: Array) -> Array:
-    """The DCT in each channel of patches that have no gap, and are not mostly clipped."""
+    """The DCT in each channel of patches that have no gap, and are not padding."""
     if min(stable.shape[2:]) < SIDE:
         return np.zeros((len(stable), 0, SIDE, SIDE))
     patches = np.stack([sampled_patches(x, (SIDE, SIDE)) for x in stable]).astype(float)

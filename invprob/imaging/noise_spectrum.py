@@ -17,6 +17,7 @@ _LEAST_PATCHES = 2000  # with fewer, the flattest are too few to tell a spectrum
 _TEXTURE = 1.5  # a texture's excess deviation is under this power of its growth to the next patches
 _CHANCE = 1.1  # a deviation within this factor of the white level is taken for white
 _NEARLY_WHITE = 0.07  # and so is a whole spectrum this near it, in the root mean square
+_MODEST_RISE = 0.4
 _SHADING = 2  # up to this frequency even a flat patch shows the scene, so the noise is extrapolated
 _FLATTENING = 0.5  # a smooth spectrum rises there by this power of its rise in the band above
 
@@ -32,7 +33,11 @@ def noise_spectrum(power: Array, white: float) -> Array:
     most, growth = _flattest(power)
     least = most / growth**_TEXTURE
     deviations = np.select([least > _CHANCE * white, _CHANCE * most < white], [least, most], flat)
-    if _rms((deviations - white)[FREQUENCY > _SHADING]) <= _NEARLY_WHITE * white:
+    # Correlated noise falls off up to the highest frequencies. A plateau there is white noise,
+    # and a modest rise below it is more likely a fine texture.
+    falls = _rms(most[_band(8, 10)]) > _CHANCE * _rms(most[_band(11, 14)])
+    departure = _rms((deviations - white)[FREQUENCY > _SHADING])
+    if departure <= (_NEARLY_WHITE if falls else _MODEST_RISE) * white:
         return flat
     near, far = _rms(deviations[_band(3, 4)]), _rms(deviations[_band(5, 7)])
     extrapolated = near * (near / far) ** _FLATTENING if far else near

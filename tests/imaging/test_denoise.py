@@ -64,6 +64,12 @@ def test_clipped_noise_leaves_no_bias():
         assert abs(np.mean(f[block] - truth[block])) < 2.5 < 7 < abs(np.mean((g - truth)[block]))
 
 
+def test_clipping_does_not_hide_the_noise_of_a_colour_picture():
+    truth = data.astronaut()[80:220, 130:270] / 255
+    g = np.clip(noisy(truth, 0.15), 0, 1)
+    assert psnr(denoised(g), truth) > psnr(denoised(g, 0.15), truth) - 0.3
+
+
 @pytest.mark.parametrize("peak", [3, 30])
 def test_photon_noise_is_followed_and_flux_is_kept(peak):
     counts = np.random.default_rng(0).poisson(peak * GREY)
