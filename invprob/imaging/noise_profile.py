@@ -112,7 +112,7 @@ def _read(given: NoiseModel, channel: Array, observed: Array) -> tuple[NoiseMode
 
     model = _fitted(given, channel, observed)
     floor = _floor(channel[observed], model)
-    clipped = observed & (model.saturated(channel) | (channel <= floor))
+    clipped = observed & ((channel >= _ceiling(model)) | (channel <= floor))
     if not clipped.any():
         return model, floor, observed
     share = uniform_filter(clipped.astype(np.float32), (1, _NEARBY, _NEARBY))
@@ -189,7 +189,7 @@ def _unclipped(mean: Array, model: NoiseModel, floor: float) -> Array:
     """The level whose noisy, clipped pixels have this mean. It stays within their limits."""
     for limit, inward in (
         (floor, 1),
-        (math.inf if model.saturation is None else model.saturation, -1),
+        (_ceiling(model), -1),
     ):
         if math.isfinite(limit):
             sigma = math.sqrt(model.variance(limit))
@@ -201,3 +201,7 @@ def _unclipped(mean: Array, model: NoiseModel, floor: float) -> Array:
 
 def _numbers(model: NoiseModel) -> tuple[float, float, float]:
     return float(model.read or 0), float(model.gain or 0), float(model.offset or 0)
+
+
+def _ceiling(model: NoiseModel) -> float:
+    return math.inf if model.saturation is None else model.saturation
