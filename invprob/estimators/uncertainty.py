@@ -45,7 +45,7 @@ def masses(A: Sampling | Nystrom) -> Array:
     def nearest(block: slice) -> Array:
         K = A.kernel(A.points[rows[block]], A.span.centers)
         K -= halves
-        return to_host(np.argmax(K, axis=1))
+        return np.asarray(to_host(np.argmax(K, axis=1)))
 
     found = blas_map(nearest, spans(len(rows), 1024), on=A.points)
     total = np.bincount(np.concatenate(found), shares, len(A.centers))
