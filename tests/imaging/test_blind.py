@@ -102,8 +102,17 @@ def test_lines_that_run_one_way_are_not_taken_for_shake():
     assert np.std(ip.deblur(wall).f - wall) < 0.025 * 255
 
 
-def test_noise_alone_is_not_a_blur():
-    assert ip.psfs.estimate(np.random.default_rng(0).normal(size=(64, 80))).shape == (1, 1)
+@pytest.mark.parametrize(
+    "image",
+    [
+        np.random.default_rng(0).normal(size=(64, 80)),
+        np.kron(np.random.default_rng(0).random((16, 16)) > 0.5, np.ones((8, 8))),
+        np.tile(np.sin(np.arange(128.0)), (100, 1)),
+    ],
+    ids=["noise", "tiles", "waves"],
+)
+def test_spectrum_that_is_no_photographs_is_not_taken_for_a_blur(image):
+    assert ip.psfs.estimate(image).shape == (1, 1)
 
 
 def test_units_do_not_matter():

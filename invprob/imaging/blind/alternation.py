@@ -12,7 +12,13 @@ import numpy as np
 
 from invprob.compute import fft
 from invprob.compute.arrays import Array, squared_modulus
-from invprob.imaging.blind.evidence import SOFTNESS, frequencies, gradient_power, transfer_function
+from invprob.imaging.blind.evidence import (
+    SOFTNESS,
+    differences,
+    frequencies,
+    gradient_power,
+    transfer_function,
+)
 from invprob.imaging.blind.pyramid import Regions
 
 # The least |∇x| of an edge in each step of the splitting, for a picture of variance 1.
@@ -53,7 +59,7 @@ class Alternation:
         scene = back * (1 / (normal + lam / _THRESHOLDS[0] ** 2 * self._roughness))
         for threshold in _THRESHOLDS:
             x, coupling = self._inverse(scene), lam / threshold**2
-            down, right = np.roll(x, -1, 1) - x, np.roll(x, -1, 2) - x
+            down, right = differences(x)
             is_edge = down**2 + right**2 > threshold**2
             down *= is_edge
             right *= is_edge
@@ -63,6 +69,14 @@ class Alternation:
             scene *= 1 / (normal + coupling * self._roughness)
         scene[:, 0, 0] = self._data[:, 0, 0]
         return np.asarray(scene)
+
+    def cost(self, psf: Array, lam: float) -> float:
+        """The least value of the objective, with W = 1."""
+        scene = self.cartoon(psf, lam, 0.0)
+        residual = self._inverse(self._response(psf) * scene - self._data)
+        down, right = differences(self._inverse(scene))
+        is_edge = down**2 + right**2 > _THRESHOLDS[-1] ** 2
+        return float(np.sum(residual**2 + lam * is_edge, where=~self._missing))
 
     def fitted_psf(self, psf: Array, scene: Array, emphasis: float, ridge: float) -> Array:
         """The k ≥ 0 that minimises ‖|∇|^emphasis (k ∗ x − picture)‖², with a relative ridge.
@@ -118,4 +132,4 @@ class Alternation:
 
     def _lags(self, spectrum: Array, reach: Array) -> Array:
         down, right = (np.arange(-r, r + 1) % n for r, n in zip(reach, self._grid, strict=True))
-        return self._inverse(spectrum.astype(np.complex64))[down[:, None], right]
+        return self._inverse(spectrum.astype(np.complex64))[np.ix_(down, right)]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from invprob.compute.arrays import Array
 from invprob.core.operator import LinearOperator
 from invprob.core.options import require_number, require_option
+from invprob.imaging.blind.alternation import Alternation
 from invprob.imaging.blind.evidence import Spectrum
 from invprob.imaging.blind.parametric import fit_disc, fit_gaussian, fit_streak, fit_width
 from invprob.imaging.blind.picture import grey_frames
@@ -38,6 +39,9 @@ _SHARP_SIGMAS = (0.45, 0.65)
 # By how much a blur must outscore none, and a psf of free shape must outscore one with a formula.
 # A scene's own departures from the model can earn that much.
 _ODDS_AGAINST_BLUR, _ODDS_AGAINST_FREE_SHAPE = 40, 30
+# A true blur leaves under half of the power in peaks, and explains the strong edges about as well
+# as no blur does. A false one on a drawing or a chart costs three times as much, or more.
+_MOST_IN_PEAKS, _EDGE_LAM, _MOST_EDGE_COST = 0.9, 0.2, 2.0
 _LEAST_ZOOM, _MOST_ZOOM, _ZOOM_STEP = 0.5, 1.6, 1.05
 
 
@@ -95,7 +99,20 @@ def estimate(
         spectrum.score(best),
         spectrum.score(shake) - _ODDS_AGAINST_FREE_SHAPE,
     ]
-    return (none, best, shake)[np.argmax(scores)]
+    psf = (none, best, shake)[np.argmax(scores)]
+    return psf if psf is none or _is_credible(psf, pyramid, spectrum) else none
+
+
+def _is_credible(psf: Array, pyramid: Pyramid, spectrum: Spectrum) -> bool:
+    """A pattern's spectrum has only peaks, and that of sharp tiles has the zeros of a streak."""
+    if spectrum.share_in_peaks(psf) > _MOST_IN_PEAKS:
+        return False
+    size = max(psf.shape)
+    regions = pyramid.regions(1.0, max(_SPECTRUM_SIDE, 3 * size), _SPECTRUM_SIDE**2)
+    blurred, sharp = (
+        Alternation(regions, k, size).cost(k, _EDGE_LAM) for k in (psf, np.ones((1, 1)))
+    )
+    return blurred < _MOST_EDGE_COST * sharp
 
 
 def refine(

@@ -8,6 +8,8 @@ log-likelihood, with heavy tails because a picture's lines and patterns make pea
 hide the close zeros by which a wide disc or a shake is known, and so does not serve here.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from invprob.choosing.power_spectra import ramps
@@ -28,12 +30,20 @@ _COLOUR, _UNKNOWN = 0.3, 10.0
 _NOISE_KNOTS = np.array([0.7, 1.4, 2.2, 4.5])
 # The power in one frequency follows a Lomax distribution of this shape.
 _TAIL = 5
+_PEAK = 10  # times the expected power, which 0.1% of the frequencies reach by chance
 # About so many frequencies are read, equally many at each |ω|, so scores suit any size of picture.
 _FREQUENCIES = 4000
 _FEWEST_PERIODS = 3
 # No model is trusted below this share of the picture's variance.
 _FLOOR = 4e-6
 _MAX_STEPS, _TOLERANCE, _LONGEST_STEP = 20, 2.0, 2.0
+
+
+class _Fit(NamedTuple):
+    score: float
+    noise: float
+    ratio: Array
+    """Of the power to the expected power, at the frequencies that are read."""
 
 
 class Spectrum:
@@ -55,24 +65,29 @@ class Spectrum:
             self.power.ravel()[self._used],
             radius <= np.quantile(radius, 0.1),
         )
+        self._gradient_power = self._power * radius**2
         self._scene = radius**-_SLOPE * np.exp(-((SOFTNESS * radius) ** 2))
         self._scene_terms, self._noise_terms = _scene_terms(radius, angle), _noise_terms(radius)
 
     def score(self, psf: Array) -> float:
         """ln p(spectrum | psf), but for a constant."""
-        return self._fit(psf)[0]
+        return self._fit(psf).score
 
     def noise(self, psf: Array) -> float:
         """The noise's variance at middle frequencies, if this is the psf."""
-        return self._fit(psf)[1]
+        return self._fit(psf).noise
+
+    def share_in_peaks(self, psf: Array) -> float:
+        """How much of the gradient's power is in peaks that this psf and the model leave out."""
+        return float(np.average(self._fit(psf).ratio > _PEAK, weights=self._gradient_power))
 
     def _gain(self, psf: Array) -> Array:
         """|K|², as the taper shows it."""
         gain = squared_modulus(transfer_function(psf, self.grid))
         lags = fft.inverse_fourier(gain.astype(np.complex64), self.grid, True) * self._lag_window
-        return np.maximum(fft.fourier(lags, self.grid, True).real.ravel()[self._used], 1e-12)
+        return np.asarray(fft.fourier(lags, self.grid, True).real.ravel()[self._used].clip(1e-12))
 
-    def _fit(self, psf: Array) -> tuple[float, float]:
+    def _fit(self, psf: Array) -> _Fit:
         """By Fisher scoring in the standard normal coefficients z of the scene and the noise."""
         blurred, split = self._gain(psf) * self._scene, len(self._scene_terms)
         z = np.zeros(split + len(self._noise_terms))
@@ -96,7 +111,7 @@ class Spectrum:
                 cost -= step @ slope / 2
                 break
             z += step / max(1, abs(step @ terms).max() / _LONGEST_STEP)
-        return -float(cost), float(np.exp(z[split] * _UNKNOWN))
+        return _Fit(-float(cost), float(np.exp(z[split] * _UNKNOWN)), ratio)
 
 
 def _scene_terms(radius: Array, angle: Array) -> Array:
@@ -129,6 +144,11 @@ def frequencies(grid: Shape) -> tuple[Array, Array]:
     return (2 * np.pi * down).astype(np.float32), (2 * np.pi * right).astype(np.float32)
 
 
+def differences(frames: Array) -> tuple[Array, Array]:
+    """∇, down and to the right on a periodic grid."""
+    return np.roll(frames, -1, 1) - frames, np.roll(frames, -1, 2) - frames
+
+
 def gradient_power(grid: Shape) -> Array:
     """The symbol of ∇*∇, with the mean counted as the longest wave."""
     down, right = frequencies(grid)
@@ -156,7 +176,7 @@ def _periodogram(regions: Regions, grid: Shape) -> tuple[Array, Array]:
     )
     taper = ndimage.gaussian_filter(observed.astype(np.float32), 3, axes=(1, 2))
     taper = np.maximum(2 * taper - 1, 0) ** 2 * np.outer(rows, columns).astype(np.float32)
-    gradient = np.stack([np.roll(values, -1, axis) - values for axis in (1, 2)])
+    gradient = np.stack(differences(values))
     power = squared_modulus(fft.fourier(gradient * taper, grid, True)).sum(axis=(0, 1))
     taper_power = squared_modulus(fft.fourier(taper, grid, True)).sum(axis=0)
     lags = fft.inverse_fourier(taper_power.astype(np.complex64), grid, True)

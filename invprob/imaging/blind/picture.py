@@ -46,7 +46,7 @@ def grey_frames(
     if is_colour:
         colours = axes.index(image.ndim - 1)
         values, observed = (np.moveaxis(x, colours, 0)[: len(_LUMA)] for x in (values, observed))
-        values, observed = sum(map(np.multiply, _LUMA, values)), observed.all(axis=0)
+        values, observed = sum(map(np.multiply, _LUMA, values)), np.asarray(observed.all(axis=0))
     values, observed = (x.reshape(-1, *frames.shape) for x in (values, observed))
     kept = np.flatnonzero(observed.reshape(len(observed), -1).any(axis=1))
     kept = kept[:: len(kept) // _MOST_FRAMES + 1]

@@ -49,6 +49,8 @@ def find_shake(pyramid: Pyramid, spectrum: Spectrum, size: int, noise: float) ->
     """The best of several searches for a psf of at most this size, each from its own level."""
     count = 1 + max(1, int(math.log(size / _SMALLEST_SEARCH, _STEP)))
     searches = [(size / _STEP**k, (_MODERATE, _CAUTIOUS)[k % 2]) for k in range(count)]
+    # Fine textures and text blur to nothing at the levels where the others start.
+    searches.append((searches[-1][0] / 2, _MODERATE))
     found = parallel_map(lambda search: _searched(pyramid, *search, noise), searches)
     psf, level = max(
         found, key=lambda result: spectrum.score(zoomed(result[0], _STEP ** result[1]))
