@@ -187,10 +187,7 @@ def _unstabilised(stable: Array, model: NoiseModel) -> Array:
 
 def _unclipped(mean: Array, model: NoiseModel, floor: float) -> Array:
     """The level whose noisy, clipped pixels have this mean. It stays within their limits."""
-    for limit, inward in (
-        (floor, 1),
-        (_ceiling(model), -1),
-    ):
+    for limit, inward in (floor, 1), (_ceiling(model), -1):
         if math.isfinite(limit):
             sigma = math.sqrt(model.variance(limit))
             distance = np.maximum(inward * (mean - limit) / sigma, 0)
