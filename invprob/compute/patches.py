@@ -119,22 +119,6 @@ def filter_patches(
     return (mix_channels(np.linalg.inv(to_opponent) * extent, result) + level).reshape(frames.shape)
 
 
-class PatchDenoiser:
-    """The hard threshold as a function of (frames, sigma), for a loop whose frames change slowly.
-
-    It matches them anew at every `period`-th call, with these options of `match_patches`.
-    """
-
-    def __init__(self, period: int = 4, **options: int) -> None:
-        self._period, self._options, self._calls = period, options, 0
-
-    def __call__(self, frames: Array, sigma: Any) -> Array:
-        if self._calls % self._period == 0:
-            self._matches = match_patches(frames, **self._options)
-        self._calls += 1
-        return filter_patches(frames, sigma, self._matches)
-
-
 def mix_channels(matrix: Array, channels: Array) -> Array:
     """The matrix applied along the first axis, in the channels' precision."""
     if matrix.size == 1:

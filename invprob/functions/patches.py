@@ -8,10 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from invprob.compute.arrays import Array, Shape
 from invprob.compute.patches import filter_patches, match_patches
 from invprob.compute.sliding_dct import filter_windows
+from invprob.core.limits import MAX_COLOURS
 from invprob.functions.loss import Numbers
 from invprob.functions.penalty import Penalty
 
-MAX_COLOURS = 4
 _WIENER_SIGMA = 0.8  # times the noise, since the pilot is smoother than the truth
 
 

@@ -73,8 +73,11 @@ def denoise(
     profile = NoiseProfile.of(noise, channels, observed)
     channels = np.where(observed, channels.astype(frames.dtype, copy=False), np.nan)
     stable = profile.stabilised(channels)
-    stable = _filled(stable, observed) if frames.has_gaps else stable
-    clean = filter_in_stages(mix_channels(profile.colours, stable), strength * profile.spectra)
+    spectra = strength * profile.spectra
+    if frames.has_gaps:
+        # The filled pixels have no noise, so patches have less of it.
+        stable, spectra = _filled(stable, observed), spectra * math.sqrt(_density(observed))
+    clean = filter_in_stages(mix_channels(profile.colours, stable), spectra)
     f = profile.restored(mix_channels(profile.colours.T, clean))
     f = np.where(observed.any(axis=(1, 2, 3), keepdims=True), f, np.nan)
 
@@ -125,3 +128,9 @@ def _filled(stable: Array, observed: Array) -> Array:
         Identity(stable.shape), g, penalty=Patches(channel_axis=0), weights=weights, noise=1.0
     )
     return np.where(observed, stable, as_array(fit.f) + mean)
+
+
+def _density(observed: Array) -> float:
+    """The share of observed pixels beside an observed one, which a single hole hardly lowers."""
+    count, pairs = (np.count_nonzero(x) for x in (observed, observed[..., 1:] & observed[..., :-1]))
+    return float(max(pairs / count, count / observed.size))

@@ -12,9 +12,10 @@ from invprob.compute.arrays import Array, Shape, as_floating, finite_array, requ
 from invprob.compute.device import contiguous, on_device, to_device_of, to_host
 from invprob.compute.memory import require_memory
 from invprob.compute.tracking import relative_change, trainable
+from invprob.core import limits
 from invprob.solvers.noise import precision_weights
 
-MAX_COLOURS = 4
+MAX_COLOURS = limits.MAX_COLOURS
 # More values than this are not solved for at once, which bounds the memory of a long series.
 _BATCH_SIZE = 2**22
 
