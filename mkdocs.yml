@@ -28,6 +28,7 @@ nav:
       - theory.md
   - Images:
       - imaging.md
+      - psfs.md
       - denoising.md
       - command.md
       - tomography.md

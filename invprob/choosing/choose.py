@@ -44,6 +44,10 @@ def choose(
     noise = None if noise is None else require_number(noise, "noise")
     # Rules take fourth powers of the data.
     require_moderate(np.sqrt(problem.squared_data), "g, for a rule to choose λ,", 70)
+    # The default rule knows most about convolutions, and its λ need not be exact.
+    A = problem.arguments.get("A")
+    if isinstance(rule, Auto) and A is not None and (near := A.approximation()):
+        problem = problem.changed(A=near)
     if problem.normal.check():
         _ = problem.rhs  # which refuses a wrong adjoint before any work rests on it
     unit = problem.normal.unit_weight

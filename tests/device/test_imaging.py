@@ -132,3 +132,11 @@ def test_denoise_agrees(image, put, agree):
 def test_enlarge_agrees(put, agree):
     image = IMAGE[10:20, 10:22, 0]
     agree(ip.enlarge(put(image), 2).f, ip.enlarge(image, 2).f, 1e-3)
+
+
+@pytest.mark.parametrize("varies", [False, True], ids=["for each channel", "over the field"])
+def test_deblur_with_several_psfs_agrees(varies, put, agree):
+    psfs = [np.roll(PSF, k, axis=0) + PSF for k in (-1, 0, 1)]
+    psf = ip.VaryingConvolution([psfs], DISC.shape) if varies else psfs
+    expected, found = (ip.deblur(image, psf, 0.1, tol=1e-10).f for image in (IMAGE, put(IMAGE)))
+    agree(found, expected, 1e-4)

@@ -9,8 +9,8 @@ from invprob.imaging.optics.shapes import unit_sum
 
 MAD_TO_SIGMA = 1.4826
 # For each σ of smoothing, the deviations that are significant in a plane, which at a coarse scale
-# has few independent values. A stack has more, and takes one deviation more.
-_SIGNIFICANT = {0: 3.5, 0.8: 2.5, 1.6: 1.5, 3.2: 1.0}
+# has few independent values. A stack has more, and takes at least 2.5.
+_SIGNIFICANT = {0: 3.5, 0.8: 2.5, 1.6: 1.5, 3.2: 0.0}
 
 
 class FarField(NamedTuple):
@@ -30,7 +30,8 @@ def far_field(spot: Array, centre: Any) -> FarField:
     error = noise * np.sqrt(2 / corners.shape[-1])
     is_dark = levels <= levels[focus] + 3 * error
     ring = spot[focus][(radius >= near) & (radius <= middle)]
-    fall = max(abs(ring.mean() - levels[focus]) - 2 * error, 0)
+    fall = ring.mean() - levels[focus]
+    fall -= np.clip(fall, -2 * error, 2 * error)
     return FarField(float(np.mean(levels, where=is_dark)), noise, float(fall))
 
 
@@ -50,10 +51,12 @@ def denoised(psf: Array, noise: Any, peak: Any) -> Array:
         total, count = (ndimage.gaussian_filter(x, scale) for x in (psf * remains, remains))
         mean = safe_divide(total, count)
         # The dips show the error of the background too, which smoothing does not reduce.
-        dips = np.minimum(mean, 0)
+        dips = np.minimum(mean, 0) * remains
         error = noise * max(2 * np.sqrt(np.pi) * scale, 1) ** (-psf.ndim / 2)
         error = np.maximum(error, np.sqrt(safe_divide(np.sum(dips**2), np.sum(dips < 0) * 1.0)))
-        is_lit = (remains > 0) & ndimage.binary_dilation(mean > (deviations + psf.ndim - 2) * error)
+        is_lit = (remains > 0) & ndimage.binary_dilation(
+            mean > max(deviations, 2.5 * (psf.ndim > 2)) * error
+        )
         result[is_lit], remains[is_lit] = mean[is_lit], 0
     regions = ndimage.label(remains == 0)[0]
     return unit_sum(np.maximum(result, 0) * (regions == regions[*peak]))

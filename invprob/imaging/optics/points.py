@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from invprob.compute.arrays import Array, as_floating, safe_divide
 from invprob.compute.device import to_host
 from invprob.core.options import require_count
-from invprob.imaging.optics.background import MAD_TO_SIGMA, denoised, far_field
+from invprob.imaging.optics.background import MAD_TO_SIGMA, denoised
 from invprob.imaging.optics.detection import Points, find_points
 from invprob.imaging.optics.shapes import offsets
 from invprob.operators.varying import VaryingConvolution
@@ -112,6 +112,7 @@ def _levels(stack: Array) -> Array:
     whole = stack[:, : plane[0] // rows * rows, : plane[1] // columns * columns]
     blocks = np.ma.masked_invalid(whole).reshape(depth, -1, rows, plane[1] // columns, columns)
     means = blocks.mean(axis=(2, 4)).reshape(depth, -1)
+    means = means - np.ma.median(means, axis=0)  # a lateral slope would blur the quantile
     return np.reshape(
         [np.quantile(x.compressed(), 0.2) if x.count() else 0 for x in means], (-1, 1, 1)
     )
@@ -178,13 +179,26 @@ def _average(image: Array, points: Points, radii: Array) -> Array:
             "The image's peaks are unlike each other, or lie on lines, so they are not images of "
             "a point. Use an image with brighter stars or beads, or else psfs.estimate."
         )
-    psf = psf.reshape(shape)
+    return _cleaned(psf, spread, grid, points.fwhm)
+
+
+def _cleaned(psf: Array, spread: Array, grid: Array, fwhm: Array) -> Array:
+    """The flat mean of the cutouts as a psf, given the deviation of each of its pixels."""
     # Where only faint points are in the frame, their neighbours would pass for light.
-    spread = spread.reshape(shape)
     is_measured = (spread > 0) & (spread < _UNMEASURED * np.quantile(spread[spread > 0], 0.1))
-    is_measured |= (distance < 2).reshape(shape)
-    level, noise, _ = far_field(np.where(is_measured, psf, np.median(psf[is_measured])), radii)
-    return denoised((psf - level) * is_measured, np.maximum(spread * is_measured, noise), radii)
+    is_measured |= np.linalg.norm(grid.T / fwhm, axis=1) < 2
+    # A slope that all points share is still in their mean. It shows about the focal plane.
+    radius, plane = np.hypot(*grid[-2:]), np.vstack([np.ones(len(psf)), grid[-2:]])
+    is_in_focus = (abs(grid[:-2].T) < fwhm[:-2] / 2).all(axis=1)
+    is_far, noise = is_measured & is_in_focus & (radius >= np.median(radius)), 0.0
+    for _ in range(3 if is_far.any() else 0):
+        deviations = abs(psf[is_far] - np.median(psf[is_far]))
+        noise = MAD_TO_SIGMA * float(np.median(deviations))
+        psf = psf - _fitted(plane[:, is_far], psf[is_far], 1.0 * (deviations <= 2 * noise)) @ plane
+    radii, spread = grid.max(axis=1), np.maximum(spread * is_measured, noise)
+    return denoised(
+        (psf * is_measured).reshape(2 * radii + 1), spread.reshape(2 * radii + 1), radii
+    )
 
 
 class _Cutout:
