@@ -16,7 +16,7 @@ for row, column, peak in zip(
 image = rng.poisson(light)
 
 psf = ip.psfs.from_points(image)
-sharp = ip.deblur(image, psf).f
+sharp = ip.deblur(image, psf, penalty="log").f
 
 figure, panels = plt.subplots(1, 3, figsize=(12, 4))
 for panel, title, picture in (panels[0], "image", image), (panels[2], "deblurred", sharp):

@@ -70,3 +70,22 @@ def test_a_grid_of_equal_psfs_is_one_psf():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_default_lam_is_that_of_the_mean_psf():
+    A = widening(SCENE.shape)
+    image = A @ SCENE + 0.01 * np.random.default_rng(0).normal(size=SCENE.shape)
+    sol, mean = (ip.deblur(image, x, penalty="gradient") for x in (A, A.psfs.mean(axis=(0, 1))))
+    assert sol.lam == pytest.approx(mean.lam)
+
+
+@pytest.mark.slow
+def test_tiles_follow_the_grid(monkeypatch):
+    import dask.array
+
+    scene = data.camera()[100:164] / 255
+    A = widening(scene.shape, 0.8, 1.6)
+    whole = ip.deblur(A @ scene, A, 1e-3).f
+    monkeypatch.setattr("invprob.imaging.tiles.TILE_VALUES", 2**14)
+    tiled = ip.deblur(dask.array.from_array(A @ scene), A, 1e-3).f
+    assert tiled.numblocks[1] > 1 and np.std(tiled.compute() - whole) < 2e-3

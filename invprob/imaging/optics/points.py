@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invprob.compute.arrays import Array, as_floating, safe_divide
+from invprob.compute.arrays import Array, Shape, as_floating, safe_divide
 from invprob.compute.device import to_host
 from invprob.core.options import require_count
 from invprob.imaging.optics.background import MAD_TO_SIGMA, denoised
@@ -63,26 +63,31 @@ def from_points(
     1.5
     """
     image = _intensities(image, mask)
-    points = _found(image, saturation, "image")
+    if grid is None:
+        cells = [_found(image, saturation, "image")]
+    else:
+        counts = _per_axis(grid, image.ndim, "grid", least=1)
+        counts[:-2] = counts[:-2] if np.ndim(grid) else 1
+        cells = [_found_in_cell(image, cell, counts, saturation) for cell in np.ndindex(*counts)]
+    widest = np.max([points.fwhm for points in cells], axis=0)
     margin = 6 if image.ndim == 2 else 12  # for the cones of defocus
-    radii = np.minimum(np.ceil(3 * points.fwhm) + margin, (np.array(image.shape) - 1) // 2)
+    radii = np.minimum(np.ceil(3 * widest) + margin, (np.array(image.shape) - 1) // 2)
     if size is not None:
         radii = _per_axis(size, image.ndim, "size", least=5) // 2
         if np.any(radii >= image.shape) or not np.all(np.mod(size, 2)):
             raise ValueError(f"size is {size!r}. Give odd lengths, under twice the image's.")
     levelled = image if image.ndim == 2 else image - _levels(image)
+    psfs = [_average(levelled, points, radii.astype(int)) for points in cells]
     if grid is None:
-        return _average(levelled, points, radii.astype(int))
-
-    counts = _per_axis(grid, image.ndim, "grid", least=1)
-    counts[:-2] = counts[:-2] if np.ndim(grid) else 1
-    psfs = []
-    for cell in np.ndindex(*counts):
-        starts, stops = (np.add(cell, end) * image.shape // counts for end in (0, 1))
-        place = f"Cell {cell} of the grid"
-        own = _found(image[*map(slice, starts, stops)], saturation, place, ", or a coarser grid")
-        psfs.append(_average(levelled, own._replace(peaks=own.peaks + starts), radii.astype(int)))
+        return psfs[0]
     return VaryingConvolution(np.reshape(psfs, (*counts, *psfs[0].shape)), image.shape)
+
+
+def _found_in_cell(image: Array, cell: Shape, counts: Array, saturation: float | None) -> Points:
+    starts, stops = (np.add(cell, end) * image.shape // counts for end in (0, 1))
+    part, place = image[*map(slice, starts, stops)], f"Cell {cell} of the grid"
+    points = _found(part, saturation, place, ", or a coarser grid")
+    return points._replace(peaks=points.peaks + starts)
 
 
 def _intensities(image: Any, mask: ArrayLike | None) -> Array:
