@@ -117,7 +117,8 @@ def _levels(stack: Array) -> Array:
     whole = stack[:, : plane[0] // rows * rows, : plane[1] // columns * columns]
     blocks = np.ma.masked_invalid(whole).reshape(depth, -1, rows, plane[1] // columns, columns)
     means = blocks.mean(axis=(2, 4)).reshape(depth, -1)
-    means = means - np.ma.median(means, axis=0)  # a lateral slope would blur the quantile
+    # A lateral slope would blur the quantile.
+    means = means - np.ma.median(means, axis=0)  # type: ignore[no-untyped-call]
     return np.reshape(
         [np.quantile(x.compressed(), 0.2) if x.count() else 0 for x in means], (-1, 1, 1)
     )
