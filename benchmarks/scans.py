@@ -3,6 +3,7 @@
 None of these objects was used to set the library's constants.
 """
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -73,7 +74,7 @@ def stripes():
             "remove_all_stripe": peer.mean(),
             "the same with narrow windows, after remove_zinger": best_peer.mean(),
             "reconstruct": ours.mean(),
-            "least lead": (ours - np.maximum(peer, best_peer)).min(),
+            "least lead over each": f"{(ours - peer).min():.1f}, {(ours - best_peer).min():.1f}",
             "without faults": ideal.mean(),
             "most lost on a clean scan": f"{(ideal - harmed).max():.2f}",
         }
@@ -157,7 +158,7 @@ def volume():
 
 
 def command(*arguments, cap=None):
-    """(seconds, its line) of `invprob reconstruct`, with the address space capped at so many bytes."""
+    """(seconds, its line) of `invprob reconstruct`, within an address space of `cap` bytes."""
     limit = (
         f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({cap}, {cap}))" if cap else ""
     )
@@ -177,11 +178,11 @@ def tooth():
 
 
 def large(gigabytes=4.0, cap=2 * 10**9):
-    """A 4 GB scan by the command under a 2 GB cap, beside the whole solve of 60 slices"""
+    """A 4 GB scan by the command under a 2 GB cap, beside the whole solve of a part"""
     import h5py
 
     # Many views of few detectors, in float64, are the most bytes for the least arithmetic.
-    angles, n, period = np.arange(720) / 4, 48, 60
+    angles, n, period = np.arange(720) / 4, 48, 59
     z, y, x = np.ogrid[:period, -23.5:24, -23.5:24]
     sway = 8 * np.exp(2j * np.pi * z / period)
     truth = 0.02 * (np.hypot(x, y) < 20) + 0.04 * (abs(x + 1j * y - sway) < 6)
@@ -198,15 +199,17 @@ def large(gigabytes=4.0, cap=2 * 10**9):
         held = int(gigabytes * 1e7)
         seconds, line = command(scan, "--flat", 300, "-o", output, "--max-values", held, cap=cap)
         part, size = np.array(np.load(output, "r")[period : 2 * period]), scan.stat().st_size
-    g = ip.sinogram_from_counts(np.tile(counts, (1, 2, 1)).astype("f4"), 300)[period - 9 :][
-        : period + 9
-    ]
-    whole = ip.reconstruct(np.concatenate([g, g[9:18]]), angles).f[9:-9]
+    g = ip.sinogram_from_counts(counts.astype("f4"), 300)[np.arange(-9, period + 9) % period]
+    axis, lam, spacing = map(float, re.findall(r"(?:axis|=|spacing) ([\d.]+)", line))
+    size_of_slabs, limits.SLAB_VOXELS = limits.SLAB_VOXELS, g.size
+    same = ip.reconstruct(g, angles, lam, axis=axis, slice_spacing=spacing).f[9:-9]
+    own, limits.SLAB_VOXELS = ip.reconstruct(g, angles).f[9:-9], size_of_slabs
     yield {
         "GB": size / 1e9,
         "s": seconds,
         "streamed (dB)": f"{psnr(part, truth):.2f}",
-        "whole (dB)": f"{psnr(whole, truth):.2f}",
+        "whole, same model": f"{psnr(same, truth):.2f}",
+        "whole, own model": f"{psnr(own, truth):.2f}",
         "it says": line,
     }
 

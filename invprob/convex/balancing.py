@@ -4,7 +4,7 @@ z and the multipliers of the constraints move, each within its limits. The penal
 variables stay as they are. If that fails, all become 0, which is always balanced.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,13 +79,14 @@ def _jointly(
     for y, limits, columns in multipliers:
         scaled = [*(unit * columns), *[0 * y] * len(free_columns)]
         blocks.append((y / unit, limits, problem.weights.mean(), scaled))
-    rows = []
-    for y, limits, weights, arrays in blocks:
-        bounds = [_spread(x, y) for x in (*limits, weights)]
-        rows.append(np.stack([*bounds, *(_as_real(x, y) for x in (y, *arrays))]))
-    table = np.concatenate(rows, axis=1)
-    free = table[0] < table[1]
-    table = table[:, free]
+    masks = [_spread(lowest < highest, y) for y, (lowest, highest), *_ in blocks]
+
+    def rows(block: Any, free: Array) -> Array:
+        y, limits, weights, arrays = block
+        bounds = [_spread(x, y)[free] for x in (*limits, weights)]
+        return np.stack([*bounds, *(_as_real(x, y)[free] for x in (y, *arrays))])
+
+    table, free = np.concatenate([*map(rows, blocks, masks)], axis=1), np.concatenate(masks)
     lowest, highest, weights, y = table[:4]
     totals = to_device_of(np.pad(totals, (0, len(free_columns))), z)
     s = balanced_in_box(y * safe_divide(1, weights), (lowest, highest), weights, table[4:], totals)
@@ -93,12 +94,12 @@ def _jointly(
         return None
     joined = np.zeros_like(free, float)
     joined[free] = weights * s
-    pieces = np.split(joined, np.cumsum([row.shape[1] for row in rows])[:-1])
+    pieces = np.split(joined, np.cumsum([len(mask) for mask in masks])[:-1])
     y, *ys = (_from_real(piece, block[0]) for piece, block in zip(pieces, blocks, strict=True))
     return -y, [unit * y for y in ys]
 
 
-def _spread(value: Numbers, like: Array) -> Array:
+def _spread(value: Any, like: Array) -> Array:
     """A number for each real number in `like`."""
     shape = (1 + np.iscomplexobj(like), *like.shape)
     return to_device_of(np.broadcast_to(value, shape), like).ravel()

@@ -57,7 +57,7 @@ FORMED_COLUMNS = 4096
 ACTIVE_SET_FIRST, ACTIVE_SET_FREE = 600, 6000
 """The active-set method frees one unknown a step. It is quick for so many, and can hold so many."""
 
-SLAB_VOXELS = 2**22
+SLAB_VOXELS = 2**21
 """A volume is reconstructed in slabs of this size, whose solve takes under 1 GB."""
 
 NULLITY = 32

@@ -36,7 +36,7 @@ PENALTIES: dict[str, Any] = {
     "identity": lambda _: Quadratic(),
 }
 _REACH = 1.2  # pixels along the axis, beyond which the end of a slab no longer shows
-_SLAB_ARRAYS = 50  # of a slab's size, that its solve holds
+_SLAB_ARRAYS = 100  # of a slab's size, mostly for the certificate in double precision
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

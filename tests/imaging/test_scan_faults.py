@@ -192,7 +192,7 @@ def test_slabs_leave_no_seam(volume, monkeypatch):
 @pytest.mark.slow
 def test_a_dask_array_gives_a_lazy_volume(volume, monkeypatch):
     da = pytest.importorskip("dask.array")
-    g, axes, truth = volume
+    g, axes, _ = volume
     monkeypatch.setattr(limits, "SLAB_VOXELS", 1)
     weights = np.arange(48) != 30
     sol = ip.reconstruct(da.from_array(g, (5, 7, -1)), FEW, axis=axes, weights=weights)
