@@ -29,7 +29,10 @@ def examples():
 
 def outputs(model):
     if isinstance(model, KernelRegressor):
-        return model.predict(X + 0.1, return_std=model.loss == "square")
+        if model.loss != "square":
+            return model.predict(X + 0.1)
+        mean, std = model.predict(X + 0.1, return_std=True)
+        return mean, std / model.noise_  # a file keeps the estimate of the noise that it was given
     return model(X + 0.1) if callable(model) else model.decision_function(X + 0.1)
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, safe_divide
 from invprob.compute.device import on_device
 from invprob.compute.loop_limits import FAR, LINE, REACH, STRIP
-from invprob.compute.radial_profile import Profile, plain_matrix, stretch_gradient, values
+from invprob.compute.radial_profile import Profile, plain_matrix, values
 from invprob.compute.threads import parallel_map, parallel_stream, spans
 
 _PLAIN_ENTRIES = 2**17  # up to here, loading the compiler costs more than hundreds of plain calls
@@ -21,6 +21,7 @@ _HELD_BANDS = 20  # the results of so few may all be held, which lets the caller
 _SINGLE_TERMS = 256  # the rounding of a longer float32 sum would exceed that of its terms
 _FUSED_VECTORS = 16  # for more, a matrix product with each tile is faster
 _MANY_FEATURES, _MANY_PLAIN_FEATURES = 160, 40  # from here a matrix product beats differences
+_TOUCHING = 1e-7  # a distance whose square is lost to rounding
 _LOST_BITS = {4: 4, 8: 8}  # what cancellation may cost a squared distance, by bytes of a number
 
 
@@ -167,14 +168,16 @@ def group_sums(profile: Profile, scale: Array, X: Array, Z: Array, factors: Arra
     return out[:, : len(Z)]
 
 
-def scale_gradient(profile: Profile, x: Array, weighted: Array) -> Array:
-    """`stretch_gradient`. Under the L1 distance it takes a pass for each feature."""
-    if not profile.manhattan or weighted.size * x.shape[1] <= 8 * _PLAIN_ENTRIES:
-        return stretch_gradient(profile, x, weighted)
-    from invprob.compute.radial_loops import sum_gaps
-
-    out, padding = np.zeros(x.shape[1]), ((0, 0), (0, -len(x) % (LINE // 8)))
-    sum_gaps(out, *(np.ascontiguousarray(np.pad(a, padding)) for a in (weighted, x.T)))
+def slope(profile: Profile, scale: Array, X: Array, K: Array) -> Array:
+    """−dk/ds at each pair of X, whose matrix is K. At a cusp it is 0."""
+    if not profile.root:
+        return K
+    if not profile.linear:
+        r = -np.log(np.maximum(K, np.finfo(K.dtype).tiny))
+        return safe_divide(K, 2 * r * (r > _TOUCHING))
+    constant = 1 - 2 * profile.quadratic  # a smooth profile has linear = 1
+    out = matrix(Profile(root=True, linear=profile.quadratic / constant), scale, X, X, K.dtype)
+    out *= constant / 2
     return out
 
 

@@ -148,16 +148,3 @@ def sum_groups(out: Any, strip: Any, x: Any, z: Any, factors: Any, shape: Any) -
                     k0, k1 = load(strip, j, LINE), load(strip, j + STRIP, LINE)
                     k2, k3 = load(strip, j + 2 * STRIP, LINE), load(strip, j + 3 * STRIP, LINE)
                     store(out, at, load(out, at, LINE) + k0 * u0 + k1 * u1 + k2 * u2 + k3 * u3)
-
-
-@compiled
-def sum_gaps(out: Any, weighted: Any, x: Any) -> None:
-    """out[k] += Σᵢⱼ weighted[i, j]·|x[k, i] − x[k, j]| in float64, for rows of whole lines."""
-    columns = weighted.shape[1]
-    for i in range(len(weighted)):
-        for k in range(len(out)):
-            s, own = zeros_like(load(x, 0, LINE)), x[k, i]
-            for j in range(0, columns, LINE // 8):
-                gaps = abs(load(x, k * columns + j, LINE) - own)
-                s = s + load(weighted, i * columns + j, LINE) * gaps
-            out[k] += total(s)

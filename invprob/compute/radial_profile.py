@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from invprob.compute.arrays import Array, safe_divide
+from invprob.compute.arrays import Array
 
 
 class Profile(NamedTuple):
@@ -42,25 +42,3 @@ def values(profile: Profile, s: Array, dtype: np.dtype[Any]) -> Array:
     for factor in factors:
         k *= factor
     return k.astype(dtype, copy=False)
-
-
-def stretch_gradient(profile: Profile, x: Array, weighted: Array) -> Array:
-    """−∂(Σ MᵢⱼKᵢⱼ)/∂ log scaleₖ at the scaled points x, overwriting weighted = M∘K."""
-    from scipy.spatial.distance import cdist
-
-    if profile.manhattan:
-        return np.array([np.vdot(weighted, cdist(c, c, "cityblock")) for c in x.T[..., None]])
-    is_far = abs(x).max(axis=0) > 1e3  # in these features, expanded squares would cancel
-    if profile.root:
-        near = np.where(is_far, 0, x)
-        squares, a, b = np.vecdot(near, near), profile.linear, profile.quadratic
-        sizes = squares[:, None] + squares
-        s = sizes - 2 * (near @ near.T)
-        s *= s > 1e-13 * sizes
-        r = np.sqrt(s + cdist(x[:, is_far], x[:, is_far], "sqeuclidean") if is_far.any() else s)
-        weighted *= safe_divide(1 - a + r * (a - 2 * b + b * r), 2 * r * (1 + r * (a + b * r)))
-    np.fill_diagonal(weighted, 0)
-    gradient = 4 * (weighted.sum(axis=0) @ x**2 - np.sum(x * (weighted @ x), axis=0))
-    for k in np.flatnonzero(is_far):
-        gradient[k] = 2 * np.vdot(weighted, (x[:, k, None] - x[:, k]) ** 2)
-    return np.asarray(gradient)

@@ -6,7 +6,7 @@ from functools import partial, wraps
 from typing import Any, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from invprob.compute.arrays import Array, floating
@@ -16,10 +16,11 @@ from invprob.core.solution import Solution
 from invprob.estimators import inputs, sensitivity, settings, uncertainty
 from invprob.estimators.accuracy import solve_to_signal
 from invprob.estimators.encoding import Encoding, Layout
+from invprob.estimators.evidence import Evidence
 from invprob.estimators.lazy import Method
 from invprob.estimators.rows import Rows
 from invprob.estimators.tuning import Tuned, tune
-from invprob.functions.losses import Loss
+from invprob.functions.losses import Logistic, Loss, Softmax
 from invprob.rkhs import kernels
 from invprob.rkhs.centers import SELECTIONS, draw
 from invprob.rkhs.function import Block, KernelFunction
@@ -33,8 +34,6 @@ from invprob.solvers.tikhonov import tikhonov
 
 _CONVEX_TOL = 1e-4
 _FEWEST_ROWS = 40  # for λ to be validated
-_SOFTMAX_ENTRIES = 5000
-_AMPLE_ROWS = 8000  # a search this large means centres enough to profit from further rows
 
 
 def all_or_nothing(fit: Method) -> Method:
@@ -67,10 +66,9 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     tol: float | None
     random_state: Any
     device: str | None
+    fit_kernel: bool
     encoding_: Encoding | None
     _pilot_layout: Layout | None = None
-    _unseen_rows = 0.0
-    """The distinct rows beyond those given, if this is the pilot of a fit on a cluster."""
 
     def _loss(self, rows: Rows, unexplained: float) -> tuple[Loss, float]:
         """The loss and its typical curvature, if ridge regression leaves this share of variance."""
@@ -89,7 +87,7 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     def _fit(
         self, X: Array, rows: Rows, proxy: Rows, is_square: bool, is_batch: bool, on: Array
     ) -> tuple[Sampling | Nystrom, Solution]:
-        """Fit `rows`, with the kernel under which ridge regression predicts `proxy` best."""
+        """Fit `rows`, with the kernel under which `proxy` is most probable."""
         require_option(self.selection, SELECTIONS, "selection")
         lam = None if settings.is_auto(self.lam, "lam") else require_number(self.lam, "lam")
         count = settings.center_count(self.centers, len(rows.index), self.memory, on)
@@ -100,16 +98,14 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         # A model on m centres resolves about as much as an exact one on a few times m rows.
         size = min(max(4 * (count or settings.EXACT_ROWS), 1000), settings.EXACT_ROWS)
         ridge_lam = lam and lam / self._loss(rows, 1 / 4)[1]
-        kernel, X, tuned = self._tuned(X, rows, proxy, ridge_lam, size, rng)
+        kernel, X, tuned = self._tuned(X, rows, proxy, ridge_lam, is_square, size, rng)
         self.loss_, curvature = self._loss(rows, tuned.unexplained)
         rows = rows if is_batch else replace(rows, targets=rows.targets[0])
         A, targets = self._operator(kernel, X, rows, count, rng, on)
 
         # Held-out rows say nothing if a few of them carry the weight, or if they are repeats.
         can_validate = 1 / np.sum(rows.weights**2) >= max(_FEWEST_ROWS, proxy.draws.sum() / 4)
-        # Each class needs a factorisation at every step, and for this loss the guess is close.
-        if self.loss_.couples_classes and len(rows.targets) > 3:
-            can_validate &= rows.targets.size <= _SOFTMAX_ENTRIES
+        can_validate &= not isinstance(self.loss_, Logistic | Softmax)  # the evidence is theirs
         guess = tuned.lam if is_square else max(tuned.lam, tuned.modest_lam)
         start, chosen = None, lam or guess * curvature
         if lam is None and not is_square and can_validate:
@@ -154,12 +150,12 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         rows: Rows,
         proxy: Rows,
         lam: float | None,
+        is_square: bool,
         size: int,
         rng: np.random.Generator,
     ) -> tuple[Kernel, Array, Tuned]:
         """The kernel, the points that it takes, and what the search on `size` rows found."""
-        kernel: Any
-        kernel, search = settings.kernel_for(self.kernel, self.bandwidth, X)
+        kernel, search = settings.kernel_for(self, X)
         scaled = None
         if self._is_precomputed:
             X = np.arange(len(X), dtype=float)[:, None]
@@ -168,16 +164,15 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
             scaled = frame.standardized(kernel, frame.moments(X, rows.index, rows.weights))
         elif self._bias and isinstance(kernel, kernels.Linear):
             scaled = recentred(kernel, X[rows.index[:: len(rows.index) // 256 + 1]])
-        tuned = Tuned(None, math.nan, 1.0)
+        tuned = Tuned(kernel, getattr(kernel, "bandwidth", None), math.nan, 1.0)
         if search or lam is None:
             sample = proxy.take(rng.permutation(draw(proxy.weights, size, rng)[0]))
             points = scaled.transform(X[sample.index]) if scaled else X[sample.index].astype(float)
-            distinct = len(proxy.index) + self._unseen_rows
-            growth = distinct / len(points) if size >= _AMPLE_ROWS else 1.0
-            tuned = tune(kernel, points, sample, search, lam, self._bias, growth, self._is_robust)
-        kernel = replace(kernel, bandwidth=tuned.bandwidth) if search else kernel
-        self.bandwidth_ = np.array(getattr(kernel, "bandwidth", None))[()]
-        return replace(scaled, kernel=kernel) if scaled else kernel, X, tuned
+            has_labels = is_classifier(self) and not is_square
+            evidence = Evidence(points, sample, self._bias, has_labels)
+            tuned = tune(kernel, search, lam, evidence, self._layout.group, self._is_robust)
+        self.bandwidth_ = np.array(tuned.bandwidth)[()]
+        return replace(scaled, kernel=tuned.kernel) if scaled else tuned.kernel, X, tuned
 
     def _operator(
         self, kernel: Kernel, X: Array, rows: Rows, count: int | None, rng: Any, on: Array
@@ -271,6 +266,18 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         if self.encoding_:
             return self.encoding_.layout
         return self._pilot_layout or Layout.of_numbers(self.n_features_in_)
+
+    @property
+    def kernel_(self) -> Kernel:
+        """The kernel that was used, with all that was learned of the features' scales."""
+        return self.function_.kernel
+
+    @property
+    def settings_(self) -> dict[str, Any]:
+        """The parameters that ask for this kernel and λ again, with nothing left to choose."""
+        kernel = self.kernel if self._is_precomputed else self.kernel_
+        fixed = {"bandwidth": "auto", "standardize": False, "fit_kernel": False}
+        return {"kernel": kernel, "lam": self.lam_, **fixed}
 
     @property
     def centers_(self) -> Array:

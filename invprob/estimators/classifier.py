@@ -47,7 +47,7 @@ class KernelClassifier(ScoresDask, ClassifierMixin, KernelModel):  # type: ignor
 
     def __init__(
         self,
-        kernel: Any = "gaussian",
+        kernel: Any = "auto",
         bandwidth: Any = "auto",
         lam: Any = "auto",
         loss: Any = "logistic",
@@ -55,6 +55,7 @@ class KernelClassifier(ScoresDask, ClassifierMixin, KernelModel):  # type: ignor
         fit_intercept: bool = True,
         standardize: bool = True,
         *,
+        fit_kernel: bool = False,
         class_weight: Any = None,
         selection: str = "pivoted",
         memory: float = 2.0,
@@ -66,6 +67,7 @@ class KernelClassifier(ScoresDask, ClassifierMixin, KernelModel):  # type: ignor
         self.centers, self.fit_intercept, self.standardize = centers, fit_intercept, standardize
         self.class_weight, self.selection = class_weight, selection
         self.memory, self.tol, self.random_state, self.device = memory, tol, random_state, device
+        self.fit_kernel = fit_kernel
 
     @all_or_nothing
     @takes_dask

@@ -107,9 +107,8 @@ def _fit_all_rows(model: Any, parts: list[Any], sample: table.Sample) -> None:
     vars(model).update({name: value for name, value in vars(pilot).items() if name not in settled})
     model._keep(local, solution, every_center=True)
     if classes is None:
-        model._draws = float(sample.rows)
         noise = _noise(A, solution, targets, row_weights)
-        model.noise_ = noise.reshape(sample.y.shape[1:])[()]
+        model._keep_noise(noise.reshape(sample.y.shape[1:]), sample.rows)
 
 
 def _weighted_classes(model: Any, sample: table.Sample) -> tuple[Array, Array, float]:
@@ -151,14 +150,11 @@ def _pilot(
         tol=None,
         **({"class_weight": None} if is_classifier(model) else {}),
     )
-    # The rows seen once in the sample tell how many distinct ones the rest of the table adds.
-    singles = np.count_nonzero(np.unique(sample.X, axis=0, return_counts=True)[1] == 1)
-    pilot._unseen_rows = singles * (sample.rows / len(sample.X) - 1)
     pilot._pilot_layout = model._layout
     pilot.fit(
         transform(sample.X), sample.y, shares * safe_divide(sample.weights.max(), shares.max())
     )
-    del pilot._unseen_rows, pilot._pilot_layout
+    del pilot._pilot_layout
     kernel, centers = pilot.function_.kernel, pilot.centers_
     if scaled:
         kernel = replace(scaled, kernel=kernel)

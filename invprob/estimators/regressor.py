@@ -35,9 +35,10 @@ _LOSS_OPTIONS = {
 class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[misc]
     """Minimises Σ wᵢ·loss(f(xᵢ) + b, yᵢ) + (λ/2)‖f‖², with weights that add up to 1.
 
-    kernel: "gaussian", "laplacian" (L1 distance), "matern12", "matern32", "matern52", "linear",
-        "polynomial" (cubic), "precomputed", one of `invprob.kernels`, or a function of two arrays
-        of points.
+    kernel: "auto" learns a sum of a smooth, a rough and a linear kernel, and finds the season of a
+        series; beside a `bandwidth` or a `lam` it is "gaussian". Others are "laplacian" (L1
+        distance), "matern12", "matern32", "matern52", "linear", "polynomial" (cubic),
+        "precomputed", one of `invprob.kernels`, or a function of two arrays of points.
     bandwidth: "auto" learns one for each feature and "shared" one for all; or give them.
     lam: λ, or "auto". KernelRidge's `alpha` is nλ, and SVR's `C` is 1/(nλ).
     loss: "square", "absolute", "huber", "epsilon_insensitive", "pinball", "poisson" (log link), or
@@ -45,6 +46,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
     centers: None fits exactly. A count or an array of points is Nyström's method. "auto" decides
         from the number of distinct rows and `memory`, and `method_` tells which.
     standardize: scale each feature to mean 0 and variance 1. Bandwidths are in those units.
+    fit_kernel: learn the `parameters` of a kernel object, starting from their values.
     quantile: that of the pinball loss.
     epsilon: the Huber threshold or the tube's half-width, in y's units; by default from the noise.
     selection: how centres are picked: "pivoted", "leverage" or "uniform".
@@ -55,6 +57,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
 
     A fit sets `lam_`, `bandwidth_`, `method_`, `function_` (of raw features) and `intercept_`, its
     `centers_` and `dual_coef_`, and the solver's `converged_`, `objective_`, `gap_` and `n_iter_`.
+    `kernel_` is the kernel that was used, and `settings_` asks for it and λ again.
 
     >>> X = np.linspace(0, 6, 100)[:, None]
     >>> KernelRegressor().fit(X, np.sin(X[:, 0])).predict([[1.0]]).round(3)
@@ -63,7 +66,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
 
     def __init__(
         self,
-        kernel: Any = "gaussian",
+        kernel: Any = "auto",
         bandwidth: Any = "auto",
         lam: Any = "auto",
         loss: Any = "square",
@@ -71,6 +74,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         fit_intercept: bool = True,
         standardize: bool = True,
         *,
+        fit_kernel: bool = False,
         quantile: float = 0.5,
         epsilon: float | None = None,
         selection: str = "pivoted",
@@ -83,6 +87,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         self.centers, self.fit_intercept, self.standardize = centers, fit_intercept, standardize
         self.quantile, self.epsilon, self.selection = quantile, epsilon, selection
         self.memory, self.tol, self.random_state, self.device = memory, tol, random_state, device
+        self.fit_kernel = fit_kernel
 
     @all_or_nothing
     @takes_dask
@@ -98,13 +103,19 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         if is_square:
             rows = distinct(X, targets, weights, weights, by_target=False)
             A, solution = self._fit(X, rows, _in_common_units(rows), True, y.ndim > 1, on)
-            self._draws = float(rows.draws.sum())
-            self.noise_ = uncertainty.noise(A, solution, rows).reshape(y.shape[1:])[()]
+            self._keep_noise(
+                uncertainty.noise(A, solution, rows).reshape(y.shape[1:]), rows.draws.sum()
+            )
         else:
             self._fit_other_loss(X, targets, weights, y.ndim > 1, on)
         if np.any(units != 1):
             self.function_, self.intercept_ = self.function_ * units, self.intercept_ * units
         return self
+
+    def _keep_noise(self, noise: Array, draws: float) -> None:
+        """The intercept takes up one of the observations."""
+        self._draws = float(draws)
+        self.noise_ = noise[()] * np.sqrt(draws / max(draws - self._bias, 1))
 
     def _require_loss_for_options(self) -> None:
         for name, (default, takers) in _LOSS_OPTIONS.items():

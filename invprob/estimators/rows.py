@@ -1,11 +1,14 @@
 """The distinct rows of a table, so that repeats and integer weights are one and the same."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from invprob.compute.arrays import Array
+from invprob.compute.arrays import Array, safe_divide
 from invprob.rkhs.repeats import hashes, repeats
+
+_ROUNDING = 1e-3  # of a column's mean deviation
+_NEIGHBOURS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,3 +54,24 @@ def distinct(X: Array, targets: Array, weights: Array, counts: Array, by_target:
     scatter = mean((deviations - shift[:, group]) ** 2)
     draws = np.where(scatter.any(axis=0), np.bincount(group, np.ceil(counts[used])), 1)
     return Rows(index, targets[:, index] + shift, total / total.sum(), scatter, draws)
+
+
+def without_near_copies(X: Array, rows: Rows) -> tuple[Array, Rows]:
+    """Merge rows that agree but for rounding, in their features X and in their targets.
+
+    Each would predict the other's noise, and so pass it off as signal.
+    """
+    table = np.column_stack([X, rows.targets.T])
+    table = table - np.median(table, axis=0)
+    table = safe_divide(table, _ROUNDING * np.mean(abs(table), axis=0))
+    order = np.argsort(table @ np.random.default_rng(0).normal(size=table.shape[1]))
+    table, first = table[order], np.arange(len(X))
+    # Copies are neighbours along any direction, though a few other rows may fall between them.
+    for lag in range(1, min(_NEIGHBOURS, len(X))):
+        pairs = np.flatnonzero(abs(table[lag:, -1] - table[:-lag, -1]) < 1)
+        pairs = pairs[abs(table[pairs + lag] - table[pairs]).max(axis=1) < 1]
+        first[order[pairs + lag]] = order[pairs]
+    while np.any(first != first[first]):
+        first = first[first]
+    kept, weights = np.unique(first), np.bincount(first, rows.weights)
+    return X[kept], replace(rows.take(kept), weights=weights[kept])

@@ -36,13 +36,25 @@ def is_auto(value: Any, name: str) -> bool:
     return isinstance(value, str) and bool(require_option(value, ["auto"], name))
 
 
-def kernel_for(kernel: Any, bandwidth: Any, X: Array) -> tuple[Kernel, str | None]:
-    """The kernel, and the search that its bandwidth needs: "auto", "shared" or None."""
-    search = None
+def kernel_for(model: Any, X: Array) -> tuple[Kernel, str | None]:
+    """A kernel to start from, and what is to be learned.
+
+    That is the "kernel" itself, its "parameters", an "auto" or "shared" bandwidth, or None.
+    """
+    kernel, bandwidth, search = model.kernel, model.bandwidth, None
     if isinstance(bandwidth, str):
         search = require_option(bandwidth, ("auto", "shared"), "bandwidth")
+    if model.fit_kernel and not isinstance(kernel, Kernel):
+        raise ValueError(
+            f"fit_kernel is set, but kernel={kernel!r} has no parameters to start from. Pass a "
+            "kernel made of those in invprob.kernels, or leave fit_kernel out."
+        )
     if isinstance(kernel, str) and kernel != "precomputed":
-        build: Any = _NAMED[require_option(kernel, [*_NAMED, "precomputed"], "kernel")]
+        if require_option(kernel, ["auto", *_NAMED, "precomputed"], "kernel") == "auto":
+            if search == "auto" and is_auto(model.lam, "lam"):
+                return kernels.Gaussian(), "kernel"
+            kernel = "gaussian"  # a bandwidth or a λ means nothing beside a kernel yet unknown
+        build: Any = _NAMED[kernel]
         if search is None:
             return build(bandwidth=bandwidth), None
         if kernel in _RADIAL:
@@ -63,7 +75,8 @@ def kernel_for(kernel: Any, bandwidth: Any, X: Array) -> tuple[Kernel, str | Non
         return Precomputed(X), None
     if not callable(kernel) or isinstance(kernel, type):
         raise TypeError(f"kernel is {kernel!r}. Pass a name, a kernel object or a function.")
-    return kernel if isinstance(kernel, Kernel) else kernels.Custom(kernel), None
+    kernel = kernel if isinstance(kernel, Kernel) else kernels.Custom(kernel)
+    return kernel, "parameters" if model.fit_kernel else None
 
 
 def center_count(centers: Any, rows: int, memory: float, on: Any = None) -> int | None:

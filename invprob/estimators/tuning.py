@@ -1,30 +1,50 @@
-"""Bandwidths and λ together: the stages of the search, from a rough scan to a fine descent."""
+"""A kernel's parameters and λ together: the most probable ones, by damped Newton steps."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from invprob.compute.arrays import Array, reuse_freed_memory
-from invprob.compute.blas import serial_blas
-from invprob.estimators.criterion import Criterion
-from invprob.estimators.rows import Rows
-from invprob.rkhs.kernels import Kernel
+from invprob.compute.blas import blas_map, serial_blas
+from invprob.estimators import auto, priors
+from invprob.estimators.evidence import Evidence
+from invprob.estimators.precomputed import Precomputed
+from invprob.estimators.priors import Prior
+from invprob.estimators.rows import without_near_copies
+from invprob.rkhs.kernel import Kernel
+from invprob.rkhs.kernels import Custom
+from invprob.rkhs.neighbourhoods import compact_groups
 
-_ROUGH_ROWS = 5000  # for the rough stages, which use groups of half the size
-_GROUP = 640
-_FREEDOM_COST = 3.0  # in n·log(error); fitting noise alone gains about 2 for each bandwidth
+# Two stages: the most rows that each reads, the rows in a block, and the most steps.
+_ROUGH_ROWS, _ROUGH_BLOCK, _ROUGH_STEPS = 1600, 270, 16
+_ROWS, _BLOCK, _STEPS = 10_000, 600, 8
+_CAUTIOUS_TURN = 0.3  # a parameter that turns back by this much is damped from then on
+_TAILS = 4  # the degrees of freedom of the prior's t distribution
+_SCATTERED = 0.1  # the share of a block's rows that lie anywhere, and show it the trend
+_LONGEST_STEP = 2.0  # in the logarithm of any parameter
+_SETTLED = 0.3  # in nats: a smaller expected gain ends the steps
+_LEAST_RIDGE = 1e-8  # λ/w for a median row, in units of k(x, x)
+_FOREIGN_RIDGE = 1e-5  # the same for values from elsewhere, which may be single precision
 _MODEST_RIDGE = 1e-6
+_START_RIDGE = 0.5
+_NEGLIGIBLE, _FEW_ROWS = 1e-3, 10  # rows so much lighter than so many others do not count
 _OUTLYING = 4.5  # in median residuals: three deviations of normal noise
 _ROBUST_ROUNDS = 2
+_LOGISTIC_CURVATURE = 1 / 4
+# A block's labels support less confidence than all do: λ falls with this power of their number.
+_SHARPENING = 0.3
 
 
 class Tuned(NamedTuple):
+    kernel: Kernel
     bandwidth: Any
-    """One for each feature, or None if they were not searched."""
     lam: float
+    """That of the square loss, or of any other loss over its typical curvature."""
     unexplained: float
-    """The mean squared leave-one-out residual, as a share of the targets' variance."""
+    """The mean squared leave-one-out residual, as a share of the targets' variance, for a robust
+    fit. For others it is 1."""
     modest_lam: float = 0.0
     """Below this, a loss with a kink meets the rounding in the fit's values."""
 
@@ -32,100 +52,160 @@ class Tuned(NamedTuple):
 @serial_blas()
 def tune(
     kernel: Kernel,
-    X: Array,
-    rows: Rows,
     search: str | None,
     lam: float | None,
-    bias: bool,
-    growth: float = 1.0,
+    evidence: Evidence,
+    groups: Array,
     is_robust: bool = False,
 ) -> Tuned:
-    """`search` is "auto" (a bandwidth per feature), "shared" or None; `lam` is None if it is free.
+    """`search` is as `settings.kernel_for` gives it, and `lam` is None if it is free.
 
-    X holds the features of `rows`, which come in random order. The result is meant for a fit
-    to `growth` times as many. If that fit `is_robust`, rows that it would ignore do not count.
+    The rows come in random order. If the fit `is_robust`, those that it would ignore do not count.
     """
-    varies = (np.ptp(X, axis=0) > 0) | (search is None)
-    if not varies.any():
-        return tune(kernel, X, rows, None, lam, bias)._replace(bandwidth=np.ones(X.shape[1]))
-    whole = Criterion(kernel, X[:, varies], rows, lam, bias)
-    if len(X) < 3 or whole.scale == 0:
-        bandwidth = np.full(X.shape[1], math.sqrt(X.shape[1])) if search else None
-        return Tuned(bandwidth, whole.lam(whole.start), 1.0)
+    weights = evidence.rows.weights
+    heavy = np.sort(weights)[-min(_FEW_ROWS, 1 + len(weights) // 4)]
+    evidence = evidence.take(np.flatnonzero(weights >= _NEGLIGIBLE * heavy))
+    X, rows = without_near_copies(evidence.X, evidence.rows)
+    evidence = replace(evidence, X=X, rows=rows)
+    prior, evidence = _prior(kernel, search, evidence, groups), evidence.take(slice(_ROWS))
     reuse_freed_memory()
-    theta, criterion = _search(whole, search, growth), whole
-    if is_robust:
-        theta, criterion = _without_outliers(whole, theta, search, growth)
-    bandwidth = None
-    if search:
-        bandwidth = np.full(X.shape[1], np.exp(theta[:-1].max()))
-        bandwidth[varies] = np.exp(theta[:-1])
-    unexplained = criterion.error / whole.scale
-    return Tuned(bandwidth, criterion.lam(theta), unexplained, _MODEST_RIDGE * whole.unit)
+    best = _Search(prior, evidence, lam)
+    unexplained = 1.0
+    if len(X) >= 3 and evidence.targets.any():
+        best.run()
+        if is_robust:
+            best, unexplained = _without_outliers(best)
+    modest = _MODEST_RIDGE * best.evidence.unit * best.diagonal
+    if lam is None:
+        lam = best.lam / max(len(evidence.X) / _BLOCK, 1) ** (_SHARPENING * evidence.has_labels)
+    return Tuned(*prior.finish(best.kernel.kernel if search else kernel), lam, unexplained, modest)
 
 
-def _search(whole: Criterion, search: str | None, growth: float) -> Array:
-    """θ. Afterwards `whole` holds its groups and its error."""
-    rough = whole.take(slice(_ROUGH_ROWS))
-    if not search:
-        starts = [whole.start + step for step in np.log([1e-4, 1e-2, 1, 1e2])]
-        theta = min(starts, key=rough.grouped(whole.start, _GROUP // 2).value)
-        return whole.grouped(theta, _GROUP).descend(theta, None, 10)
-
-    common = rough.scan(_shapes(rough.X, search), _GROUP // 2)
-    theta = rough.grouped(common, _GROUP // 2).descend(common, None, 5)
-    prior = None
-    if search == "auto" and len(theta) > 2:
-        before = rough.error
-        separate = rough.descend(common, common, 12)
-        # As in Akaike's criterion, each bandwidth set free must earn its keep.
-        if len(rough.X) * math.log(before / rough.error) > _FREEDOM_COST * (len(theta) - 2):
-            theta, prior = separate, common
-    if is_partial := len(rough.X) < len(whole.X):
-        theta = rough.grouped(theta, _GROUP).descend(theta, prior, 10)
-    theta = whole.grouped(theta, _GROUP).descend(theta, prior, 7 if is_partial else 14)
-    if growth > 1:
-        theta = whole.grouped(theta, _GROUP).descend(theta, prior, 12)
-        # A smoother's best bandwidth falls as n^(−1/(4 + d)), for d features that it resolves.
-        # The centres do not grow with n, so it is at most halved.
-        resolved = np.minimum(whole.X.std(axis=0) / np.exp(theta[:-1]), 1) ** 2
-        theta[:-1] -= min(round(math.log(growth) / (4 + resolved.sum()), 2), math.log(2))
-    return theta
+def _prior(kernel: Kernel, search: str | None, evidence: Evidence, groups: Array) -> Prior:
+    X = evidence.X
+    if search == "parameters":
+        return priors.for_parameters(kernel)
+    if search is None:
+        return Prior(kernel)
+    if not np.ptp(X, axis=0).any():
+        return Prior(replace(kernel, bandwidth=np.ones(X.shape[1])))  # type: ignore[type-var]
+    if search == "kernel":
+        return auto.prior(X, evidence.targets, groups)
+    return priors.for_bandwidths(kernel, X, groups if search == "auto" else None)
 
 
-def _without_outliers(
-    whole: Criterion, theta: Array, search: str | None, growth: float
-) -> tuple[Array, Criterion]:
-    """Search again while a few rows make most of the error, and all are better off without them."""
-    best, sizes = whole, whole.residuals(theta)
+class _Search:
+    """Minimises minus the log evidence and log prior of z, where θ = centre + basis·z."""
+
+    def __init__(self, prior: Prior, evidence: Evidence, lam: float | None) -> None:
+        self.prior, self.evidence, self.given = prior, evidence, lam
+        diagonal = abs(prior.kernel.diagonal(evidence.X))
+        self.diagonal = float(np.median(diagonal) or diagonal.mean() or 1.0)
+        self._unit = evidence.unit / (_LOGISTIC_CURVATURE if evidence.has_labels else 1)
+        self._start = (self._unit / lam if lam else 1 / _START_RIDGE / self.diagonal) * prior.kernel
+        self.centre, self.basis = self._start._theta, prior.basis(lam is None)
+        self.z = np.zeros(self.basis.shape[1])
+
+    @property
+    def kernel(self) -> Any:
+        return self._start._with_theta(self.centre + self.basis @ self.z)
+
+    @property
+    def lam(self) -> float:
+        return float(self._unit / self.kernel.factor)
+
+    def run(self) -> "_Search":
+        rough = self.evidence.take(slice(_ROUGH_ROWS))
+        rough.unit = self.evidence.unit
+        for positions, shifts, costs in self.prior.scans:
+            self._scan(positions, shifts, costs)
+        self._descend(rough, self.blocks(rough, _ROUGH_BLOCK), _ROUGH_STEPS)
+        if len(self.evidence.X) > _ROUGH_BLOCK:
+            self._descend(self.evidence, self.blocks(self.evidence, _BLOCK), _STEPS)
+        return self
+
+    def blocks(self, evidence: Evidence, size: int) -> list[Array]:
+        """Mostly close rows, on which a prediction rests, as in the fit to all of them."""
+        n = len(evidence.X)
+        if n <= size:
+            return [np.arange(n)]
+        near = n - int(_SCATTERED * n)
+        coordinates = self.kernel._coordinates(evidence.X[:near])
+        groups = compact_groups(coordinates, int(size * near / n) + 1, np.random.default_rng(0))
+        return [np.r_[group, near + k : n : len(groups)] for k, group in enumerate(groups)]
+
+    def _scan(self, positions: Array, shifts: Array, costs: Array) -> None:
+        """Move the prior's centre by the best of these shifts."""
+        block = self.blocks(self.evidence, _ROUGH_BLOCK)[0]
+        centres = self.centre + np.outer(shifts, np.isin(np.arange(len(self.centre)), positions))
+
+        def cost(centre: Array) -> float:
+            return self.evidence.cost(self._start._with_theta(centre), block)
+
+        self.centre = centres[np.argmin(costs + blas_map(cost, centres))]
+
+    def _descend(self, evidence: Evidence, blocks: list[Array], steps: int) -> None:
+        from scipy.sparse import diags_array
+
+        B, caution, last = self.basis, np.zeros(len(self.centre)), np.zeros(len(self.centre))
+        best, least = self.z, math.inf
+        for _ in range(steps):
+            cost, gradient, curvature = evidence.expansion(self.kernel, blocks, B)
+            cost += (_TAILS + 1) / 2 * np.log1p(self.z**2 / _TAILS).sum()
+            if cost > least + _SETTLED:
+                self.z = best + (self.z - best) / 4
+                continue
+            best, least = self.z, cost
+            precision = (_TAILS + 1) / (_TAILS + self.z**2)
+            slope = B.T @ gradient + precision * self.z
+            # In a logarithm the gradient adds to the curvature, which also bounds the step.
+            damping = B.T @ diags_array(abs(gradient) / 2 + caution) @ B
+            hessian = curvature + damping.toarray() + np.diag(precision)
+            step = -np.linalg.solve(hessian, slope)
+            if step[0] * B[0, 0] > (room := self._room()):
+                step[0] = room / B[0, 0]
+                step[1:] = -np.linalg.solve(hessian[1:, 1:], slope[1:] + hessian[1:, 0] * step[0])
+            move = B @ step
+            turns = (move * last < 0) & (abs(move) > _CAUTIOUS_TURN)
+            caution, last = np.where(turns, 2 * caution + 2, 0.7 * caution), move
+            self.z = best + step / max(1 + turns.any(), abs(move).max() / _LONGEST_STEP)
+            if -slope @ step / 2 < _SETTLED:
+                break
+
+    def _room(self) -> float:
+        """How much the log ratio of signal to noise may still grow before rounding takes over."""
+        if self.given:
+            return 0.0
+        is_foreign = isinstance(self.prior.kernel, Custom | Precomputed)
+        size = float(np.mean(self.kernel.diagonal(self.evidence.X[:_ROUGH_ROWS]))) or 1.0
+        return -math.log(size * (_FOREIGN_RIDGE if is_foreign else _LEAST_RIDGE))
+
+
+def _without_outliers(search: _Search) -> tuple[_Search, float]:
+    """Search again while a few rows make most of the error, and all are better off without them.
+
+    It also gives the share of the variance that the other rows leave unexplained.
+    """
+    whole = search.evidence
+
+    def errors(search: _Search, is_kept: Array) -> Array:
+        weights = whole.rows.weights * np.where(is_kept, 1, 1e-12)
+        evidence = replace(whole, rows=replace(whole.rows, weights=weights))
+        evidence.unit = search.evidence.unit
+        residuals = evidence.residuals(search.kernel, search.blocks(whole, _BLOCK))
+        return np.asarray(abs(residuals - np.median(residuals, axis=1, keepdims=True)))
+
+    used = np.ones(len(whole.X), bool)
+    sizes = errors(search, used)
     for _ in range(_ROBUST_ROUNDS):
         is_kept = np.all(sizes <= _OUTLYING * np.median(sizes, axis=1, keepdims=True), axis=0)
-        errors = best.votes * (sizes**2).sum(axis=0)
-        if errors[is_kept].sum() >= errors.sum() / 2 or 2 * is_kept.sum() <= max(len(errors), 20):
+        squares = used * whole.counts * (sizes**2).sum(axis=0)
+        if squares[is_kept].sum() >= squares.sum() / 2 or 2 * is_kept.sum() <= max(len(used), 20):
             break
-        kept = whole.weighted(np.where(is_kept, 1, 1e-12))
-        trial = _search(kept, search, growth)
-        smaller = kept.residuals(trial)
-        if np.sum((smaller - sizes) @ whole.votes) >= 0:
+        trial = _Search(search.prior, whole.take(np.flatnonzero(is_kept)), search.given).run()
+        smaller = errors(trial, is_kept)
+        if np.sum((smaller - sizes) @ whole.counts) >= 0:
             break
-        theta, best, sizes = trial, kept, smaller
-    return theta, best
-
-
-def _shapes(X: Array, search: str) -> list[Array]:
-    """Proportions among the bandwidths that are worth a start, each about the size of the data."""
-    deviations = X.std(axis=0)
-    if search == "shared":
-        return [np.full(len(deviations), np.sqrt(np.mean(deviations**2)))]
-    # Outliers inflate a deviation; a rare category has no spread between its quantiles.
-    spread = np.ptp(np.quantile(X, [0.05, 0.95], axis=0), axis=0) / 3.3
-    # Where many rows hold a code for "missing", only the quartiles see the other values.
-    middle = np.ptp(np.quantile(X, [0.25, 0.75], axis=0), axis=0) / 1.35
-    spread = np.where((middle > 0) & (spread > 10 * middle), middle, spread)
-    plain = np.where(deviations > 0, deviations, 1.0)
-    others = [np.where(spread > 0, spread, plain)]
-    if not spread.all():
-        # So do the pixels at an image's edge, which deviations magnify and ranges do not.
-        ranges = np.maximum(np.ptp(X, axis=0), plain)
-        others.append(ranges * np.sqrt(np.mean((plain / ranges) ** 2)))
-    return [plain, *(shape for shape in others if np.std(np.log(shape / plain)) > 0.1)]
+        search, sizes, used = trial, smaller, is_kept
+    error = np.average((sizes**2 + whole.rows.scatter).sum(axis=0), weights=used * whole.counts)
+    return search, error / np.average((whole.targets**2).sum(axis=0), weights=whole.counts)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Real
@@ -23,6 +23,9 @@ from invprob.rkhs.points import TILE, Tile, as_given, as_pair, as_points, tiles
 no_kernel_gradient = without_gradient("Write the kernel in PyTorch, and give its matrix as A.")
 
 _STEP = 1e-5  # of a central difference in the logarithm of a parameter
+
+Linearised = tuple[Array, Callable[[Array], Array]]
+"""K, and the map from W to Σⱼ Wᵢⱼ·∂Kᵢⱼ/∂θₚ, of shape (p, i). A vector W stands for every row."""
 
 
 class Kernel(KeepsTensors, ABC):
@@ -144,15 +147,16 @@ class Kernel(KeepsTensors, ABC):
             }
         )
 
-    def _theta_gradient(self, X: Array, M: Array) -> Array:
-        """The derivatives of Σ Mᵢⱼ·k(xᵢ, xⱼ) in θ, for a symmetric M. Here by differences."""
-
-        def value(theta: Array) -> float:
-            return float(np.vdot(M, self._with_theta(theta)._matrix(X, X, M.dtype)))
-
+    def _linearised(self, X: Array) -> Linearised:
+        """K(X, X), which must not be overwritten, and its derivatives in θ. Here by differences."""
         theta = self._theta
-        rises = [value(theta + step) - value(theta - step) for step in _STEP * np.eye(len(theta))]
-        return np.array(rises) / (2 * _STEP)
+
+        def matrix(step: Array) -> Array:
+            return self._with_theta(theta + step)._matrix(X, X, X.dtype)
+
+        slopes = [(matrix(h) - matrix(-h)) / (2 * _STEP) for h in _STEP * np.eye(len(theta))]
+        stacked = np.reshape(slopes, (len(theta), len(X), len(X)))
+        return self._matrix(X, X, X.dtype), lambda W: np.vecdot(W, stacked)
 
     @abstractmethod
     def _matrix(self, X: Array, Z: Array, dtype: np.dtype[Any]) -> Array:
@@ -292,8 +296,9 @@ class Sum(_Combination):
     def _is_costly(self, features: int, vectors: int) -> bool:
         return any(term._is_costly(features, vectors) for term in (self.left, self.right))
 
-    def _theta_gradient(self, X: Array, M: Array) -> Array:
-        return np.append(self.left._theta_gradient(X, M), self.right._theta_gradient(X, M))
+    def _linearised(self, X: Array) -> Linearised:
+        (K, of_left), (L, of_right) = self.left._linearised(X), self.right._linearised(X)
+        return K + L, lambda W: np.vstack([of_left(W), of_right(W)])
 
 
 @dataclass(frozen=True)
@@ -309,9 +314,9 @@ class Product(_Combination):
         out: Array = self.left._diagonal(X) * self.right._diagonal(X)
         return out
 
-    def _theta_gradient(self, X: Array, M: Array) -> Array:
-        pairs = (self.left, self.right), (self.right, self.left)
-        return np.hstack([a._theta_gradient(X, M * b._matrix(X, X, M.dtype)) for a, b in pairs])
+    def _linearised(self, X: Array) -> Linearised:
+        (K, of_left), (L, of_right) = self.left._linearised(X), self.right._linearised(X)
+        return K * L, lambda W: np.vstack([of_left(W * L), of_right(W * K)])
 
 
 @dataclass(frozen=True)
@@ -354,9 +359,9 @@ class Scaled(Kernel):
     def _fills_in_place(self, features: int) -> bool:
         return self.kernel._fills_in_place(features)
 
-    def _theta_gradient(self, X: Array, M: Array) -> Array:
-        own = np.vdot(M, self.kernel._matrix(X, X, M.dtype))
-        return self.factor * np.append(own, self.kernel._theta_gradient(X, M))
+    def _linearised(self, X: Array) -> Linearised:
+        K, sums = self.kernel._linearised(X)
+        return self.factor * K, lambda W: self.factor * np.vstack([np.vecdot(W, K), sums(W)])
 
 
 class Mapped(Kernel):
@@ -400,8 +405,8 @@ class Mapped(Kernel):
     def _fills_in_place(self, features: int) -> bool:
         return self.kernel._fills_in_place(features)
 
-    def _theta_gradient(self, X: Array, M: Array) -> Array:
-        return self.kernel._theta_gradient(self.transform(X), M)
+    def _linearised(self, X: Array) -> Linearised:
+        return self.kernel._linearised(self.transform(X))
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from numpy.typing import ArrayLike
 from invprob.compute import radial
 from invprob.compute.arrays import Array, as_floating
 from invprob.compute.device import on_device, to_device_of, to_host
+from invprob.compute.gaps import absolute_gaps, squared_gaps
 from invprob.compute.radial_profile import Profile
-from invprob.rkhs.kernel import Kernel, Mapped
+from invprob.rkhs.kernel import Kernel, Linearised, Mapped
 
 __all__ = [
     "Custom",
@@ -53,8 +54,8 @@ def _per_feature(lengths: ArrayLike, X: Array, name: str) -> Array:
     return np.full(X.shape[1], lengths)
 
 
-def _gradient_of(lengths: ArrayLike, per_feature: Array) -> Array:
-    return per_feature if isinstance(lengths, tuple) else per_feature.sum(keepdims=True)
+def _by_length(lengths: ArrayLike, per_feature: Array) -> Array:
+    return per_feature if isinstance(lengths, tuple) else per_feature.sum(axis=0, keepdims=True)
 
 
 class _WithBandwidth(Kernel):
@@ -108,14 +109,12 @@ class _Radial(_WithBandwidth):
     def _fills_in_place(self, features: int) -> bool:
         return features <= 48
 
-    def _bandwidth_gradient(self, X: Array, K: Array, M: Array) -> Array:
-        """The derivatives of Σ MᵢⱼKᵢⱼ in each log-bandwidth, for K = K(X, X) and a symmetric M."""
+    def _linearised(self, X: Array) -> Linearised:
         profile, scale = self._form(X)
-        return radial.scale_gradient(profile, (X - np.median(X, axis=0)) * scale, M * K)
-
-    def _theta_gradient(self, X: Array, M: Array) -> Array:
-        K = self._matrix(X, X, M.dtype)
-        return _gradient_of(self.bandwidth, self._bandwidth_gradient(X, K, M))
+        K = self._matrix(X, X, X.dtype)
+        slope = radial.slope(profile, scale, X, K)
+        gaps, factor = (absolute_gaps, 1) if profile.manhattan else (squared_gaps, 2)
+        return K, lambda W: _by_length(self.bandwidth, factor * gaps(X * scale, W * slope))
 
 
 @dataclass(frozen=True)
@@ -176,9 +175,9 @@ class Linear(_WithBandwidth):
         sums = factors[:, None] @ X.reshape(*factors.shape, -1)
         return self._matrix(sums[:, 0], Z, X.dtype)
 
-    def _theta_gradient(self, X: Array, M: Array) -> Array:
-        features = self._coordinates(X)
-        return _gradient_of(self.bandwidth, -2 * np.sum(features * (M @ features), axis=0))
+    def _linearised(self, X: Array) -> Linearised:
+        x = self._coordinates(X)
+        return x @ x.T, lambda W: _by_length(self.bandwidth, -2 * (x * (W @ x)).T)
 
     def _diagonal(self, X: Array) -> Array:
         features = self._features(X)
@@ -245,16 +244,23 @@ class Periodic(Mapped):
         radii = 1 / _per_feature(self.bandwidth, X, "bandwidth")
         return np.concatenate([np.cos(angles) * radii, np.sin(angles) * radii], axis=1)
 
-    def _theta_gradient(self, X: Array, M: Array) -> Array:
-        weighted, circles = M * self._matrix(X, X, M.dtype), self.transform(X)
+    def _linearised(self, X: Array) -> Linearised:
+        K, circles = self._matrix(X, X, X.dtype), self.transform(X)
         cos, sin = np.split(circles, 2, axis=1)
-        near_cos, near_sin = np.split(weighted @ circles, 2, axis=1)
         angles = (X - X[0]) * (2 * np.pi / _per_feature(self.period, X, "period"))
-        # With a and b two angles, log k = (cos(a − b) − 1)/h².
-        period = 2 * np.sum(angles * (sin * near_cos - cos * near_sin), axis=0)
-        bandwidth = 2 * weighted.sum() * (cos[0] ** 2 + sin[0] ** 2)
-        bandwidth -= 2 * np.sum(cos * near_cos + sin * near_sin, axis=0)
-        return np.append(_gradient_of(self.period, period), _gradient_of(self.bandwidth, bandwidth))
+
+        def sums(W: Array) -> Array:
+            # With a and b two angles, log k = (cos(a − b) − 1)/h².
+            weighted = W * K
+            c, s, c_moment, s_moment = (
+                weighted @ v for v in (cos, sin, angles * cos, angles * sin)
+            )
+            period = angles * (sin * c - cos * s) - (sin * c_moment - cos * s_moment)
+            bandwidth = weighted.sum(axis=1)[:, None] * (cos**2 + sin**2) - (cos * c + sin * s)
+            parts = _by_length(self.period, period.T), _by_length(self.bandwidth, 2 * bandwidth.T)
+            return np.vstack(parts)
+
+        return K, sums
 
 
 @dataclass(frozen=True)

@@ -98,14 +98,6 @@ def test_the_number_of_threads_does_not_change_a_bit(monkeypatch):
     assert_array_equal(radial.product(Profile(), np.ones(3), X, X, X.T), many)
 
 
-@pytest.mark.usefixtures("always_compiled")
-def test_the_gradient_under_the_l1_distance():
-    rng = np.random.default_rng(0)
-    x, pull = rng.normal(size=(37, 3)), rng.normal(size=(37, 37))
-    expected = np.einsum("ij,ijk->k", pull, abs(x[:, None] - x))
-    assert abs(radial.scale_gradient(Profile(manhattan=True), x, pull) - expected).max() < 1e-11
-
-
 def test_small_inputs_leave_the_compiler_alone():
     script = """
 import sys, numpy as np, invprob as ip

@@ -1,41 +1,17 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import approx_fprime
+from scipy.special import expit
 from sklearn.datasets import load_diabetes, load_digits
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import roc_auc_score
 
-import invprob as ip
 from benchmarks.tables import split
 from invprob.estimators import KernelClassifier, KernelRegressor
-from invprob.estimators.criterion import Criterion
-from invprob.estimators.rows import distinct
-from invprob.estimators.tuning import tune
-
-KERNELS = [ip.kernels.Gaussian(), ip.kernels.Laplacian(), *map(ip.kernels.Matern, (0.5, 1.5, 2.5))]
 
 
 def rms(a):
     return np.sqrt(np.mean(a**2))
-
-
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_the_gradient_is_that_of_the_error(kernel):
-    rng = np.random.default_rng(0)
-    X, theta = rng.integers(4, size=(90, 3)) * 1.0, rng.normal(size=4)
-    rows = distinct(X, rng.normal(size=(2, 90)), rng.random(90), np.ones(90), by_target=False)
-    criterion = Criterion(kernel, X[rows.index], rows, None, True).grouped(theta, 30)
-    gradient = criterion._evaluate(theta, with_gradient=True)[1]
-    assert_allclose(gradient, approx_fprime(theta, criterion.value, 1e-7), atol=1e-6)
-
-
-def test_replicates_are_left_out_one_at_a_time():
-    rng = np.random.default_rng(1)
-    X, y, ones = np.repeat(rng.normal(size=(10, 2)), 3, axis=0), rng.normal(size=30), np.ones(30)
-    rows = distinct(X, y[None], ones, ones, by_target=False)
-    criterion = Criterion(ip.kernels.Gaussian(), X[rows.index], rows, 0.01, True)
-    model = KernelRegressor(bandwidth=1.0, lam=0.01, standardize=False).fit(X, y)
-    error = criterion.grouped(criterion.start, 99).value(criterion.start)
-    assert error == pytest.approx(np.mean(model.loo_residuals(X, y) ** 2))
 
 
 def test_irrelevant_features_get_wide_bandwidths():
@@ -43,11 +19,14 @@ def test_irrelevant_features_get_wide_bandwidths():
     X = rng.normal(size=(900, 8))
     clean = np.sin(3 * X[:, 0]) + X[:, 1]
     y = clean[:400] + 0.2 * rng.normal(size=400)
-    model, shared = (KernelRegressor(bandwidth=b).fit(X[:400], y) for b in ("auto", "shared"))
+    model, shared = (KernelRegressor("gaussian", b).fit(X[:400], y) for b in ("auto", "shared"))
     assert model.bandwidth_[0] < model.bandwidth_[1] < model.bandwidth_[2:].min()
     assert np.ptp(shared.bandwidth_) == 0
     errors = [rms(m.predict(X[400:]) - clean[400:]) for m in (model, shared)]
-    assert errors[0] < 0.15 < 0.5 < errors[1]
+    assert errors[0] < 0.07 < 0.5 < errors[1]
+    default = KernelRegressor().fit(X[:400], y)
+    assert default.bandwidth_[:2].max() < default.bandwidth_[2:].min()
+    assert rms(default.predict(X[400:]) - clean[400:]) < 0.12
 
 
 @pytest.mark.parametrize(
@@ -102,15 +81,48 @@ def test_diabetes():
 @pytest.mark.slow
 def test_digits():
     X, y = load_digits(return_X_y=True)
-    assert KernelClassifier().fit(X[::3], y[::3]).score(X[1::3], y[1::3]) > 0.965
+    for loss, least in ("logistic", 0.95), ("square", 0.965):
+        assert KernelClassifier(loss=loss).fit(X[::3], y[::3]).score(X[1::3], y[1::3]) > least
 
 
-def test_bandwidths_narrow_for_more_rows_by_at_most_half():
+def test_a_faint_signal_in_a_rare_class_is_ranked_as_well_as_by_logistic_regression():
     rng = np.random.default_rng(7)
-    X, ones = rng.normal(size=(150, 1)), np.ones(150)
-    rows = distinct(X, np.sin(3 * X.T) + 0.2 * rng.normal(size=150), ones, ones, by_target=False)
-    same, more, many = (
-        tune(ip.kernels.Gaussian(), X, rows, "auto", None, True, growth).bandwidth[0]
-        for growth in (1.001, 10, 1e6)
+    X = rng.normal(size=(6000, 30))
+    y = rng.random(6000) < expit(0.6 * X[:, 0] - 0.4 * X[:, 1] - 3)
+    peer = LogisticRegressionCV(scoring="neg_log_loss", l1_ratios=[0], use_legacy_attributes=False)
+    ours, theirs = (
+        roc_auc_score(y[1000:], model.fit(X[:1000], y[:1000]).predict_proba(X[1000:])[:, 1])
+        for model in (KernelClassifier(), peer)
     )
-    assert_allclose([more / same, many / same], [10**-0.2, 0.5], rtol=0.01)
+    assert ours > max(theirs - 0.02, 0.6)
+
+
+@pytest.mark.parametrize("kernel", ["auto", "gaussian"])
+def test_rounded_copies_are_treated_like_exact_ones(kernel):
+    rng = np.random.default_rng(8)
+    X, T = rng.normal(size=(2, 150, 3))
+    y = np.sin(2 * X[:, 0]) + 0.5 * rng.normal(size=150)
+    exact, rounded = (
+        KernelRegressor(kernel).fit(np.r_[X, X.round(k)], np.r_[y, y.round(k)]).predict(T)
+        for k in (20, 4)
+    )
+    assert rms(rounded - exact) < 0.05 and rms(rounded - np.sin(2 * T[:, 0])) < 0.3
+
+
+@pytest.mark.parametrize("lam", ["auto", 1e-8, 2e-10])
+def test_a_few_far_rows_leave_a_linear_classifier_as_it_is(lam):
+    rng = np.random.default_rng(0)
+    X, T = rng.normal(size=(2, 400, 3))
+    y = X[:, 0] - X[:, 1] + 0.3 * np.random.default_rng(1).normal(size=400) > 0
+    X[:8] *= 1000
+    model = KernelClassifier("linear", lam=lam).fit(X, y)
+    assert model.converged_ and model.score(T, T[:, 0] > T[:, 1]) > 0.96
+
+
+def test_bands_from_twenty_rows_are_about_wide_enough():
+    rng, covered = np.random.default_rng(9), []
+    for X in rng.normal(size=(40, 220, 2)):
+        y = np.sin(X[:, 0]) + 0.5 * rng.normal(size=220)
+        mean, std = KernelRegressor().fit(X[:20], y[:20]).predict(X[20:], return_std=True)
+        covered.append(np.mean(abs(mean - y[20:]) < 1.96 * std))
+    assert 0.89 < np.mean(covered) < 0.98

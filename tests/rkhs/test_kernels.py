@@ -138,7 +138,6 @@ def test_ranks_follow_scipys_and_weights_are_repeats():
 def test_the_gradient_in_every_parameter_of_a_nested_kernel():
     rng = np.random.default_rng(0)
     X, M = rng.normal(size=(30, 3)), rng.normal(size=(30, 30))
-    M += M.T
     kernel = (
         2 * Matern(1.5, LENGTHS) * Periodic([1.3, 2.0], 0.7).on([0, 2])
         + Warped.ranked(Laplacian(2) + Linear(LENGTHS), X) * Polynomial(2)
@@ -148,10 +147,12 @@ def test_the_gradient_in_every_parameter_of_a_nested_kernel():
     theta = kernel._theta
     assert len(theta) == 17 and kernel.parameters["right.factor"] == 0.3
     rises = [
-        np.vdot(M, kernel._with_theta(theta + step)(X) - kernel._with_theta(theta - step)(X))
+        np.vecdot(M, kernel._with_theta(theta + step)(X) - kernel._with_theta(theta - step)(X))
         for step in 1e-6 * np.eye(len(theta))
     ]
-    assert_allclose(kernel._theta_gradient(X, M), np.array(rises) / 2e-6, rtol=1e-6)
+    K, sums = kernel._linearised(X)
+    assert_allclose(K, kernel(X))
+    assert_allclose(sums(M), np.array(rises) / 2e-6, rtol=1e-6, atol=1e-7)
 
 
 def test_kernels_are_values():
