@@ -33,6 +33,7 @@ _INNER_ACCURACY = 0.3  # the multipliers move once a step gains less than this s
 _SHORT_STEP = 0.8
 _PROJECTED_STEPS, _BANDED_STEPS = 20, 20
 _DAMPING = 0.3  # the share of the secant curvature that is carried to the next step
+_UNSEEN = 1e-9  # a slope of this share of the gap cannot account for it
 _PATIENCE = 100  # steps without a better estimate; a step that gains only rounding counts for ten
 
 
@@ -123,7 +124,8 @@ class _Newton:
             estimate = min(point.error, 1e100)
             certify = partial(side.certify, self.x, self.bias, point.dual)
             yield Step(estimate, partial(side.unknown, self.x), certify)
-            gain = self._move(side.direction(self.x, gradient, H), H, data_gradient, shift)
+            direction = side.direction(self.x, gradient, H)
+            gain = self._move(direction, H, data_gradient, shift, point.error * point.scale)
             size = float(np.sum(abs(data_gradient * self.values)))
             size += abs(point.objective) if point.objective < np.inf else 0
             is_rounding = gain <= 1e-16 * min(size, point.scale)
@@ -168,7 +170,9 @@ class _Newton:
             slope, accuracy = partial(self._slope_along, u, change), 1e-6 if self.envelope else 1e-2
             self.bias = self.bias + step * line_minimum(slope, accuracy)
 
-    def _move(self, direction: Any, H: Curvature, data_gradient: Array, shift: Array) -> float:
+    def _move(
+        self, direction: Any, H: Curvature, data_gradient: Array, shift: Array, gap: float
+    ) -> float:
         """Go to the minimum along the direction, and return about what that gained."""
         side, u = self.side, self.values
         image = side.image(direction)
@@ -181,6 +185,10 @@ class _Newton:
             return self._slope_along(u, change, t) + penalty_slope(t) if t else first
 
         t = line_minimum(slope, 0.1, side.longest)
+        if isinstance(side, DualSide) and not self.envelope and abs(first) < _UNSEEN * gap < np.inf:
+            # The gap is in coefficients that K maps to 0. The line search cannot see them, but a
+            # whole step puts them right.
+            t = 1.0
         if t < _SHORT_STEP and not H.couples:
             # H missed curvature along the step, so the next steps are damped by its secants.
             reach = min(1, 10 * t) * change
