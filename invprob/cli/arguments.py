@@ -68,11 +68,12 @@ def _add_deblur(commands: Any) -> None:
 
     add = command.add_argument_group("the restoration").add_argument
     add("--lam", type=_lam, default="auto", help="larger is smoother (default: auto)")
-    add("--penalty", choices=PENALTIES, default="gradient", help="default: gradient")
+    add("--penalty", choices=PENALTIES, default="auto", help="the prior (default: auto)")
+    add("--gamma", type=_positive, help="2.2 if the file is sRGB, 1 if linear (default: estimated)")
     add("--boundary", choices=BOUNDARIES, default="unknown", help="default: unknown")
     add("--nonnegative", action="store_true", help="allow no value below 0")
     add("--poisson", action="store_true", help="take the values for photon counts")
-    add("--saturation", type=float, metavar="LEVEL", help="ignore values at or above this level")
+    add("--saturation", type=float, metavar="LEVEL", help="where pixels clip (default: estimated)")
     add("--weights", type=Path, metavar="FILE", help="an image of weights, such as 1/variance")
     add("--std", metavar="PATH", help="write each pixel's standard deviation, as floats")
     _add_common(command)

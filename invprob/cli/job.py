@@ -174,8 +174,19 @@ def _write(
 
 
 def _outcome(solution: Solution) -> str:
-    noise = solution.choice and solution.choice.noise
-    return f"λ = {solution.lam:.3g}" + (f", noise = {noise:.3g}" if noise else "")
+    """The model that was used, and what was certified."""
+    noise = solution.noise
+    noise = solution.choice and solution.choice.noise if noise is None else float(np.median(noise))
+    gamma = solution.settings.get("gamma")
+    parts = [
+        solution.penalty,
+        f"λ = {solution.lam:.3g}",
+        noise and f"noise = {noise:.3g}",
+        solution.model_error and f"model error = {solution.model_error:.2g}",
+        isinstance(gamma, float) and gamma != 1 and f"gamma = {gamma:g}",
+        "no certificate" if solution.gap is None else f"gap = {solution.gap:.2g}",
+    ]
+    return ", ".join(part for part in parts if isinstance(part, str))
 
 
 def _target(source: Picture, axes: str, as_floats: bool) -> Picture:

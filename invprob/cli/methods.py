@@ -54,6 +54,7 @@ def _deblurring_by(psf: Psf, options: Namespace) -> Method:
             "psf": psf.values,
             "lam": options.lam,
             "penalty": options.penalty,
+            "gamma": options.gamma,
             "boundary": options.boundary,
             "bounds": (0, None) if options.nonnegative or options.poisson else None,
             "loss": Poisson() if options.poisson else None,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from invprob.compute.device import as_array, require_unmasked
-from invprob.compute.tracking import attached
+from invprob.compute.tracking import attached, trainable
 from invprob.core.driver import Callback
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
@@ -16,15 +16,21 @@ from invprob.imaging import fixed_penalties, photons
 from invprob.imaging.blind.estimation import found_psf
 from invprob.imaging.blur import blur, prepared, with_gradient
 from invprob.imaging.channels import by_channel
+from invprob.imaging.defaults import with_defaults
 from invprob.imaging.frames import Frames
 from invprob.imaging.large import in_tiles_if_large
+from invprob.imaging.noise_model import NoiseModel
 from invprob.imaging.observation import Observation, Request
 from invprob.imaging.overlaps import of_deblur_call
+from invprob.imaging.photograph import restorer as photograph
+from invprob.imaging.pilot import gradient_solution
 from invprob.operators.varying import VaryingConvolution
 
 # Each returns f in the image's shape, and in `settings` the keywords for what it chose.
 _RESTORERS: dict[str, Callable[[Observation, Request], Solution]] = {
     **dict.fromkeys(fixed_penalties.PENALTIES, fixed_penalties.restore),
+    "gradient": gradient_solution,
+    "patches": photograph.restore,
     "log": photons.restore,
 }
 PENALTIES = ("auto", *_RESTORERS)
@@ -50,6 +56,7 @@ def deblur(
     background: Any = None,
     refine: bool = False,
     psf_error: float | None = None,
+    gamma: float | None = None,
     scale: Any = None,
     channel_axis: int | tuple[int, ...] | None = None,
     center: ArrayLike | None = None,
@@ -116,7 +123,8 @@ def deblur(
         center, oversampling = None, 1
         if psf.size == 1 and penalty == "auto" and isinstance(lam, str) and lam == "auto":
             penalty, lam = "gradient", _NEGLIGIBLE_LAM
-    given_psf, (psf, center) = psf, prepared(psf, center, oversampling)
+    given_image, given_psf = image, psf
+    psf, center = prepared(psf, center, oversampling)
     # With `attached`, autograd follows the image through all that is done to it on its device.
     image = image if np.ma.isMaskedArray(image) else as_array(attached(image), "image")
     frames = Frames(image, psf.shape, channel_axis, mask, weights)
@@ -135,12 +143,12 @@ def deblur(
         boundary=boundary,
         blur=blur(tracked_psf, frames.shape, boundary, center),
         noise=1.0 if np.ndim(noise) else noise,
-        saturation=_ceiling(saturation),
         background=None if background is None else frames.as_image(background, "background"),
         psf_error=psf_error,
+        gamma=None if gamma is None else require_number(gamma, "gamma"),
     )
     request = Request(
-        penalty="gradient" if penalty == "auto" else penalty,
+        penalty=penalty,
         lam=lam,
         scale=scale,
         bounds=bounds,
@@ -152,8 +160,16 @@ def deblur(
         max_iter=max_iter,
         callback=callback,
     )
+    tensors = trainable(given_image, given_psf, lam, weights, noise, background)
+    observation, request = with_defaults(observation, request, saturation, bool(tensors))
     solution = _RESTORERS[request.penalty](observation, request)
+    if tensors and request.penalty not in fixed_penalties.PENALTIES:
+        from invprob.compute.autograd import refused
+
+        message = f'deblur has no gradient under "{request.penalty}". Pass penalty="gradient".'
+        solution = replace(solution, f=refused(solution.f, tensors, message))
     psf = given_psf if observation.varies else psf
+    is_modelled = observation.noise_model and not np.ndim(noise)
     settings = {
         "psf": psf,
         "center": center,
@@ -161,19 +177,13 @@ def deblur(
         "boundary": boundary,
         "bounds": bounds,
         "loss": loss,
-        "noise": noise,
+        "noise": NoiseModel.of(noise) if is_modelled else noise,
         "saturation": observation.saturation,
         "background": background,
         "channel_axis": frames.channel_axes,
     }
+    if solution.noise is None and not frames.is_weighted:
+        solution = replace(solution, noise=observation.pixel_noise)
     return replace(
         solution, psf=psf, penalty=request.penalty, settings=settings | solution.settings
     )
-
-
-def _ceiling(saturation: float | str | None) -> float | None:
-    if saturation is None or saturation == "auto":
-        return None
-    if isinstance(saturation, str) or np.isnan(saturation):
-        raise ValueError(f'saturation is {saturation!r}. Give a level, "auto" or None.')
-    return float(saturation)

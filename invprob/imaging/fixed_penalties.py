@@ -24,6 +24,7 @@ from invprob.core.choice import Choice
 from invprob.core.solution import Solution, for_the_user, joined
 from invprob.functions.penalties import Quadratic, TotalVariation
 from invprob.functions.regression import Poisson, Square
+from invprob.imaging.clipping import one_sided
 from invprob.imaging.default_rule import ImageRule, skewness
 from invprob.imaging.frames import MAX_COLOURS, Batch, Frames
 from invprob.imaging.margin import Edges, Margin
@@ -39,14 +40,13 @@ PENALTIES = (*_DIFFERENCES, "tv", "identity")
 _TOL = 1e-3
 
 
-def pilot(observation: Observation) -> Solution:
-    """The solution under the gradient penalty at its automatic λ."""
-    return restore(observation, Request())
-
-
-def restore(observation: Observation, request: Request) -> Solution:
-    """Each batch of frames is one certified solve."""
-    image, frames, noise = observation.image, observation.frames, observation.noise
+def restore(
+    observation: Observation,
+    request: Request,
+    keep: Callable[[Batch, Solution], None] | None = None,
+) -> Solution:
+    """Each batch of frames is one certified solve, which `keep` sees on the whole grid."""
+    image, frames, noise = observation.image, observation.frames, observation.known_noise
     A, boundary, margin = observation.blur, observation.boundary, observation.margin
     penalty, lam, tol = request.penalty, request.lam, request.tol
     bounds, loss, grid = request.bounds, request.loss, margin.grid
@@ -87,7 +87,7 @@ def restore(observation: Observation, request: Request) -> Solution:
         if boundary == "unknown" and penalty != "tv":
             outermost = Edges(margin, _without_outliers(g, batch) if loss else g, batch.weights)
             prior = outermost.continuation() if L is None else outermost.seam_jump()
-        g, prior, weights = native(g), native(prior), native(batch.weights)
+        g, prior, weights = native(g), native(prior), native(batch.unclipped_weights)
         if is_quadratic:
             return g, {"weights": weights, "L": L, "prior": prior}
         term = TotalVariation(edges) if penalty == "tv" else Quadratic(L, prior)
@@ -102,6 +102,16 @@ def restore(observation: Observation, request: Request) -> Solution:
             lam = ImageRule(skewness(as_array(g), batch.weights, len(grid)), earlier)
         solve: Callable[..., Solution] = tikhonov if is_quadratic else minimize
         part = solve(A, g, lam=lam, tol=tol, x0=start, **terms, **options)
+        if batch.clipped is not None:
+
+            def again(weights: Array, x0: Any) -> Solution:
+                terms["weights"] = native(weights)
+                return solve(A, g, lam=lam, tol=tol, x0=x0, **terms, **options)
+
+            lam = part.lam if part.choice else lam
+            part = one_sided(part, again, A, as_array(g), batch, tol or _TOL)
+        if keep:
+            keep(batch, part)
         if request.std:
             part = replace(part, std=posterior_about(part, A, g, noise=noise, **terms).std)
         for name, whole in images.items():

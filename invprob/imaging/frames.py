@@ -1,19 +1,22 @@
 """An image with its colours, times and unobserved pixels, laid out as a series of frames."""
 
+import copy
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array, Shape, as_floating, finite_array, require_finite
-from invprob.compute.device import contiguous, on_device, to_device_of, to_host
+from invprob.compute.device import as_array, contiguous, native, on_device, to_device_of, to_host
 from invprob.compute.memory import require_memory
 from invprob.compute.tracking import relative_change, trainable
 from invprob.core import limits
 from invprob.solvers.noise import precision_weights
+
+Index: TypeAlias = tuple[int, ...]
 
 MAX_COLOURS = limits.MAX_COLOURS
 # More values than this are not solved for at once, which bounds the memory of a long series.
@@ -27,9 +30,17 @@ class NothingObserved(ValueError):
 class Batch(NamedTuple):
     """Frames that have the same weights, and so can be solved for together."""
 
-    indices: list[tuple[int, ...]]
+    indices: list[Index]
     weights: Any
     """An array, or None if all are 1."""
+    clipped: Any = None
+    """True at pixels that are only lower bounds. A frame that has any is a batch of its own."""
+
+    @property
+    def unclipped_weights(self) -> Any:
+        if self.clipped is None:
+            return self.weights
+        return ~self.clipped if self.weights is None else self.weights * ~self.clipped
 
 
 class Frames:
@@ -54,16 +65,16 @@ class Frames:
         )
         self._image_shape = values.shape
         self.channel_axes = channel_axes(values.shape, psf_shape, channel_axis)
-        self.shape: Shape = self._view(values).shape[-len(psf_shape) :]
+        self.shape: Shape = self.view(values).shape[-len(psf_shape) :]
 
         ignored = np.isnan(values)
         if np.ma.is_masked(image):
             ignored |= image.mask
-        self._ignored = self._view(ignored)
+        self._ignored = self.view(ignored)
         if mask is not None:
             mask = require_finite(to_device_of(mask, values), "mask")
             self._ignored |= self._spread(mask.astype(bool, copy=False), "mask")
-        self._weights, self._has_trainable_weights = None, False
+        self._weights, self._has_trainable_weights, self._clipped = None, False, None
         if weights is not None:
             weights = require_finite(
                 as_floating(to_device_of(weights, values), "weights"), "weights"
@@ -95,7 +106,7 @@ class Frames:
     def _as_frames(self, sigma: Array) -> Array:
         if sigma.shape == self.series_shape != self.shape:
             return sigma.reshape(sigma.shape + (1,) * len(self.shape))
-        return self._view(sigma) if sigma.ndim == len(self._image_shape) else sigma
+        return self.view(sigma) if sigma.ndim == len(self._image_shape) else sigma
 
     def follow(self, weights: Any, noise: Any) -> None:
         """Let autograd see how the weights depend on these arguments, if they are tensors."""
@@ -109,6 +120,35 @@ class Frames:
         if np.ndim(noise) and trainable(noise):
             self._weights = self._weights * self._as_frames(relative_change(noise)) ** -2
             self._has_trainable_weights = True
+
+    def without(self, pixels: Array) -> Self:
+        """These frames with more pixels ignored, which are given in the shape of `observed`."""
+        other = copy.copy(self)
+        other._ignored = self._ignored | pixels
+        other._clipped = None if self._clipped is None else self._clipped & ~pixels
+        return other
+
+    def with_clipped(self, pixels: Array) -> Self:
+        """These frames with some pixels clipped. A frame of nothing else is taken as it is."""
+        other, axes = copy.copy(self), tuple(range(-len(self.shape), 0))
+        has_others = np.any(self.observed & ~pixels, axis=axes, keepdims=True)
+        pixels = pixels & self.observed & has_others
+        other._clipped = pixels if pixels.any() else None
+        return other
+
+    def without_clipped(self) -> Self:
+        if self._clipped is None:
+            return self
+        other = self.without(self._clipped)
+        other._clipped = None
+        return other
+
+    def clipped_in(self, indices: list[Index]) -> Any:
+        """A mask of these frames along a first axis, or None if they have no clipped pixel."""
+        if self._clipped is None:
+            return None
+        clipped = np.stack([self._clipped[index] for index in indices])
+        return clipped if clipped.any() else None
 
     @property
     def series_shape(self) -> Shape:
@@ -125,10 +165,14 @@ class Frames:
         return ~self._ignored
 
     @property
+    def has_clipped(self) -> bool:
+        return self._clipped is not None
+
+    @property
     def has_gaps(self) -> bool:
         return bool(self._ignored.any())
 
-    def _view(self, image: Array) -> Array:
+    def view(self, image: Array) -> Array:
         """An array of the image's shape as frames, without a copy."""
         return np.moveaxis(image, self.channel_axes, range(len(self.channel_axes)))
 
@@ -142,6 +186,10 @@ class Frames:
             )
         return np.broadcast_to(x, self.series_shape).astype(float)
 
+    def values(self, image: Any) -> Array:
+        """The image as frames, in its own type, with no mask and no gradient."""
+        return self.view(as_array(native(_unmasked(image))))
+
     def as_image(self, x: Any, name: str) -> Array:
         """A number, or one for each pixel of the image or of a frame, in the image's shape."""
         x = require_finite(as_floating(to_device_of(x, self._ignored), name), name)
@@ -152,14 +200,14 @@ class Frames:
         image = np.empty(self._image_shape, self.dtype, like=self._ignored)
         for index in np.ndindex(self.series_shape):
             if self._ignored[index].all():
-                self._view(image)[index] = np.nan
+                self.view(image)[index] = np.nan
         return image
 
     def gather(self, image: Any, batch: Batch) -> Array:
         """The batch's frames of an array like the image, along a first axis if they are several."""
         if np.shape(image) != self._image_shape:
             raise ValueError(f"Got shape {np.shape(image)}, but the image has {self._image_shape}.")
-        frames = self._view(_unmasked(image))
+        frames = self.view(_unmasked(image))
         if len(batch.indices) == 1:
             return contiguous(frames[batch.indices[0]].astype(self.dtype, copy=False))
         return np.stack([frames[index] for index in batch.indices], dtype=self.dtype)
@@ -167,7 +215,7 @@ class Frames:
     def scatter(self, values: Array, batch: Batch, image: Array) -> None:
         """The inverse of `gather`, into `image`."""
         for index, frame in zip(batch.indices, values.reshape(-1, *self.shape), strict=True):
-            self._view(image)[index] = frame
+            self.view(image)[index] = frame
 
     def batches(self, grid: Shape) -> Iterator[Batch]:
         """Every frame that has an observed pixel, once. Each is solved for on this grid."""
@@ -177,21 +225,29 @@ class Frames:
         for index in np.ndindex(self.series_shape):
             if self._ignored[index].all():
                 continue
-            weights = self._weights_of(index)
-            if batch and len(batch.indices) < room and np.array_equal(weights, batch.weights):
+            weights, clipped = self.weights_of(index), self.clipped_in([index])
+            weights = None if self._weights is None and weights.all() else weights
+            has_room = batch and len(batch.indices) < room and clipped is batch.clipped is None
+            if batch and has_room and np.array_equal(weights, batch.weights):
                 batch.indices.append(index)
                 continue
             if batch:
                 yield batch
-            batch = Batch([index], weights)
+            batch = Batch([index], weights, None if clipped is None else clipped[0])
         assert batch
         yield batch
 
-    def _weights_of(self, index: tuple[int, ...]) -> Any:
+    def usual_weight(self, indices: list[Index]) -> float:
+        """The median over the observed pixels of these frames."""
+        if self._weights is None:
+            return 1.0
+        weights = np.stack([self.weights_of(index) for index in indices])
+        return float(np.median(weights[weights > 0]))
+
+    def weights_of(self, index: Index) -> Array:
+        """Boolean, unless weights were given."""
         observed = ~self._ignored[index]
-        if self._weights is not None:
-            return self._weights[index] * observed
-        return None if observed.all() else observed
+        return observed if self._weights is None else self._weights[index] * observed
 
     def _spread(self, x: Array, name: str) -> Array:
         """A value for each pixel of the image or of one frame, as frames."""
@@ -201,7 +257,7 @@ class Frames:
             n == full or (n == 1 and axis in self.channel_axes)
             for axis, (n, full) in enumerate(zip(x.shape, self._image_shape, strict=True))
         ):
-            return self._view(np.broadcast_to(x, self._image_shape))
+            return self.view(np.broadcast_to(x, self._image_shape))
         shapes = " or ".join(map(str, dict.fromkeys([self._image_shape, self.shape])))
         raise ValueError(f"{name} has shape {x.shape}. Give one value a pixel, in shape {shapes}.")
 

@@ -48,7 +48,7 @@ def test_intervals_cover_photographs():
         {"penalty": "laplacian"},
         {"penalty": "identity"},
         {"penalty": "tv"},
-        {"bounds": (0, None)},
+        {"penalty": "gradient", "bounds": (0, None)},
         {"loss": ip.losses.Huber(0.02)},
     ],
 )

@@ -1,0 +1,1 @@
+"""Deblurring under a prior of similar patches."""
