@@ -9,6 +9,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+# These hold OpenBLAS to older instructions than the processor has, which would slow the peers.
+_BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_LONG = 20.0  # seconds, beside which imports and compilation do not matter
+
 
 def timed(job, repeats=3, budget=2.0):
     """(best seconds, result) over `repeats` runs, or fewer once `budget` seconds are spent."""
@@ -24,6 +28,21 @@ def isolated(job, *arguments):
     """(result, peak resident memory in GB) of a module-level function run in a new process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_with_peak, job, *arguments).result()
+
+
+def timed_apart(job, repeats=3, budget=2.0):
+    """`timed` in a new process, after a first run, so that no side meets another's threads."""
+    import cloudpickle
+
+    return cloudpickle.loads(isolated(_timed_warm, cloudpickle.dumps(job), repeats, budget)[0])
+
+
+def _timed_warm(pickled, repeats, budget):
+    import cloudpickle
+
+    job = cloudpickle.loads(pickled)
+    first = timed(job, 1)
+    return cloudpickle.dumps(first if first[0] > _LONG else timed(job, repeats, budget))
 
 
 def _with_peak(job, *arguments):
@@ -62,6 +81,22 @@ def data_folder(name):
     return folder
 
 
+def on_fastest_blas():
+    """Start this program again if the environment limits BLAS, and print the kernels in use."""
+    if any(name in os.environ for name in _BLAS_OVERRIDES):
+        environment = {k: v for k, v in os.environ.items() if k not in _BLAS_OVERRIDES}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own)
+    from threadpoolctl import threadpool_info
+
+    kernels = {
+        f"{pool['internal_api']} {pool.get('architecture')}, {pool['num_threads']} threads"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+    print(f"BLAS: {'; '.join(sorted(kernels))}", flush=True)
+
+
 def main(*groups):
     """Run the groups named on the command line, or all. A group yields rows; its docstring
     is the table's title."""
@@ -69,6 +104,7 @@ def main(*groups):
     unknown = set(sys.argv[1:]) - set(known)
     if unknown:
         sys.exit(f"No group {sorted(unknown)}. Choose from {list(known)}.")
+    on_fastest_blas()
     for name in sys.argv[1:] or known:
         try:
             table(known[name].__doc__, known[name]())

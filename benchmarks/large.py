@@ -51,10 +51,10 @@ def streamed(repeats=30):
                 (blurred + np.roll(noise, 7 * k, 2)).tofile(file)
         options = "--psf", PSF, "--penalty", "gradient", "--axes", "ZYX"
         seconds, peak = _capped("deblur", source, *options, "-o", target)
-        part = np.s_[128:384, 128:384, 128:384]
+        part = np.s_[128:224]
         image, f = (np.array(np.load(path, "r")[part]) for path in (source, target))
     whole = ip.deblur(image, ip.psfs.gaussian([1.2, 1.5, 1.5]), penalty="gradient").f
-    truth, inner = np.tile(truth, (6, 1, 1))[part], np.s_[16:-16, 16:-16, 16:-16]
+    truth, inner = np.tile(truth, (4, 1, 1))[part], np.s_[16:-16]
     errors = [np.mean((x - truth)[inner] ** 2, axis=(1, 2)) for x in (f, whole)]
     yield {
         "GB": np.prod(shape) * 8 / 1e9,

@@ -6,7 +6,7 @@ import numpy as np
 
 import invprob as ip
 from benchmarks import tables
-from benchmarks.harness import main, timed
+from benchmarks.harness import main, timed, timed_apart
 
 EPSILON = 0.1
 
@@ -40,7 +40,7 @@ def against_libsvm(name, n, C, classify):
     options = {"C": C, "gamma": 1 / X.shape[1], "cache_size": 4000}
     loss = ip.losses.Hinge() if classify else ip.losses.EpsilonInsensitive(EPSILON)
     model = SVC(**options) if classify else SVR(epsilon=EPSILON, **options)
-    peer, _ = timed(lambda: model.fit(X, y))
+    peer, model = timed_apart(lambda: model.fit(X, y))
     theirs = objective(kernel, X, y, lam, loss, model)
 
     def fit(tol):

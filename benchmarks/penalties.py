@@ -3,18 +3,18 @@
 import contextlib
 import itertools
 import time
-import warnings
 from functools import partial
 
 import numpy as np
 
 import invprob as ip
 from benchmarks import scenes
-from benchmarks.harness import data_folder, main, timed
+from benchmarks.harness import data_folder, isolated, main, timed
 from invprob.imaging.blur import blur
 from invprob.imaging.margin import Margin
 
 LAM, NOISE = 1e-3, 0.01
+MOST_STEPS = 500
 
 
 class Deblurring:
@@ -36,12 +36,11 @@ class Deblurring:
         f = f.reshape(self.A.domain.shape)
         return np.sum((self.A @ f - self.g) ** 2) / 2 + LAM * np.hypot(*(self.G @ f)).sum()
 
-    def ours(self, **options):
-        with warnings.catch_warnings(action="ignore", category=ip.ConvergenceWarning):
-            return ip.deblur(self.g, self.psf, LAM, penalty="tv", **options)
+    def ours(self):
+        return ip.deblur(self.g, self.psf, LAM, penalty="tv")
 
     def peer(self, tau, weight, target, limit):
-        """(seconds, steps, objective) once PyProximal meets each `target`, or at its step limit.
+        """(seconds, steps, objective) once PyProximal meets the `target`, or at its step limit.
 
         It gets our FFT operators, a start that continues the image, and a step for each block.
         Evaluating its objective is not timed.
@@ -54,19 +53,17 @@ class Deblurring:
         sizes = [self.g.size, self.G.codomain.size]
         start = Margin.of(self.A).extended(self.g)
         power = self.A.completion()[0].spectrum().values + weight**2 * self.G.spectrum().values
-        steps, results, seconds, resumed = 0, [], 0.0, time.perf_counter()
+        steps, value, seconds, resumed = 0, np.inf, 0.0, time.perf_counter()
 
         def watch(f):
-            nonlocal steps, seconds, resumed
+            nonlocal steps, value, seconds, resumed
             steps += 1
             if steps % 5:
                 return
             seconds += time.perf_counter() - resumed
             value = self.objective(f)
-            while value <= target[len(results)] or steps >= limit:
-                results.append((seconds, steps, value))
-                if len(results) == len(target):
-                    raise StopIteration
+            if value <= target or steps >= limit:
+                raise StopIteration
             resumed = time.perf_counter()
 
         with contextlib.suppress(StopIteration):
@@ -80,41 +77,40 @@ class Deblurring:
                 niter=limit,
                 callback=watch,
             )
-        return results
+        return seconds, steps, value
 
 
-def tuned_steps(psf):
-    """The peer's (τ, weight of the gradient) with the least objective after 100 steps at 256²."""
-    small = Deblurring(256, psf)
-    grid = itertools.product((3, 10, 30, 100), (0.1, 0.3, 1))
-    return min(grid, key=lambda steps: small.peer(*steps, [0], 100)[0][2])
+def our_restoration(side, psf):
+    seconds, solution = timed(Deblurring(side, psf).ours)
+    return seconds, solution.iterations, solution.objective, solution.gap
+
+
+def pyproximal_restoration(side, psf, target):
+    """With the (τ, weight of the gradient) that reach the target in the fewest steps."""
+    case, best = Deblurring(side, psf), (MOST_STEPS, np.inf, None)
+    for steps in itertools.product((10, 30, 3, 100), (0.1, 0.3, 0.03, 1)):
+        _, count, value = case.peer(*steps, target, best[0])
+        best = min(best, (count, value, steps))
+    return *min(case.peer(*best[2], target, MOST_STEPS) for _ in range(2)), best[2]
 
 
 def speed():
     """TV deblurring in float64, unknown boundary, noise 1%: seconds to the same objective"""
-    for name, psf in {"Gaussian 2": scenes.gaussian(2), "shake 17²": scenes.shake(2)}.items():
-        steps = tuned_steps(psf)
-        for side in (512, 1024):
-            case = Deblurring(side, psf)
-            stops = {"10 steps": {"max_iter": 10}, "default": {}}
-            ours = [timed(lambda: case.ours(**stop), 2) for stop in stops.values()]  # noqa: B023
-            peer = case.peer(*steps, [solution.objective for _, solution in ours], 500)
-            for stop, (seconds, solution), (slower, count, value) in zip(
-                stops, ours, peer, strict=True
-            ):
-                at_least = ">" if value > solution.objective else ""
-                yield {
-                    "blur": name,
-                    "side": side,
-                    "our stop": stop,
-                    "steps": solution.iterations,
-                    "relative gap": solution.gap / solution.objective,
-                    "invprob": seconds,
-                    "PyProximal": slower,
-                    "its steps": count,
-                    "its τ, weight": steps,
-                    "speed-up": f"{at_least}{slower / seconds:.1f}",
-                }
+    for side, name in itertools.product((512, 1024), ("Gaussian 2", "shake 17²")):
+        psf = scenes.gaussian(2) if name == "Gaussian 2" else scenes.shake(2)
+        (seconds, iterations, objective, gap), _ = isolated(our_restoration, side, psf)
+        (slower, count, value, steps), _ = isolated(pyproximal_restoration, side, psf, objective)
+        yield {
+            "blur": name,
+            "side": side,
+            "steps": iterations,
+            "relative gap": gap / objective,
+            "invprob": seconds,
+            "PyProximal": slower,
+            "its steps": count,
+            "its τ, weight": steps,
+            "speed-up": f"{'>' * bool(value > objective)}{slower / seconds:.1f}",
+        }
 
 
 def loss_in_db(restore, score):

@@ -11,7 +11,7 @@ from skimage import data, restoration, transform
 
 import invprob as ip
 from benchmarks import scenes
-from benchmarks.harness import data_folder, isolated, main, timed
+from benchmarks.harness import data_folder, isolated, main, timed, timed_apart
 
 LAM = 0.01
 
@@ -98,7 +98,7 @@ def periodic():
         def peer(image=image, psf=psf):
             return restoration.wiener(image, psf, LAM, clip=False)
 
-        (seconds, f), (peer_seconds, reference) = timed(ours, 7), timed(peer, 7)
+        (seconds, f), (peer_seconds, reference) = timed_apart(ours, 7), timed_apart(peer, 7)
         yield {
             "size": n,
             "dtype": dtype.__name__,
@@ -134,7 +134,9 @@ def black_box():
         shape, rng = A.domain.shape, np.random.default_rng(1)
         g = A @ rng.random(shape) + 0.01 * rng.standard_normal(shape)
         exact = ip.tikhonov(A, g, lam, tol=1e-16).f
-        seconds, (calls, sol) = timed(lambda A=A, g=g, lam=lam: A.calls_of(ip.tikhonov, g, lam))
+        seconds, (calls, sol) = timed_apart(
+            lambda A=A, g=g, lam=lam: A.calls_of(ip.tikhonov, g, lam)
+        )
         flat = LinearOperator(
             (g.size, g.size),
             lambda f, A=A, shape=shape: A._forward(f.reshape(shape)).ravel(),
@@ -153,7 +155,9 @@ def black_box():
                 k > 0 and distance(peer(A, k), exact) <= error
             ),
         )
-        peer_seconds, (peer_calls, f) = timed(lambda A=A, steps=steps: A.calls_of(peer, steps))
+        peer_seconds, (peer_calls, f) = timed_apart(
+            lambda A=A, steps=steps: A.calls_of(peer, steps)
+        )
         yield {
             "operator": name,
             "calls": f"{calls}, {peer_calls}",

@@ -18,7 +18,7 @@ from scipy import ndimage
 from skimage import data, transform
 
 import invprob as ip
-from benchmarks.harness import main, timed
+from benchmarks.harness import main, timed_apart
 
 DT = 0.004
 WAVELET = ricker(DT * np.arange(21), 20)[0]
@@ -194,7 +194,7 @@ def ported():
         jobs = {"PyLops": case.peer, "given λ": lambda c=case: c.ours(c.lam)}
         for name, job in (jobs | {"automatic": lambda c=case: c.ours("auto")}).items():
             with warnings.catch_warnings(action="ignore"):
-                seconds, f = timed(job)
+                seconds, f = timed_apart(job)
             error = np.linalg.norm(f.reshape(case.truth.shape) - case.truth)
             row[name] = f"{seconds:.2g}, {error / np.linalg.norm(case.truth - case.level):.3g}"
         yield row

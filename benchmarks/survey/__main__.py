@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-from benchmarks.harness import MissingData, table
+from benchmarks.harness import MissingData, on_fastest_blas, table
 
 AREAS = ["solving", "imaging", "convex", "learning", "theory", "start_up"]
 
@@ -11,6 +11,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks.survey")
 parser.add_argument("groups", nargs="*", default=AREAS, metavar="AREA[.GROUP]")
 parser.add_argument("-k", nargs="+", default=[""], metavar="TEXT", help="only cases so named")
 options = parser.parse_args()
+on_fastest_blas()
 
 for wanted in options.groups:
     area, _, name = wanted.partition(".")
