@@ -93,7 +93,8 @@ class TiledImage:
         values, arguments = _computed((image[self.sample], arguments))
         self.model = function(values, **arguments)
         if limit:
-            self.tiles = tiling(image.shape, layout.overlaps(self.model.settings), limit)
+            overlaps = layout.overlaps(arguments | self.model.settings)
+            self.tiles = tiling(image.shape, overlaps, limit)
 
     def solution(self) -> Solution:
         """The whole, which is lazy if the image is."""

@@ -18,6 +18,7 @@ from invprob.imaging.tiles import Overlaps, is_lazy
 from invprob.operators.varying import VaryingConvolution
 
 _PRIOR_REACH = 24  # pixels: how far similar patches are sought, and smoothing has an effect
+_DECAYS = 5  # lengths √λ, over each of which the gradient penalty's influence falls by e
 _SLICE_REACH = 2  # slices that help to denoise one
 _ECHOES = 3  # in radii of the psf: how far its regularised inverse reaches
 
@@ -67,10 +68,19 @@ def _deblurring_overlaps(shape: Shape, axes: Sequence[int], arguments: dict[str,
     if isinstance(psf, PerChannel):
         overlaps.pop(psf.axis, None)
     if arguments.get("boundary", "unknown") == "unknown":
-        overlaps |= zip(
-            axes, (_ECHOES * _reach(psf, len(axes)) + _PRIOR_REACH).tolist(), strict=True
-        )
+        rims = _ECHOES * _reach(psf, len(axes)) + _prior_reach(arguments)
+        overlaps |= zip(axes, rims.tolist(), strict=True)
     return [overlaps.get(axis) for axis in range(len(shape))]
+
+
+def _prior_reach(arguments: dict[str, Any]) -> int:
+    """The gradient penalty's follows from λ, if the data are not weighted."""
+    lam = np.asarray(arguments.get("lam", "auto"))
+    is_weighted = any(arguments.get(name) is not None for name in ("weights", "mask", "loss"))
+    is_weighted = is_weighted or np.ndim(arguments.get("noise")) > 0
+    if arguments.get("penalty") != "gradient" or lam.dtype.kind != "f" or is_weighted:
+        return _PRIOR_REACH
+    return math.ceil(_DECAYS * math.sqrt(1 + lam.max()))
 
 
 def _reach(psf: Any, ndim: int) -> Array:
