@@ -9,6 +9,7 @@ import json
 import os
 import zipfile
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,9 @@ from invprob.rkhs.warped import Warped
 VERSION = 2
 _MANIFEST = "manifest.json"
 _ESTIMATORS = "KernelRegressor", "KernelClassifier"
-_ENCODINGS = "Encoding", "Quantity", "Levels"
+_OF_TABLES = dict.fromkeys(["Encoding", "Quantity", "Levels"], "encoding") | {
+    "OnSparseRows": "sparse"
+}
 _ROUTED = "fit", "predict", "score"
 _PARTS = kernel.Sum, kernel.Product, kernel.Scaled, kernel.Columns, Standardized, Warped
 _RECORDS: dict[str, Any] = {
@@ -108,10 +111,8 @@ def _is_estimator(x: Any) -> bool:
 
 def _record(name: str) -> Any:
     """The dataclass that a file may name so, if any. Those of tables need an extra."""
-    if name in _ENCODINGS:
-        from invprob.estimators import encoding
-
-        return getattr(encoding, name)
+    if name in _OF_TABLES:
+        return getattr(import_module(f"invprob.estimators.{_OF_TABLES[name]}"), name)
     return _RECORDS.get(name)
 
 
@@ -156,6 +157,8 @@ def _encode(x: Any, arrays: list[Any]) -> Any:
         return [name, each((field.name, getattr(x, field.name)) for field in fields(x))]
     if _is_estimator(x):
         return [name, each(_state(x).items())]
+    if name == "csr_array":
+        return [name, each([(x.data, x.indices, x.indptr), tuple(map(int, x.shape))])]
     if hasattr(x, "__array__"):
         array = np.asarray(to_host(x))
         if array.dtype == object:
@@ -176,6 +179,12 @@ def _decode(x: Any, archive: zipfile.ZipFile) -> Any:
         return np.load(io.BytesIO(_read(archive, f"{parts[0]}.npy")), allow_pickle=False)[()]
     if kind == "objects":
         return np.array(parts, dtype=object)
+    if kind == "csr_array":
+        from scipy.sparse import csr_array
+
+        rows = csr_array(*parts)
+        rows.check_format()  # SciPy's products trust the indices
+        return rows
     if kind == "function":
         return RKHS(parts[0]).function(*parts[1:])
     if record := _record(kind):

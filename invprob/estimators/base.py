@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial, wraps
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
@@ -13,7 +13,7 @@ from invprob.compute.arrays import Array, floating
 from invprob.compute.device import on_device, to_device, to_device_of, to_host
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
-from invprob.estimators import inputs, sensitivity, settings, uncertainty
+from invprob.estimators import inputs, sensitivity, settings, sparse, uncertainty
 from invprob.estimators.accuracy import solve_to_signal
 from invprob.estimators.encoding import Encoding, Layout
 from invprob.estimators.evidence import Evidence
@@ -69,6 +69,7 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     fit_kernel: bool
     encoding_: Encoding | None
     _pilot_layout: Layout | None = None
+    _sparse_rows: Any = None
 
     def _loss(self, rows: Rows, unexplained: float) -> tuple[Loss, float]:
         """The loss and its typical curvature, if ridge regression leaves this share of variance."""
@@ -157,7 +158,9 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         """The kernel, the points that it takes, and what the search on `size` rows found."""
         kernel, search = settings.kernel_for(self, X)
         scaled = None
-        if self._is_precomputed:
+        if self._is_sparse:
+            kernel, search = sparse.kernel_for(self, self._sparse_rows)
+        elif self._is_precomputed:
             X = np.arange(len(X), dtype=float)[:, None]
         elif self.standardize:
             frame = Frame.of(X, rows.index)
@@ -238,19 +241,21 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _column_encoding(self) -> Encoding:
-        if self._is_precomputed:
+        if self._is_precomputed or self._is_sparse:
             raise AttributeError(
-                "Derivatives and importances need the columns of a table, and a precomputed kernel "
-                "has none. Name the kernel instead."
+                "Derivatives and importances need dense columns, which a precomputed kernel or "
+                "wide sparse X does not give. Fit a named kernel to dense X."
             )
         return self.encoding_ or Encoding.of_numbers(np.zeros(self.n_features_in_))
 
-    def _values(self, X: Any) -> tuple[Array, Array]:
-        """X as checked, and f(X) + intercept with the outputs last, in the precision of X."""
+    def _values(self, X: Any) -> tuple[Array, Array, KernelFunction]:
+        """The points, f + intercept there with the outputs last and in their precision, and f."""
         check_is_fitted(self)
-        f = self.function_.to_device_of(X)
-        X = inputs.features(self, X)
-        return X, self._evaluate(X, f).astype(floating(X.dtype), copy=False)
+        f, points = self.function_, inputs.features(self, X)
+        if self._is_sparse:
+            f, points = sparse.with_rows(f, points)
+        values = self._evaluate(points, f.to_device_of(X))
+        return points, values.astype(floating(points.dtype), copy=False), f
 
     def _evaluate(self, X: Array, f: KernelFunction) -> Array:
         require_room_for_values(np.size(self.intercept_), X)
@@ -265,12 +270,27 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     def _layout(self) -> Layout:
         if self.encoding_:
             return self.encoding_.layout
-        return self._pilot_layout or Layout.of_numbers(self.n_features_in_)
+        return self._pilot_layout or Layout.of_numbers(
+            1 if self._is_sparse else self.n_features_in_
+        )
+
+    @property
+    def _is_sparse(self) -> bool:
+        kernel = getattr(self, "function_", None) and self.function_.kernel
+        return self._sparse_rows is not None or isinstance(kernel, sparse.OnSparseRows)
+
+    def _fitted(self) -> Self:
+        """The end of a fit, after which a kernel on sparse rows needs only its centres."""
+        if self._is_sparse:
+            self.function_ = sparse.with_own_rows(self.function_, self.n_features_in_)
+            del self._sparse_rows
+        return self
 
     @property
     def kernel_(self) -> Kernel:
         """The kernel that was used, with all that was learned of the features' scales."""
-        return self.function_.kernel
+        kernel = self.function_.kernel
+        return kernel.kernel if isinstance(kernel, sparse.OnSparseRows) else kernel
 
     @property
     def settings_(self) -> dict[str, Any]:

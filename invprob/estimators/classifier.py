@@ -94,7 +94,7 @@ class KernelClassifier(ScoresDask, ClassifierMixin, KernelModel):  # type: ignor
         if _has_probabilities(self) and not is_binary:
             rows = replace(rows, targets=(rows.targets + 1) / 2)
         self._fit(X, rows, proxy, is_square, not is_binary, on)
-        return self
+        return self._fitted()
 
     @takes_dask
     def decision_function(self, X: Any) -> Array:

@@ -1,5 +1,6 @@
 """An estimator's X and y, checked by scikit-learn's conventions and turned into finite numbers."""
 
+import math
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,7 +10,8 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_array, check_consistent_length, validate_data
 
 from invprob.compute.arrays import Array
-from invprob.estimators import columns
+from invprob.compute.memory import require_memory
+from invprob.estimators import columns, sparse
 from invprob.estimators.encoding import Encoding, learn
 from invprob.estimators.settings import on_host, sample_weights
 from invprob.rkhs.points import row_blocks
@@ -22,15 +24,19 @@ def training_set(model: Any, X: Any, y: Any, weights: Any) -> tuple[Array, Array
     X = _table(model, X, reset=True)
     check_consistent_length(X, y)
     weights, model.encoding_ = sample_weights(weights, len(y)), None
-    if not is_encoded(X):
+    if issparse(X):
+        model._sparse_rows, X = X, sparse.row_numbers(X)
+    elif not is_encoded(X):
         model.encoding_, X = learn(X, y, weights, is_classifier(model))
     return X, y, weights
 
 
-def features(model: Any, X: Any) -> Array:
-    """Those of new rows."""
+def features(model: Any, X: Any) -> Any:
+    """Those of new rows. They are sparse if they were in the fit."""
+    if model._is_sparse:
+        return _table(model, X, reset=False)
     if model.encoding_ is None and _is_one_plain_row(model, X):
-        return np.asarray(X)
+        return X
     return encoded(_table(model, X, reset=False), model.encoding_, model.centers_)
 
 
@@ -50,7 +56,10 @@ def checked(X: Any, model: Any = None) -> Any:
     if is_frame and min(X.shape) > 0 and not columns.is_numeric(X):
         return X
     array = check_array(X, "csr", ensure_all_finite=False, estimator=model, input_name="X")
-    array = array.toarray() if issparse(array) else array
+    if issparse(array):
+        what = f"The dense form of these {array.shape[0]:,} rows"
+        require_memory(8 * math.prod(array.shape), what, "Pass fewer rows at a time.")
+        array = array.toarray()
     return X if is_frame and not is_encoded(array) else array
 
 
@@ -61,6 +70,10 @@ def is_encoded(X: Any) -> bool:
 def _table(model: Any, X: Any, reset: bool) -> Any:
     if model._is_precomputed:
         return validate_data(model, on_host(X, "X"), reset=reset)
+    if (issparse(X) and sparse.is_wide(X, model.memory)) if reset else model._is_sparse:
+        return sparse.as_rows(
+            validate_data(model, on_host(X, "X"), reset=reset, accept_sparse="csr")
+        )
     table = checked(X, model)
     named = X if columns.is_frame(X) else table
     validate_data(model, named, reset=reset, skip_check_array=True)

@@ -21,6 +21,7 @@ from invprob.estimators.rows import Rows, distinct
 from invprob.functions import losses
 from invprob.functions.loss import as_loss
 from invprob.inference.posterior import joint_draws
+from invprob.rkhs.function import KernelFunction
 
 _SCALING_LOSSES = "absolute", "huber", "epsilon_insensitive", "pinball"
 _ROBUST = losses.Absolute, losses.Huber, losses.EpsilonInsensitive, losses.Pinball
@@ -110,7 +111,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
             self._fit_other_loss(X, targets, weights, y.ndim > 1, on)
         if np.any(units != 1):
             self.function_, self.intercept_ = self.function_ * units, self.intercept_ * units
-        return self
+        return self._fitted()
 
     def _keep_noise(self, noise: Array, draws: float) -> None:
         """The intercept takes up one of the observations."""
@@ -160,10 +161,10 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         """
         if return_std and return_cov:
             raise ValueError("Set return_std or return_cov: the diagonal holds the variances.")
-        X, values = self._values(X)
+        X, values, f = self._values(X)
         if not (return_std or return_cov):
             return np.exp(values) if getattr(self.loss_, "link", "") == "log" else values
-        unit = self._covariance(X, return_cov, include_noise)
+        unit = self._covariance(f, X, return_cov, include_noise)
         spread = (unit, self.noise_**2) if return_cov else (np.sqrt(unit), self.noise_)
         return values, np.multiply.outer(*spread).astype(values.dtype)
 
@@ -174,9 +175,9 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
 
         They go on a new last axis, as in scikit-learn's GaussianProcessRegressor.
         """
-        (X, values), rng = self._values(X), settings.generator(random_state)
+        (X, values, f), rng = self._values(X), settings.generator(random_state)
         unit, count = (
-            self._covariance(X, True, include_noise),
+            self._covariance(f, X, True, include_noise),
             require_count(n_samples, "n_samples"),
         )
         what = f"Drawing {count:,} samples at {len(X):,} rows"
@@ -195,12 +196,12 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         slopes = super().gradient(X)
         if not return_std:
             return slopes
-        covariance = partial(self._covariance, include_noise=False)
+        covariance = partial(self._covariance, self.function_, include_noise=False)
         arguments = inputs.features(self, X), self._column_encoding, self.centers_
         unit = np.sqrt(sensitivity.gradient_variance(covariance, *arguments))
         return slopes, np.multiply.outer(unit, self.noise_)
 
-    def _covariance(self, X: Array, whole: bool, include_noise: bool) -> Array:
+    def _covariance(self, f: KernelFunction, X: Array, whole: bool, include_noise: bool) -> Array:
         """Of the values at these features, or its diagonal, in units of the noise's variance."""
         if not hasattr(self, "noise_") or self._is_precomputed:
             raise ValueError(
@@ -210,11 +211,11 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         if whole:
             what = f"The covariance of {len(X):,} rows"
             require_memory(4 * 8 * len(X) ** 2, what, "Pass fewer rows, or use return_std.")
-        if self._posterior is None:
-            fit = self.function_, self._masses, self.lam_, self._bias
-            self._posterior = uncertainty.posterior(*fit, self.memory)
+        fit = f, self._masses, self.lam_, self._bias, self.memory
+        posterior = self._posterior or uncertainty.posterior(*fit)
+        self._posterior = posterior if f is self.function_ else None
         noise = np.eye(len(X)) if whole else 1.0
-        return np.asarray(self._posterior(X, whole) / self._draws + include_noise * noise)
+        return np.asarray(posterior(X, whole) / self._draws + include_noise * noise)
 
     def loo_residuals(self, X: Any, y: Any, sample_weight: Any = None) -> Array:
         """For each training row, y less its prediction by the fit without that row.
@@ -222,7 +223,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         Pass the data of `fit` again: the model does not keep them. The kernel, the centres of a
         Nyström fit and the other rows' weights stay as they are.
         """
-        given, (X, values) = X, self._values(X)
+        given, (X, values, f) = X, self._values(X)
         if not self._is_square:
             raise ValueError("Only the square loss has leave-one-out residuals in closed form.")
         y = finite_array(y, "y").astype(float, copy=False)
@@ -233,7 +234,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
             X = learn(inputs.checked(given), y, weights, has_labels=False)[1]
             values = self._evaluate(X, self.function_)
         targets, residuals = (a.reshape(len(y), -1).T for a in (y, y - values))
-        kernel, weights = self.function_.kernel, weights / weights.sum()
+        kernel, weights = f.kernel, weights / weights.sum()
         if self._is_precomputed:
             kernel, X = Precomputed(X), np.arange(len(X), dtype=float)[:, None]
         if self.method_ == "nystrom":
