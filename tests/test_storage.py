@@ -3,6 +3,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,6 +12,7 @@ import invprob as ip
 from invprob import storage
 from invprob.estimators import KernelClassifier, KernelRegressor
 
+SAVED = Path(__file__).parent / "saved"
 X = np.column_stack([np.linspace(-2, 2, 30), np.cos(np.arange(30.0))])
 y = np.sin(X[:, 0]) + X[:, 1]
 labels = np.array(["a", "b", "c"], dtype=object)[np.digitize(y, [-0.5, 0.5])]
@@ -27,13 +29,37 @@ def examples():
     }
 
 
-def outputs(model):
+def outputs(model, new=X + 0.1):
     if isinstance(model, KernelRegressor):
         if model.loss != "square":
-            return model.predict(X + 0.1)
-        mean, std = model.predict(X + 0.1, return_std=True)
+            return model.predict(new)
+        mean, std = model.predict(new, return_std=True)
         return mean, std / model.noise_  # a file keeps the estimate of the noise that it was given
-    return model(X + 0.1) if callable(model) else model.decision_function(X + 0.1)
+    return model(new) if callable(model) else model.decision_function(new)
+
+
+def table(x):
+    """Each kind of column, with too many shops for indicators."""
+    rows = np.arange(len(x))
+    return pd.DataFrame(
+        {
+            "x": np.where(rows % 7, x, np.nan),
+            "side": np.where(rows % 3, "left", "right"),
+            "size": pd.Categorical.from_codes(rows % 2, ["small", "large"], ordered=True),
+            "time": pd.date_range("2024-01-01", periods=len(x), freq="7h", tz="Europe/Oslo"),
+            "shop": (rows % 37).astype(str),
+        }
+    )
+
+
+# Models that tuned themselves, as a later version would not. outputs.json has what they gave then.
+TUNED = {
+    "nystrom-1": X[:6] + 0.1,
+    "hinge-1": X[:6] + 0.1,
+    "table-2": table(X[:6, 0]),
+    "season-2": np.arange(6.0)[:, None] + 100,
+    "sparse-2": np.eye(6, 1200),
+}
 
 
 @pytest.fixture
@@ -86,8 +112,17 @@ def test_a_function_comes_back_into_its_space(path):
 @pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
 def test_files_of_every_version_load(version):
     for name, model in examples().items():
-        loaded = ip.load(Path(__file__).parent / "saved" / f"{name}-{version}.invprob")
+        loaded = ip.load(SAVED / f"{name}-{version}.invprob")
         assert_allclose(outputs(loaded), outputs(model), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", TUNED)
+def test_tuned_models_of_every_version_predict_as_they_did(name, path):
+    expected = json.loads((SAVED / "outputs.json").read_text())[name]
+    ip.save(model := ip.load(SAVED / f"{name}.invprob"), path)
+    for copy in model, ip.load(path):
+        assert_allclose(outputs(copy, TUNED[name]), expected, rtol=1e-7)
+    assert name == "sparse-2" or model.feature_importances_.sum() == pytest.approx(1)
 
 
 def test_damage_is_an_error_or_harmless(path):
@@ -118,6 +153,13 @@ def test_newer_files_and_pickles_are_refused(path):
         ip.load(path)
     write(path, 1, ["array", [0]], labels)
     with pytest.raises(ValueError, match="allow_pickle"):
+        ip.load(path)
+
+
+def test_sparse_rows_that_point_outside_their_matrix_are_refused(path):
+    parts = [["list", [1.0]], ["list", [99]], ["list", [0, 1]]]
+    write(path, 2, ["csr_array", [["tuple", parts], ["tuple", [1, 3]]]], y)
+    with pytest.raises(ValueError, match=r"damaged.*indices"):
         ip.load(path)
 
 

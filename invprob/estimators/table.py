@@ -46,6 +46,8 @@ def header(model: Any, X: Any) -> Any:
         raise ValueError(f"X has {X.ndim} axes. Give one row for each point: X[:, None].")
     if model._is_precomputed:
         raise ValueError('kernel="precomputed" needs X in memory. Name the kernel instead.')
+    if model._is_sparse:
+        raise ValueError("This model takes wide sparse X, which must be in memory.")
     return np.empty((0, X.shape[1])) if isinstance(X, da.Array) else X._meta
 
 
