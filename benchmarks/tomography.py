@@ -8,7 +8,7 @@ from skimage import data
 from skimage.transform import iradon, iradon_sart, resize
 
 import invprob as ip
-from benchmarks.harness import data_folder, main, timed
+from benchmarks.harness import data_folder, isolated, main, timed
 
 
 def psnr(image, reference, where=...):
@@ -47,46 +47,58 @@ def astra_projector(f, angles, fan, kind):
     return job
 
 
-def spot(n, views, fan):
-    """(a Gaussian spot at (n/8, n/16), the angles, its exact line integrals)."""
-    angles = np.arange(views) * (360 if fan else 180) / views
+def spot(n, angles, fan):
+    """(a Gaussian spot at (n/8, n/16), its exact line integrals)."""
     x, width = np.arange(n) - (n - 1) / 2, min(6, n / 10)
     f = np.exp(-((x - n / 8) ** 2 + (x[:, None] + n / 16) ** 2) / (2 * width**2)).astype("f4")
     tilt = np.arctan(x / fan[1]) if fan else 0
     normal = np.deg2rad(angles)[:, None] - tilt
     miss = (fan[0] * np.sin(tilt) if fan else x) - n / 8 * np.cos(normal) - n / 16 * np.sin(normal)
-    return f, angles, np.sqrt(2 * np.pi) * width * np.exp(-(miss**2) / (2 * width**2))
+    return f, np.sqrt(2 * np.pi) * width * np.exp(-(miss**2) / (2 * width**2))
 
 
-def compare_projectors(n, views, fan):
-    f, angles, exact = spot(n, views, fan)
-    A = ip.Radon(f.shape, angles, n, fan=fan)
-    set_up, ours = timed(lambda: A @ f, 1)
-    seconds, _ = timed(lambda: A.H @ (A @ f), 5)
+def our_runs(f, angles, fan):
+    A = ip.Radon(f.shape, angles, len(f), fan=fan)
+    g = A @ f
+    return [(timed(lambda: A.H @ (A @ f), 30, budget=0.5)[0], g)]
+
+
+def astra_runs(f, angles, fan):
     kinds = ["line_fanflat"] if fan else ["linear", "line"]
-    peers = [timed(astra_projector(f, angles, fan, kind), budget=1.0) for kind in kinds]
-    peer = min(seconds for seconds, _ in peers)
-    return {
-        "beam": "fan" if fan else "parallel",
-        "pixels": f"{n}²",
-        "views": views,
-        "ASTRA (s)": peer,
-        "invprob (s)": seconds,
-        "ratio": peer / seconds,
-        "set-up and first projection (s)": set_up,
-        "our error": float(np.linalg.norm(ours - exact) / np.linalg.norm(exact)),
-        "its error": min(
-            float(np.linalg.norm(g - exact) / np.linalg.norm(exact)) for _, g in peers
-        ),
-    }
+    return [timed(astra_projector(f, angles, fan, kind), budget=1.0) for kind in kinds]
+
+
+def least_times_and_errors(runs, scans):
+    best = []
+    for n, angles, fan in scans:
+        f, exact = spot(n, angles, fan)
+        times, sinograms = zip(*runs(f, angles, fan), strict=True)
+        error = min(np.linalg.norm(g - exact) for g in sinograms) / np.linalg.norm(exact)
+        best.append((min(times), float(error)))
+    return best
 
 
 def projector():
-    """Projection plus back-projection in float32; ASTRA's best time and error on the CPU"""
+    """Projection plus back-projection of 180 views in float32; ASTRA's best on the CPU"""
     warm_up()
-    for n, views in (64, 30), (256, 180), (512, 180), (1024, 180):
-        for fan in None, (3 * n, 4 * n):
-            yield compare_projectors(n, views, fan)
+    # Fan-beam views that are a quarter or half a turn apart share their rays. Over 199°, none is.
+    beams = [("parallel", 180), ("fan", 360), ("fan", 199)]
+    cases = [(n, *beam) for n in (256, 512, 1024) for beam in beams]
+    scans = [
+        (n, np.arange(180) * span / 180, (3 * n, 4 * n) if beam == "fan" else None)
+        for n, beam, span in cases
+    ]
+    sides = (isolated(least_times_and_errors, runs, scans)[0] for runs in (our_runs, astra_runs))
+    for (n, beam, span), ours, peer in zip(cases, *sides, strict=True):
+        yield {
+            "pixels": f"{n}²",
+            "beam": f"{beam}, {span}°",
+            "ASTRA (s)": peer[0],
+            "invprob (s)": ours[0],
+            "ratio": peer[0] / ours[0],
+            "our error": ours[1],
+            "its error": peer[1],
+        }
 
 
 def tooth():

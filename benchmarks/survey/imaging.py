@@ -66,7 +66,8 @@ def _beside_pylops(name, A, B):
 
 
 def _projector(name, n, views, fan):
-    f, angles, exact = spot(n, views, fan)
+    angles = np.arange(views) * (360 if fan else 180) / views
+    f, exact = spot(n, angles, fan)
     A = ip.Radon(f.shape, angles, n, fan=fan)
     kinds = ["line_fanflat"] if fan else ["linear", "line"]
     peers = {f"ASTRA {kind}": astra_projector(f, angles, fan, kind) for kind in kinds}

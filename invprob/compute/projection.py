@@ -72,20 +72,21 @@ class Pencils:
         return Constant(np.vstack([points, self.slopes]))
 
 
-def left_masses(image: Array, pencils: Pencils) -> Array:
-    """For each line, Σᵣ (the integral of row r left of the line) / (r − the row of its point)."""
-    if on_device(image):
+def left_masses(images: Array, pencils: Pencils) -> Array:
+    """By [image, line]: Σᵣ (the integral of row r left of the line)/(r − its point's row)."""
+    if on_device(images):
         from invprob.compute import projection_device
 
-        return projection_device.left_masses(image, pencils.lines(image))
-    if len(image) * len(pencils.slopes) < COMPILED_WORK:
-        return plain_left_masses(image, pencils)
+        lines = pencils.lines(images)
+        return np.stack([projection_device.left_masses(image, lines) for image in images])
+    count, height, width = images.shape
+    if height * len(pencils.slopes) < COMPILED_WORK:
+        return np.stack([plain_left_masses(image, pencils) for image in images])
     from invprob.compute.projection_loops import add_left_masses, workspace
 
-    masses = np.zeros(len(pencils.slopes))
-    image = np.ascontiguousarray(image, float)
-    add_left_masses(masses, image, pencils.arrays, workspace(image.shape[1]))
-    return masses
+    terms = np.zeros((len(pencils.slopes), count, 2))
+    add_left_masses(terms, np.ascontiguousarray(images), pencils.arrays, workspace(count, width))
+    return np.asarray((terms[..., 0] + terms[..., 1]).T)
 
 
 def spread_left(values: Array, pencils: Pencils, shape: Shape, power: int = 1) -> Array:
@@ -93,14 +94,16 @@ def spread_left(values: Array, pencils: Pencils, shape: Shape, power: int = 1) -
     if on_device(values):
         from invprob.compute import projection_device
 
-        return projection_device.spread_left(values, pencils.lines(values), shape, power)
+        lines = pencils.lines(values)
+        return np.stack([projection_device.spread_left(x, lines, shape, power) for x in values])
     if shape[0] * len(pencils.slopes) < COMPILED_WORK:
-        return plain_spread_left(values, pencils, shape, power)
+        return np.stack([plain_spread_left(x, pencils, shape, power) for x in values])
     from invprob.compute.projection_loops import fill_left, workspace
 
-    image = np.empty(shape)
-    fill_left(image, values, power, pencils.arrays, workspace(shape[1]))
-    return image
+    images, twice = np.empty((len(values), *shape)), np.stack([values.T] * 2, axis=-1)
+    work = workspace(len(values), shape[1])
+    fill_left(images, np.ascontiguousarray(twice), power, pencils.arrays, work)
+    return images
 
 
 def plain_left_masses(image: Array, pencils: Pencils) -> Array:

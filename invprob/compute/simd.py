@@ -151,6 +151,29 @@ def load(_: Any, array: Any, index: Any, size: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def load_like(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """`load`, of as many lanes as `vector` has."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, values, vector), align=4)
+
+    return vector(array, types.intp, vector), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def from_tuple(_: Any, numbers: Any) -> Any:
+    vector = Vector(numbers.dtype, len(numbers))
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        result = context.get_value_type(vector)(ir.Undefined)
+        for lane, number in enumerate(cgutils.unpack_tuple(builder, values[0])):
+            result = builder.insert_element(result, number, ir.IntType(32)(lane))
+        return result
+
+    return vector(numbers), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector from `array.flat[index]` on."""
 

@@ -6,6 +6,7 @@ Each sweep is a sum over the rows, followed by a sparse matrix that gives the ce
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from invprob.compute.threads import thread_count
 from invprob.operators.radon_geometry import Geometry
 
 _LONGEST = 2**28  # pixels times rays across one of them, in a sweep: Ctrl-C waits for that long
+_TURN = 2**40  # steps round the circle; views at the same step differ only by rounding
 _RAY_BYTES, _ROW_BYTES = 90, 50  # that the sweeps hold for a ray, and for a row in one view
 
 
@@ -98,12 +100,17 @@ class ParallelSweep(Sweep):
 
 
 class FanSweep(Sweep):
-    """A strip holds the mass left of one of its edges, less the mass left of the other."""
+    """A strip holds the mass left of one of its edges, less the mass left of the other.
+
+    `rays` has 1, 2 or 4 rows, whose views are turned from the first row's by equal steps round the
+    circle. They are the first row's rays through the image turned back, so they are traced once.
+    """
 
     def __init__(self, geometry: Geometry, transposed: bool, rays: Array) -> None:
         super().__init__(geometry, transposed)
         assert geometry.fan
-        self.rays = Constant(rays)
+        self.rays, self._turns = Constant(rays.ravel()), len(rays)
+        rays = rays[0]
         views, cells = np.divmod(rays, geometry.detectors)
         angles = geometry.angles[views]
 
@@ -128,14 +135,23 @@ class FanSweep(Sweep):
         self._shares = _sparse(np.outer(shares, [-1, 1]), first[:, None] + [0, 1], len(edges))
 
     def project(self, image: Array) -> Array:
-        masses = left_masses(self.turn(image), self._pencils)
-        values: Array = self._shares.near(masses) @ masses
-        return values
+        quarter = [self.turn(np.rot90(image, -1))] if self._turns == 4 else []
+        images = np.stack([self.turn(image), *quarter])
+        if self._turns > 1:
+            images = np.concatenate([images, images[:, ::-1, ::-1]])
+        masses = left_masses(images, self._pencils)
+        return np.concatenate([self._shares.near(masses) @ own for own in masses])
 
     def back_project(self, values: Array, power: int = 1) -> Array:
         """With `power` 2, each term is also divided by its distance in pixels from the source."""
-        values = self._shares.near(values).T @ (values if power == 1 else values / self._secants)
-        return self.turn(spread_left(values, self._pencils, self.shape, power))
+        rows = values.reshape(self._turns, -1)
+        rows = rows if power == 1 else rows / self._secants
+        edges = np.stack([self._shares.near(values).T @ own for own in rows])
+        images = spread_left(edges, self._pencils, self.shape, power)
+        if half := self._turns // 2:
+            images = np.add(images[:half], images[half:, ::-1, ::-1], dtype=values.dtype)
+        total = self.turn(images[0])
+        return total + np.rot90(self.turn(images[1])) if half == 2 else total
 
 
 def plan_sweeps(geometry: Geometry, for_device: bool = False) -> list[Any]:
@@ -147,12 +163,25 @@ def plan_sweeps(geometry: Geometry, for_device: bool = False) -> list[Any]:
         "Bin the detectors, or take fewer views.",
     )
     reuse_freed_memory()
-    headings, kind, work = geometry.angles, ParallelSweep, math.prod(geometry.shape) / 4
-    if geometry.fan:
-        headings = np.subtract.outer(headings, geometry.tilts(np.arange(geometry.detectors)))
-        kind, work = FanSweep, max(geometry.shape)  # type: ignore[assignment]
-    level = abs(np.sin(headings)) > math.sqrt(0.5)
-    sweeps = []
+    if not geometry.fan:
+        parts = _parts(geometry.angles, math.prod(geometry.shape) / 4, for_device)
+        return [ParallelSweep(geometry, *part) for part in parts]
+    cells, sweeps = np.arange(geometry.detectors), []
+    for group in [np.arange(views)[None]] if for_device else _turned_views(geometry):
+        rays = (group[..., None] * len(cells) + cells).reshape(len(group), -1)
+        headings = np.subtract.outer(geometry.angles[group[0]], geometry.tilts(cells)).ravel()
+        if len(group) == 4:
+            # A ray that runs along the rows is steep a quarter turn later, so one sweep will do.
+            rays = np.where(_is_level(headings), np.roll(rays, -1, axis=0), rays)
+            rays, headings = rays[:, np.argsort(rays[0])], 0 * headings
+        parts = _parts(headings, max(geometry.shape) * len(group), for_device)
+        sweeps += [FanSweep(geometry, transposed, rays[:, part]) for transposed, part in parts]
+    return sweeps
+
+
+def _parts(headings: Array, work: float, for_device: bool) -> Iterator[tuple[bool, Array]]:
+    """Whether each sweep is transposed, and its flat indices into `headings`."""
+    level = _is_level(headings)
     for transposed in False, True:
         members = np.flatnonzero(level == transposed)
         count = max(round(thread_count() * len(members) / level.size), 1)
@@ -160,8 +189,27 @@ def plan_sweeps(geometry: Geometry, for_device: bool = False) -> list[Any]:
         count = min(max(count, math.ceil(len(members) * work / _LONGEST)), len(members))
         count = min(count, 1) if for_device else count
         if count:
-            sweeps += [kind(geometry, transposed, part) for part in np.array_split(members, count)]
-    return sweeps
+            yield from ((transposed, part) for part in np.array_split(members, count))
+
+
+def _is_level(headings: Array) -> Array:
+    return np.asarray(abs(np.sin(headings)) > math.sqrt(0.5))
+
+
+def _turned_views(geometry: Geometry) -> Iterator[Array]:
+    """Every view once, in columns of 4 a quarter turn apart, of 2 opposite ones, or alone."""
+    steps = np.rint(geometry.angles / (2 * np.pi) * _TURN).astype(int) % _TURN
+    left = np.arange(len(steps))
+    for count in (4, 2) if geometry.shape[0] == geometry.shape[1] else (2,):
+        places = dict(zip(steps[left].tolist(), left.tolist(), strict=True))
+        firsts = sorted(place for place in places if place < _TURN // count)
+        columns = [[places.get(p + k * _TURN // count, -1) for p in firsts] for k in range(count)]
+        group = np.array(columns, int)
+        if (group := group[:, np.all(group >= 0, axis=0)]).size:
+            left = np.setdiff1d(left, group)
+            yield group
+    if len(left):
+        yield left[None]
 
 
 def _sparse(values: Array, columns: Array, width: int) -> Constant:

@@ -19,19 +19,19 @@ def test_compiled_shifted_sums_match_the_plain_ones(monkeypatch, dtype, error, l
     np.testing.assert_allclose(sums, plain, error)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (19, 40), (40, 7)])
-def test_compiled_masses_match_the_plain_ones(monkeypatch, shape):
+@pytest.mark.parametrize(("shape", "count"), [((1, 1), 1), ((19, 40), 4), ((40, 7), 2)])
+def test_compiled_masses_match_the_plain_ones(monkeypatch, shape, count):
     monkeypatch.setattr(projection, "COMPILED_WORK", 0)
     rng = np.random.default_rng(0)
     slopes = np.append(rng.uniform(-2, 2, 88), [-2, 2])
     points = np.array([-30.2, 70, 0]), np.array([5.5, 90, -60])
     pencils = projection.Pencils(*points, np.array([0, 30, 31, 90]), slopes)
-    image, values = rng.random(shape), rng.normal(size=90)
-    masses = projection.left_masses(image, pencils)
-    np.testing.assert_allclose(masses, projection.plain_left_masses(image, pencils), atol=1e-10)
+    images, values = rng.random((count, *shape)), rng.normal(size=(count, 90))
+    plain = [projection.plain_left_masses(image, pencils) for image in images]
+    np.testing.assert_allclose(projection.left_masses(images, pencils), plain, atol=1e-10)
     for power in 1, 2:
         spread = projection.spread_left(values, pencils, shape, power)
-        plain = projection.plain_spread_left(values, pencils, shape, power)
+        plain = [projection.plain_spread_left(x, pencils, shape, power) for x in values]
         np.testing.assert_allclose(spread, plain, atol=1e-10)
 
 

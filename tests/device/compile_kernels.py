@@ -48,7 +48,7 @@ def scan(shape, angles, fan, dtype):
 
 def squared_spread():
     pencil = projection.Pencils(np.array([-9.0]), np.array([2.0]), np.array([0, 3]), np.ones(3))
-    projection.spread_left(on_cpu(np.ones(3)), pencil, (7, 8), 2)
+    projection.spread_left(on_cpu(np.ones((1, 3))), pencil, (7, 8), 2)
 
 
 def quick_cases():

@@ -128,7 +128,7 @@ def test_sums_longer_than_a_block(move):
 
     values, points = rng.random(150), (np.array([-9.0, 6.1]), np.array([2.0, 5.0]))
     pencils = projection.Pencils(*points, np.array([0, 80, 150]), rng.uniform(-2, 2, 150))
-    found = projection.spread_left(move(values), pencils, (7, 8), 2)
+    found = projection.spread_left(move(values[None]), pencils, (7, 8), 2)[0]
     expected = projection.plain_spread_left(values, pencils, (7, 8), 2)
     np.testing.assert_allclose(to_host(found), expected, atol=1e-12)
 

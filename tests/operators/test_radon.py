@@ -43,6 +43,17 @@ def test_the_adjoint_is_exact(fan, shape):
     ip.check_operator(A)
 
 
+@pytest.mark.parametrize("shape", [(40, 40), (31, 44)])
+def test_fan_views_that_share_their_rays_match_each_view_alone(shape):
+    angles = [10, 100, 190, -80, 45, 135, 225, 315, 70, 250, 370, 33]
+    rng = np.random.default_rng(0)
+    A, f = ip.Radon(shape, angles, 50, axis=20.3, fan=(60, 90)), rng.random(shape)
+    alone = [ip.Radon(shape, [angle], 50, axis=20.3, fan=(60, 90)) for angle in angles]
+    g = rng.random(A.codomain.shape)
+    assert A @ f == pytest.approx(np.vstack([B @ f for B in alone]))
+    assert A.H @ g == pytest.approx(sum(B.H @ view[None] for B, view in zip(alone, g, strict=True)))
+
+
 @pytest.mark.parametrize("cell", [0.3, 1, 7, 1e6])
 def test_the_default_detector_sees_all_the_mass(cell):
     f = np.random.default_rng(0).random((31, 20))
