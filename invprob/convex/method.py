@@ -48,7 +48,16 @@ Method: TypeAlias = driver.Method[Point]
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ConvexSolution(Solution):
-    """A minimiser in three views, with its gap split between the two optimality conditions."""
+    """A minimiser in three views, with its gap split between the two optimality conditions.
+
+    Under the plain quadratic penalty, ‖f − optimum‖ ≤ √(2·gap/λ). The gap does not bound the bias,
+    which need not be unique. It needs the null space of the penalty's operator, of at most 32
+    dimensions, which is known if that operator is small, is a banded matrix, offers a `spectrum`,
+    or is a well-conditioned frame. Denoising under the square loss needs none.
+
+    For float32 data, `converged` says that f is the rounding of a point that meets `tol`. The gap
+    includes what that rounding adds, which on a large offset can be more than `tol`.
+    """
 
     values: Array = field(repr=False)
     """u = Af + bias."""

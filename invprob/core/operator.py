@@ -47,6 +47,8 @@ class LinearOperator(KeepsTensors):
     The methods from `matrix` on are offers: each returns None unless the operator has that
     structure, and `tikhonov` uses the best one. They describe Aᴴ, without the spaces' weights.
     An offer may keep what it has worked out, but never changes what another call returns.
+    `c * A` and `Diagonal(c) @ A` keep every offer that still holds. Other compositions keep
+    `matrix`, `spectrum`, `completion` and `approximation` where they can.
 
     >>> class Integral(LinearOperator):
     ...     def __init__(self, n):

@@ -18,6 +18,9 @@ class Denoiser(Penalty):
     shape, precision and device. P then acts as minus the log of a prior, so under the square loss
     λ is about the variance of the noise. For A = I the solution is `fn(g, √λ)`. There is no gap.
 
+    One denoiser can be added to other penalties, and `sol.objective` leaves it out. The solve ends
+    once its steps are under `tol`, by default 3e-3, of f's spread.
+
     >>> from invprob import minimize
     >>> shrink = Denoiser(lambda f, sigma: f / (1 + sigma**2))  # P(f) = ½‖f‖²
     >>> minimize([[2.0]], [5.0], lam=1.0, penalty=shrink, tol=1e-6).f.round(3)

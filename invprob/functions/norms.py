@@ -120,7 +120,7 @@ class GroupL1(_SumOfNorms):
 
     A group is either the entries along `axes`, or those with one label in `groups`, an array that
     broadcasts to v. `weights` has one number for each group: it broadcasts to the other axes of
-    v, or runs over the sorted labels.
+    v, or runs over the sorted labels. For groups that overlap, add two terms.
 
     >>> GroupL1(axes=0).value(np.array([[3.0, 0.0], [4.0, 1.0]]))
     6.0
@@ -187,7 +187,9 @@ class TotalVariation(_SumOfNorms):
     """Σᵢ wᵢ‖(∇(f − prior))ᵢ‖, the length of the `Gradient` summed over a grid of any dimension.
 
     It keeps edges, and makes f flat between them. `boundary`, `axes` and `spacing` are those of
-    `Gradient`. `weights` broadcasts to f: make it small where an edge is expected.
+    `Gradient`. `weights` broadcasts to f: make it small where an edge is expected. The smallest
+    weight sets the gap, so weights that span a factor of 300 can take hundreds of steps.
+    For colours that share their edges, use `GroupL1(Gradient(shape, axes=(0, 1)), axes=(0, -1))`.
 
     >>> TotalVariation().value(Gradient(3) @ np.array([1.0, 3.0, 2.0]))
     3.0

@@ -245,7 +245,9 @@ class _PyProximal(Penalty):
 def as_penalty(penalty: Any, operator: Any = None, prior: Vector | None = None) -> Penalty:
     """A `Penalty` from one, from a PyProximal operator, or from any object with the methods.
 
-    Given an `operator` K or a `prior`, the result is f ↦ penalty(K(f − prior)).
+    Given an `operator` K or a `prior`, the result is f ↦ penalty(K(f − prior)). A PyProximal
+    operator gets flat vectors and gives no gap. A solve may not converge if its prox is inexact,
+    as that of `pyproximal.TV` is.
 
     >>> import pyproximal
     >>> as_penalty(pyproximal.L1()).prox(np.array([[3.0, 0.5]]), 1.0)

@@ -69,6 +69,13 @@ def posterior(
     a Laplace approximation about it. A `NonlinearOperator` is linearised at the solution. For a
     `Parametrized` the error bars include the uncertainty of its parameters.
 
+    The Laplace approximation takes Fisher's information for `Poisson` and `Logistic`, with the
+    gain of counts estimated, and the sandwich formula for other losses, so that outliers do not
+    widen the intervals. `Softmax` is refused. A group v of `L1`, `GroupL1` or `TotalVariation` gets
+    the variance b‖v‖ + b², where b is the scale of the Laplace prior. A denoiser or a penalty of
+    your own is replaced by a Gaussian prior, which does not know the error that the term causes.
+    Intervals and samples are clipped to the bounds.
+
     >>> post = posterior(np.eye(2), [2.0, 4.0], lam=3.0, noise=1.0)
     >>> post.solution.f, post.std
     (array([0.5, 1. ]), array([0.5, 0.5]))

@@ -26,6 +26,8 @@ class FunctionOperator(FunctionPair):
 
     With no `adjoint`, that of a function of tensors comes from autograd. Any other function is
     probed: it must be a convolution, or have at most 4,096 unknowns, and must not change later.
+    A convolution may have a full, valid or causal output, or any boundary of `scipy.ndimage`.
+    A function that refuses NumPy arrays is tried on tensors on the CPU.
 
     >>> shift = FunctionOperator(lambda f: np.roll(f, 1), lambda g: np.roll(g, -1), 3, 3)
     >>> shift @ np.array([1.0, 2.0, 3.0])

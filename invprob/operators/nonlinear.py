@@ -40,6 +40,11 @@ class NonlinearOperator(KeepsTensors):
 
     `F(f)` evaluates it. For operators or matrices A and B, `A @ F`, `F @ B`, `F @ G`, `F + G`
     and `2 * F` are nonlinear operators, whose Jacobians keep the structure of their linear parts.
+    Put a SciPy or PyLops operator through `asoperator` first.
+
+    In a solve, `max_iter` (by default 1,000), `callback` and `sol.iterations` count Gauss–Newton
+    steps, and `tol` limits what one more step promises, as a share of the objective. The members
+    of a batch are solved one by one, each with its own λ.
 
     >>> F = np.array([[1.0, 1.0]]) @ NonlinearOperator(np.square, domain=2, codomain=2)
     >>> value, J = F.linearised([1.0, 3.0])

@@ -23,6 +23,11 @@ class Parametrized:
     have the result, which the members of a batch share. `posterior` includes its uncertainty, and
     `Approximation` bounds the error for any θ in the ranges. There may be up to five parameters.
 
+    Compose operators inside `build`. The data's shape must not depend on θ, nor, for `posterior`
+    and `Approximation`, the unknown's. Each θ that is tried costs two products for a convolution,
+    an SVD for a matrix or up to 512 unknowns, and otherwise a choice of λ. `posterior` adds two
+    solves for each parameter, which is exact if the solution is linear in them.
+
     >>> A = Parametrized(lambda gain: gain * np.eye(2), gain=(1, 3))
     >>> A(gain=2.5) @ np.ones(2), A.ranges
     (array([2.5, 2.5]), {'gain': (1.0, 3.0)})

@@ -42,6 +42,11 @@ class Approximation:
     A total error also needs `exact`, a `source` condition or the data's error. Norms carry the
     spaces' weights, times `weights` for g_δ. A batch is one problem, with norms over all of it.
 
+    An `operator_error` a and a `data_error` d give δ1 = a(2‖A_δ‖ + a), δ2 = ‖A_δ‖d + a(‖g_δ‖ + d),
+    ε1 = 2a/√λ + a²/λ and ε2 = d + a‖g_δ‖/√λ. `noise` assumes that g is in the range of A. A family
+    is measured at 9 values of one parameter, 5 each of two, or 3 each of more, with a margin from
+    the second differences.
+
     >>> approx = Approximation([[1.1]], [2.0], exact=([[1.0]], [2.1]))
     >>> round(approx.delta1, 6), round(approx.delta2, 6)
     (0.21, 0.1)
@@ -113,11 +118,16 @@ class Approximation:
     ) -> Solution:
         """The Tikhonov solution at a given λ, or at that of a rule. `options` go to `tikhonov`.
 
-        - "a priori" minimises the a-priori bounds, and needs `source` or `exact`.
+        - "a priori" minimises the a-priori bounds, and needs `source` or `exact`. If ‖f†‖ ≤ R,
+          then ‖Af − Pg‖ ≤ R·√(2δ1 + δ2/R). With `exact` it can take minutes on a large problem.
         - "discrepancy" solves ‖A_δf − g_δ‖ = τ(data_error + operator_error·‖f‖), with τ = 1.
-        - "normal discrepancy" solves (λ − τδ1)‖f‖ = τδ2, with τ = 2.
+          Then ‖f‖ ≤ ‖f†‖.
+        - "normal discrepancy" solves (λ − τδ1)‖f‖ = τδ2, with τ = 2. Then ‖f‖ ≤ ‖f†‖·τ/(τ − 1),
+          and ‖Af − Pg‖² ≤ ‖f†‖(δ2 + δ1‖f‖)·τ(τ + 1)/(τ − 1).
 
-        "auto" is the first of these that what is known allows.
+        "auto" is the first of these that what is known allows. Data within their error of 0 give
+        f = 0. If a discrepancy has no root, a `ChoiceWarning` states the least residual, and λ is
+        the largest that comes within 5% of it.
         """
         A, g, weights = self._arguments
         if not isinstance(lam, str):
@@ -172,7 +182,12 @@ class Approximation:
         "residual". If its hypothesis fails the bound is infinite, and `reason` says why.
 
         The residual of f is recomputed, so the bound holds however f was found. The effect of a
-        loose solve, or of another penalty, prior, loss or weights, is in the solver's term.
+        loose solve, or of another penalty, prior, loss or weights, is in the solver's term. To keep
+        that small, give data weights to `Approximation`, and for a prior p solve for f − p, with
+        the data g_δ − A_δp and g − Ap. Where λ is within rounding of 0, the bound is infinite.
+
+        In the solution norm, the bounds from δ1 and δ2 have the factor 1/λ on δ2 + ‖r‖ + δ1·(their
+        bound on the solution's norm), and the refined ones are divided by √λ.
         """
         require_option(name, ("smallest", *_BOUNDS), "name")
         require_option(norm, bounds.NORMS, "norm")

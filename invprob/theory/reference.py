@@ -39,7 +39,8 @@ class SourceCondition:
 
     The default order ½ says that Af = Pg has a solution with ‖f‖ ≤ radius. A higher order means
     a smoother one. For an order r ≤ 1, S(λ) ≤ rʳ(1 − r)¹⁻ʳ·radius·λʳ. Beyond 1, Tikhonov's method
-    gains no further power of λ.
+    gains no further power of λ. For ½ ≤ r ≤ 3/2 the same formula at r − ½ bounds ‖f_λ − f†‖, and
+    below ½ nothing does.
 
     >>> round(SourceCondition(radius=3.0).approximation_error(lam=0.04), 12)
     0.3

@@ -36,6 +36,9 @@ class RandomSample:
     These bounds are valid but loose: a few times the true level, and tens to hundreds of times
     the true error. They show rates and give guarantees. To compare models, use held-out data.
 
+    Below, M is `target_bound`, η = 1 − confidence and ℓ = ln(1/η). A bound that needs two levels
+    takes each at η/2.
+
     >>> sample = RandomSample(n=10_000, kappa=1.0, target_bound=1.0)
     >>> round(sample.delta1(), 4), round(sample.delta2(), 4)
     (0.0222, 0.0345)
@@ -56,22 +59,28 @@ class RandomSample:
         return -math.log1p(-self.confidence)
 
     def delta1(self) -> float:
-        """A bound on ‖Sₙ*Sₙ − S*S‖, by McDiarmid's inequality."""
+        """κ²(1 + √(ℓ/2))/√n, which bounds ‖Sₙ*Sₙ − S*S‖ by McDiarmid's inequality."""
         return self.kappa**2 * (1 + math.sqrt(self._surprise / 2)) / math.sqrt(self.n)
 
     def delta2(self) -> float:
-        """A bound on ‖Sₙ*y − S*Y‖, by McDiarmid's inequality."""
+        """κM(1 + √(2ℓ))/√n, which bounds ‖Sₙ*y − S*Y‖ by McDiarmid's inequality."""
         size = self.kappa * self.target_bound
         return size * (1 + math.sqrt(2 * self._surprise)) / math.sqrt(self.n)
 
     def epsilon1(self, max_leverage: float, effective_dimension: float | None = None) -> float:
-        """A bound on ε1 at one λ, from bounds on d∞(λ) and N(λ), by Bernstein's inequality."""
+        """A bound on ε1 at one λ, from bounds on d∞(λ) and N(λ), by Bernstein's inequality.
+
+        It is t/3 + √(t²/9 + 2t), with t = d∞·ln(8(N + 1)/η)/n.
+        """
         d, N = _dimensions(max_leverage, effective_dimension)
         t = d * (math.log(8 * (N + 1)) + self._surprise) / self.n
         return t / 3 + math.sqrt(t**2 / 9 + 2 * t)
 
     def epsilon2(self, max_leverage: float, effective_dimension: float | None = None) -> float:
-        """A bound on ε2 at one λ, from bounds on d∞(λ) and N(λ), by Bousquet's inequality."""
+        """A bound on ε2 at one λ, from bounds on d∞(λ) and N(λ), by Bousquet's inequality.
+
+        It is M·(√(N/n) + √(2ℓ(1 + 4√(d∞N/n))/n) + 2ℓ√d∞/(3n)).
+        """
         (d, N), share = _dimensions(max_leverage, effective_dimension), self._surprise / self.n
         deviation = math.sqrt(2 * share * (1 + 4 * math.sqrt(d * N / self.n)))
         return self.target_bound * (
