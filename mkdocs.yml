@@ -11,9 +11,14 @@ theme:
 extra_css: [style.css]
 
 nav:
-  - Start:
-      - index.md
-      - tutorial.md
+  - index.md
+  - Jobs:
+      - Your own operator: tutorial.md
+      - A photograph: imaging.md
+      - A microscope or telescope: microscopy.md
+      - A scan: tomography.md
+      - A table: estimators.md
+  - Getting started:
       - migrating.md
       - gallery.md
   - Any operator:
@@ -25,16 +30,12 @@ nav:
       - uncertainty.md
       - parameters.md
       - nonlinear.md
+      - learning.md
       - theory.md
   - Images:
-      - imaging.md
       - psfs.md
       - denoising.md
       - command.md
-      - tomography.md
-  - Learning:
-      - learning.md
-      - estimators.md
   - Scale:
       - cluster.md
       - gpu.md
