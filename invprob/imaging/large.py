@@ -9,6 +9,7 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from invprob.compute.arrays import floating
+from invprob.compute.memory import require_memory
 from invprob.core.solution import Solution
 from invprob.imaging import tiles
 from invprob.imaging.frames import NothingObserved
@@ -49,6 +50,12 @@ def in_tiles_if_large(
             layout = layout_of(image, arguments) if is_large or is_lazy(image) else None
             if layout is None or arguments.keys() - names:
                 return function(*args, **keywords)
+            if is_large:
+                require_memory(
+                    image.size * floating(image.dtype).itemsize,
+                    f"The result for an image of shape {image.shape}",
+                    "Pass it as a Dask array, or in parts with the settings of the first.",
+                )
             whole = partial(function, image, **arguments)
             if is_large and len(tiling(image.shape, layout.overlaps(arguments))) == 1:
                 return whole()

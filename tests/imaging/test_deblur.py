@@ -305,7 +305,7 @@ def test_faint_tails_share_a_margin_at_no_cost():
 @pytest.mark.parametrize(
     ("shape", "psf", "options", "message"),
     [
-        ((10**5, 10**5), SHAKE, {}, "result .* 60.0 GB .* in parts"),
+        ((10**5, 10**5), SHAKE, {}, "result .* 40.0 GB .* in parts"),
         ((4, 300, 300), np.ones((3, 3, 3)), {"penalty": "tv"}, "grid of 15 × 320 × 320"),
         ((30, 30, 30), np.ones((151, 151, 151)), {}, "crop the psf"),
     ],
