@@ -12,7 +12,6 @@ from invprob.compute.threads import spans
 
 BLOCK = 8
 _CACHED = 2**17  # values in a slab, so that the passes over it stay in the cache
-_KNEE = 2.0  # the size of a coefficient whose threshold is halved: four times the noise of √counts
 
 
 def slabs(x: Array, multiple: int = 1, shift: int = 0) -> list[slice]:
@@ -23,8 +22,8 @@ def slabs(x: Array, multiple: int = 1, shift: int = 0) -> list[slice]:
 
 
 class BlockShrinkage:
-    """Each coefficient z but a block's mean loses threshold/(1 + |z|/2) of its size, and is then
-    divided by 1 + curvature·Σₐ(2·sin(kₐ/2))⁴: the prox of a penalty on second differences."""
+    """Each coefficient but a block's mean is soft-thresholded, and then divided by
+    1 + curvature·Σₐ(2·sin(kₐ/2))⁴: the prox of a penalty on second differences."""
 
     def __init__(self, shape: Shape, threshold: float, curvature: float) -> None:
         from scipy import fft
@@ -34,7 +33,7 @@ class BlockShrinkage:
         angles = np.ix_(*(np.pi * np.arange(n) / n for n in self._sides))
         roughness = np.asarray(sum((2 * np.sin(angle / 2)) ** 4 for angle in angles))
         self._gains = self._tiled(1 / (1 + curvature * roughness), shape)
-        self._thresholds = self._tiled(_KNEE * threshold * (roughness > 0), shape)
+        self._thresholds = self._tiled(threshold * (roughness > 0), shape)
 
     def _tiled(self, block: Array, shape: Shape) -> Constant:
         """Repeated along the last axis, since short rows are slow to broadcast."""
@@ -60,9 +59,7 @@ class BlockShrinkage:
         shape, width = z.shape, z.shape[-1]
         blocks = zip(shape[:-1], self._sides[:-1], strict=True)
         z = z.reshape(*(m for n, side in blocks for m in (n // side, side)), width)
-        limit = abs(z)
-        limit += _KNEE
-        np.divide(self._thresholds.like(z)[..., :width], limit, out=limit)
+        limit = self._thresholds.like(z)[..., :width]
         z -= np.maximum(np.minimum(z, limit), -limit)
         z *= self._gains.like(z)[..., :width]
         whole = self._transformed(z.reshape(shape), inverse=True)

@@ -24,7 +24,7 @@ from invprob.linear.grids.interpolation import interpolated
 _STEPS = 36  # as many as about 300 plain ones
 _WARM_UP, _FIRST_WEIGHT = 8, 0.02  # the steps after which the weight is chosen, and until then
 _AVERAGED = 10  # the last steps, whose blocks lie differently
-_THRESHOLD = 0.2  # times ‖psf‖, which is twice the noise that a step brings into √x
+_THRESHOLD = 0.12  # times ‖psf‖, which is twice the noise that a step brings into √x
 _CURVATURE = 0.35  # times λ: more suits solid objects, and less suits spots
 
 

@@ -23,11 +23,12 @@ _HAZE = 4.0  # times what one more blur adds to the darkest places may be light 
 # A sky of more photons is counted as so many. Rings, which go by the ratio to the sky, then stay
 # within a few times its noise, whatever pedestal it stands on.
 _SKY_PHOTONS = 100.0
-_FEWEST_PHOTONS = 0.2
+_FEWEST_PHOTONS = 0.05
 _CORRELATED = 6.0  # times the variance of a pixel: grain beyond that is the scene's
 _JUMP = 0.5  # a squared step in log x counts as no more, or a few stars would unsettle the sky
 _QUIET = 2.5  # times MacKay's weight, since the sky is smoother than the scene as a whole
 _SLIGHT = 0.7  # a weight this small does less for the sky than it does to turn spots into points
+_LEAST_PEAK = 1.2  # times a faint star's own, under either prior: they act together
 _RESOLUTION = 1e-6  # of the frame's range: single precision resolves no smaller noise
 
 
@@ -86,18 +87,23 @@ class Transfer:
         sines = (np.sin(np.pi * k / (2 * n)) for k, n in zip(self.index, shape, strict=True))
         laplacian = sum(4 * sine**2 for sine in sines)
         self.spectrum = np.maximum(power[self.index], 0) / np.maximum(laplacian, 1e-12)
+        # The freedom is also the peak of a restored point, and that of a blurred one is the psf's.
+        knots, gains = self._freedom
+        self.greatest_lam = math.exp(-np.interp(_LEAST_PEAK * psf.max(), gains, knots))
+        """Beyond it, a faint star would come out wider than it went in."""
 
     def lam(self, frame: Array, variance: float) -> float:
-        """The gradient penalty's λ by Whittle's likelihood, with no coefficient counted as more
-        than a few times what is expected of it."""
+        """The gradient penalty's λ that predicts the frame's power where signal and noise meet, as
+        only there does λ matter. No coefficient counts as more than a few times its expectation."""
         power = cosine(frame, frame.ndim)[self.index].astype(float) ** 2 / variance
         low, high = np.log(_LAMS)
         for _ in range(14):
             middle = (low + high) / 2
             signal = self.spectrum / math.exp(middle)
             excess = np.minimum(power / (1 + signal), _CAP) - _CAPPED_MEAN
-            low, high = (low, middle) if excess @ (signal / (1 + signal)) > 0 else (middle, high)
-        return math.exp(low)
+            is_too_smooth = excess @ (signal / (1 + signal) ** 2) > 0
+            low, high = (low, middle) if is_too_smooth else (middle, high)
+        return min(math.exp(low), self.greatest_lam)
 
     def freedom(self, precision: Array) -> Array:
         """The degrees of freedom per pixel under a gradient penalty of weight 1/precision."""
@@ -173,7 +179,8 @@ def sky_weight(x: Array, log: Array, expected: Array, transfer: Transfer) -> flo
     for _ in range(12):
         freedom = float(transfer.freedom(precision / weight).mean())
         weight = math.sqrt(weight * freedom / max(roughness, 1e-8))
-    return _QUIET * weight**2 / (weight + _SLIGHT)
+    greatest = transfer.greatest_lam * float(precision.mean())
+    return min(_QUIET * weight**2 / (weight + _SLIGHT), greatest)
 
 
 def _white_deviation(detail: Array, shape: Shape) -> float:

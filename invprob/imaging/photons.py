@@ -14,17 +14,14 @@ from invprob.core.options import outside, require_callback
 from invprob.core.solution import ConvergenceWarning, Solution, for_the_user, joined
 from invprob.functions.regression import Poisson
 from invprob.imaging.blur import blur
-from invprob.imaging.default_rule import skewness
 from invprob.imaging.frames import Batch
 from invprob.imaging.noise_model import NoiseModel
 from invprob.imaging.observation import Observation, Request
+from invprob.imaging.photon_choice import is_photon_scene
 from invprob.imaging.photon_frame import PhotonFrame
 from invprob.imaging.photon_scale import PhotonScale, Transfer
 from invprob.solvers.noise import Covariance
 
-# Skewnesses. From the first, a frame is sources on a dark ground, and patches do better only if
-# its noise is even. From the second it has stars, which ring under any other prior.
-_SOURCES, _STARS = 2.0, 8.0
 _NEGATIVE = 0.5  # of its sum: the noise of a measured psf stays under this
 _ARRAYS = 14  # of the grid's size, in single precision
 
@@ -42,10 +39,8 @@ def suits(observation: Observation) -> bool:
     is_colour = frames.channel_axes == (2,) and frames.series_shape in ((3,), (4,))
     if is_colour and len(np.unique(g.ravel()[:: g.size // 2**14 | 1])) <= 256:
         return False
-    has_photon_noise = bool(NoiseModel().fitted(g, observation.psf, weights).gain)
-    if has_photon_noise and ndim > 2:
-        return True
-    return skewness(g, weights, ndim) > (_SOURCES if has_photon_noise else _STARS)
+    noise = NoiseModel().fitted(g, observation.psf, weights)
+    return is_photon_scene(g, weights, observation.psf, noise)
 
 
 def restore(observation: Observation, request: Request) -> Solution:
