@@ -307,7 +307,7 @@ def test_faint_tails_share_a_margin_at_no_cost():
     [
         ((10**5, 10**5), SHAKE, {}, "result .* 40.0 GB .* in parts"),
         ((4, 300, 300), np.ones((3, 3, 3)), {"penalty": "tv"}, "grid of 15 × 320 × 320"),
-        ((30, 30, 30), np.ones((151, 151, 151)), {}, "crop the psf"),
+        ((30, 30, 30), np.ones((151, 151, 151)), {"lam": 1.0}, "crop the psf"),
     ],
 )
 def test_work_too_large_for_memory_is_refused(shape, psf, options, message, monkeypatch):
