@@ -23,7 +23,7 @@ class Rows:
     scatter: Array
     """The variance of the targets among the repeats, in the shape of `targets`."""
     draws: Array
-    """How many observations a row is: 1 if its repeats all agree, as copies of one would."""
+    """How many observations a row is: 1 if its repeats agree but for rounding, as copies do."""
 
     def take(self, index: Array | slice) -> "Rows":
         """Some of the rows. Their weights stay as they are, so that a λ keeps its meaning."""
@@ -52,7 +52,8 @@ def distinct(X: Array, targets: Array, weights: Array, counts: Array, by_target:
     deviations = targets[:, used] - targets[:, index][:, group]
     shift = mean(deviations)
     scatter = mean((deviations - shift[:, group]) ** 2)
-    draws = np.where(scatter.any(axis=0), np.bincount(group, np.ceil(counts[used])), 1)
+    disagree = np.any(np.sqrt(scatter.T) > _rounding(targets[:, used].T), axis=1)
+    draws = np.where(disagree, np.bincount(group, np.ceil(counts[used])), 1)
     return Rows(index, targets[:, index] + shift, total / total.sum(), scatter, draws)
 
 
@@ -62,8 +63,7 @@ def without_near_copies(X: Array, rows: Rows) -> tuple[Array, Rows]:
     Each would predict the other's noise, and so pass it off as signal.
     """
     table = np.column_stack([X, rows.targets.T])
-    table = table - np.median(table, axis=0)
-    table = safe_divide(table, _ROUNDING * np.mean(abs(table), axis=0))
+    table = safe_divide(table - np.median(table, axis=0), _rounding(table))
     order = np.argsort(table @ np.random.default_rng(0).normal(size=table.shape[1]))
     table, first = table[order], np.arange(len(X))
     # Copies are neighbours along any direction, though a few other rows may fall between them.
@@ -75,3 +75,8 @@ def without_near_copies(X: Array, rows: Rows) -> tuple[Array, Rows]:
         first = first[first]
     kept, weights = np.unique(first), np.bincount(first, rows.weights)
     return X[kept], replace(rows.take(kept), weights=weights[kept])
+
+
+def _rounding(table: Array) -> Array:
+    """For each column, the difference below which two values may be one, stored in two ways."""
+    return np.asarray(_ROUNDING * np.mean(abs(table - np.median(table, axis=0)), axis=0))

@@ -97,16 +97,17 @@ def test_a_faint_signal_in_a_rare_class_is_ranked_as_well_as_by_logistic_regress
     assert ours > max(theirs - 0.02, 0.6)
 
 
-@pytest.mark.parametrize("kernel", ["auto", "gaussian"])
-def test_rounded_copies_are_treated_like_exact_ones(kernel):
+@pytest.mark.parametrize(("kernel", "digits"), [("auto", 4), ("gaussian", 4), ("auto", None)])
+def test_rounded_copies_are_treated_like_exact_ones(kernel, digits):
     rng = np.random.default_rng(8)
     X, T = rng.normal(size=(2, 150, 3))
     y = np.sin(2 * X[:, 0]) + 0.5 * rng.normal(size=150)
-    exact, rounded = (
-        KernelRegressor(kernel).fit(np.r_[X, X.round(k)], np.r_[y, y.round(k)]).predict(T)
-        for k in (20, 4)
-    )
-    assert rms(rounded - exact) < 0.05 and rms(rounded - np.sin(2 * T[:, 0])) < 0.3
+    exact = KernelRegressor(kernel).fit(X, y)
+    copies = X.round(digits) if digits else X
+    rounded = KernelRegressor(kernel).fit(np.r_[X, copies], np.r_[y, y.round(4)])
+    assert rms(rounded.predict(T) - exact.predict(T)) < 0.01
+    assert rms(rounded.predict(T) - np.sin(2 * T[:, 0])) < 0.22
+    assert rounded.noise_ == pytest.approx(exact.noise_, rel=0.01)
 
 
 @pytest.mark.parametrize("lam", ["auto", 1e-8, 2e-10])
