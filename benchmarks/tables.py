@@ -5,6 +5,8 @@ from importlib.metadata import distribution
 import numpy as np
 import pandas as pd
 
+from benchmarks.harness import data_folder
+
 # For each table its package, its target, and columns that give the target away or name the row.
 _R_TABLES = {
     "ames": ("modeldata", "Sale_Price"),
@@ -26,13 +28,23 @@ _R_TABLES = {
     "College": ("ISLR", "Grad.Rate"),
     "OJ": ("ISLR", "Purchase"),
     "HMDA": ("AER", "deny"),
+    "CPS1988": ("AER", "wage"),
+    "car_prices": ("modeldata", "Price"),
+    "NMES1988": ("AER", "visits"),
+    "RiceFarms": ("plm", "goutput", "noutput"),
+    "wa_churn": ("modeldata", "churn"),
+    "stackoverflow": ("modeldata", "Remote"),
 }
-_KEEL_TABLES = "phoneme", "vehicle", "spambase", "german", "segment", "satimage", "contraceptive"
-HELD_OUT = (
-    *("HousePrices", "Carseats", "Computers", "College"),
-    *("OJ", "HMDA", "satimage", "contraceptive"),
+_KEEL_TABLES = (
+    *("phoneme", "vehicle", "spambase", "german", "segment", "satimage", "contraceptive"),
+    *("splice", "penbased"),
 )
-"""Named before the automatic kernel was designed. Do not tune on them."""
+HELD_OUT = (
+    *("CPS1988", "car_prices", "NMES1988", "RiceFarms"),
+    *("wa_churn", "stackoverflow", "splice", "penbased"),
+)
+"""No choice in the estimators was made on these. Do not tune on them."""
+LARGE = "diamonds", "flights", "magic"
 TUNING = tuple(name for name in (*_R_TABLES, *_KEEL_TABLES, "diabetes") if name not in HELD_OUT)
 
 
@@ -61,6 +73,14 @@ def raw_split(name):
     order = np.random.default_rng(0).permutation(len(X))
     fit, test = np.split(order, [min(2 * len(X) // 3, 5000)])
     return X.iloc[fit], y.iloc[fit], X.iloc[test], y.iloc[test]
+
+
+def whole_split(name, n=None, seed=0):
+    """Of diamonds, flights or magic: n rows (by default four fifths), and up to 20,000 others."""
+    X, y = {"diamonds": diamonds, "flights": flights, "magic": magic}[name]()
+    y = y.astype(int) if name == "magic" else y
+    fit, test = np.split(np.random.default_rng(seed).permutation(len(X)), [n or len(X) * 4 // 5])
+    return X[fit], y[fit], X[test[:20_000]], y[test[:20_000]]
 
 
 def _keel(name):
@@ -96,6 +116,12 @@ def magic():
     """19,020 × 10; the target is +1 for a gamma ray and −1 for a hadron."""
     table = _keel("magic")
     return table.iloc[:, :-1].to_numpy(float), np.where(table.iloc[:, -1] == "g", 1.0, -1.0)
+
+
+def co2():
+    """Weekly CO₂ at Mauna Loa in ppm, with the date as the only column."""
+    table = pd.read_csv(data_folder("series") / "co2.csv", parse_dates=["date"]).dropna()
+    return table[["date"]], table["co2"]
 
 
 def split(X, y, n, seed=0):
