@@ -28,6 +28,7 @@ _ALIASED = 0.3  # of a sharp ring's roughness, which sampling keeps from matchin
 _ISOLATED = 4.0  # times the highest spike around it
 _AROUND = np.arange(-7, 8)  # the detectors that a spike is compared with
 _STUCK = 0.1  # of its neighbours' change over the views, which a working detector exceeds
+_STUCK_VIEWS = 64  # are enough to show that change
 _ZINGER = 3.0  # times the 99th percentile of all spikes, which is 5σ in white noise
 
 
@@ -75,26 +76,34 @@ def find_faults(g: Array, angles: Array, place: Geometry | float = math.inf) -> 
     scatter = np.sort(abs(deviations - offsets), axis=0)
     # The squared standard error of a median, from the median absolute deviation.
     doubt = np.pi / 2 * (scatter[len(sectors) // 2] / 0.6745) ** 2 / len(sectors)
+    usual = np.hypot(_running_median(scatter[-1:])[0], _NEGLIGIBLE * peak)
+    is_erratic = (scatter[-3] > _SIGNIFICANT * usual) & ~_has_mirror_image(scatter[-3], usual, axis)
+    is_erratic |= _is_stuck(views, _NEGLIGIBLE * peak)
+    sound = offsets * ~is_erratic  # two bad detectors may mirror each other, but are no ring
     is_large = abs(offsets) > _SIGNIFICANT * np.sqrt(level**2 + doubt)
     # At a steep edge the fitted slope errs. A stripe also breaks the order of its neighbours.
     is_large &= 4 * (mean - _running_median(mean[None])[0]) * offsets > offsets**2
-    is_large &= ~_is_ring(offsets, 2 * level, axis)
-    usual = np.hypot(_running_median(scatter[-1:])[0], _NEGLIGIBLE * peak)
-    is_erratic = (scatter[-3] > _SIGNIFICANT * usual) & ~_has_mirror_image(scatter[-3], usual, axis)
-    change = views[:: math.ceil(len(g) / 64)].std(axis=0)
-    is_erratic |= change < _STUCK * (_running_median(change[None])[0] - _NEGLIGIBLE * peak)
+    is_large &= ~_is_ring(sound, 2 * level, axis)
 
     variance = _common_variance(sectors - deviations * (is_large | is_erratic), axis)
     variance *= variance > (_NEGLIGIBLE * peak / 2) ** 2
     # Beside a ring the small stripes stay, since taking them out would wear the ring down.
     limit = LARGEST_OFFSET * math.sqrt(variance)
-    rings = _is_ring(offsets * (abs(offsets) > limit), limit, axis)
+    rings = _is_ring(sound * (abs(sound) > limit), limit, axis)
     variances = variance * (np.convolve(rings, np.ones(_WINDOW), "same") == 0)
     variances += is_large * offsets**2
     is_steady = is_large & (scatter[-3] < abs(offsets) / 2)
     offsets = np.where(is_steady, offsets, np.clip(offsets, -limit, limit))
     offsets *= safe_divide(variances, variances + doubt)
     return Faults(ignored | is_erratic, offsets, variances)
+
+
+def _is_stuck(views: Array, least: float) -> Array:
+    """Which detectors change far less than their neighbours, but for a few zingers."""
+    levels = np.sort(views[:: math.ceil(len(views) / _STUCK_VIEWS)], axis=0)
+    extremes = math.ceil(len(levels) / 32)
+    change = levels[extremes:-extremes].std(axis=0)
+    return np.asarray(change < _STUCK * (_running_median(change[None])[0] - least))
 
 
 def _zingers(views: Array, least: float) -> Array:
