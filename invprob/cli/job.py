@@ -49,7 +49,8 @@ def run(job: Job, method: Method, options: Namespace) -> str:
         request = Request(job.image, options.max_values, options.part, options.axes, expects_stack)
         source = files.read(replace(request, streams=streams))
         picture = _with_axes(source, method.ndim, options)
-        method = method.adapted(picture) if method.adapted else method
+        observed, weights = _with_maps(job, picture, method, options)
+        method = method.adapted(observed) if method.adapted else method
         if job.psf:
             psf_files.require_savable(job.psf, method.arguments(picture)["psf"])
         targets = {job.output: _target(source, picture.axes, options.float)}
@@ -58,7 +59,7 @@ def run(job: Job, method: Method, options: Namespace) -> str:
             targets[job.std] = _target(source, picture.axes, as_floats=True)
         for path, target in targets.items():
             files.require_encodable(path, target)
-        tiled = _restored(job, picture, method, options)
+        tiled = _restored(observed, weights, method, options)
         solution, tiles = tiled.model, tiled.tiles
         if job.report:
             _report(job.report, picture, tiled, method, options.force)
@@ -105,12 +106,10 @@ def require_free(outputs: list[Path], force: bool) -> None:
         require_writable(path)
 
 
-def _restored(job: Job, picture: Picture, method: Method, options: Namespace) -> TiledImage:
-    """The whole image restored or, if it is streamed, a sample of it."""
-    if method.layout:
-        layout = method.layout(picture)
-    else:
-        layout = for_deblurring(picture.shape, picture.blurred_axes(method.ndim))
+def _with_maps(
+    job: Job, picture: Picture, method: Method, options: Namespace
+) -> tuple[Observed, Picture | None]:
+    """The picture under --mask, and the file of --weights."""
     mask, weights = (
         path and maps.read(path, options, expects_stack="S" not in picture.axes)
         for path in (options.mask, options.weights)
@@ -119,7 +118,18 @@ def _restored(job: Job, picture: Picture, method: Method, options: Namespace) ->
         raise CommandError(
             f"{job.image} has one image, which is not {options.part}. Leave out --hdu or --series."
         )
-    observed = Observed(picture, maps.as_mask(mask, options.mask, picture) if mask else None)
+    return Observed(picture, maps.as_mask(mask, options.mask, picture) if mask else None), weights
+
+
+def _restored(
+    observed: Observed, weights: Picture | None, method: Method, options: Namespace
+) -> TiledImage:
+    """The whole image restored or, if it is streamed, a sample of it."""
+    picture = observed.picture
+    if method.layout:
+        layout = method.layout(picture)
+    else:
+        layout = for_deblurring(picture.shape, picture.blurred_axes(method.ndim))
     arguments = method.arguments(picture)
     if weights:
         arguments["weights"] = maps.as_weights(weights, options.weights, picture)

@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from invprob.cli.observed import Observed
 from invprob.cli.picture import Picture
 from invprob.cli.psf import Psf, forms, psf_for, read_sources
 from invprob.core.solution import Solution
@@ -27,7 +28,7 @@ class Method(NamedTuple):
     """A line for the file's header."""
     is_part: bool = False
     """Whether --hdu chose something that it has read."""
-    adapted: "Callable[[Picture], Method] | None" = None
+    adapted: "Callable[[Observed], Method] | None" = None
     """The method for one picture, if it depends on it. Until then `ndim` is an upper bound."""
     remark: str = ""
     """What the user should know of it."""
@@ -41,8 +42,8 @@ def deblurring(options: Namespace) -> Method:
     sources = read_sources(options)
     is_part = any(source.is_part for source in sources)
 
-    def adapted(picture: Picture) -> Method:
-        return _deblurring_by(psf_for(picture, sources), options)._replace(is_part=is_part)
+    def adapted(image: Observed) -> Method:
+        return _deblurring_by(psf_for(image, sources), options)._replace(is_part=is_part)
 
     ndim = max(source.ndim for source in sources)
     return _deblurring_by(Psf(None, ndim), options)._replace(adapted=adapted)

@@ -11,6 +11,7 @@ import numpy as np
 
 from invprob.cli import maps, psf_files
 from invprob.cli.microscope import microscope_psfs, microscope_settings
+from invprob.cli.observed import Observed
 from invprob.cli.picture import CommandError, Optics, Picture
 from invprob.compute.arrays import Array
 from invprob.imaging import psfs
@@ -45,7 +46,7 @@ class Psf(NamedTuple):
 class Source(NamedTuple):
     """One --psf."""
 
-    psfs_for: Callable[[Picture], list[Psf]]
+    psfs_for: Callable[[Observed], list[Psf]]
     """One psf for all the channels of an image, or one for each."""
     ndim: int
     """The most axes that they have."""
@@ -71,8 +72,8 @@ def read_sources(options: Namespace) -> list[Source]:
     return [_source(form, options) for form in forms(options)]
 
 
-def psf_for(picture: Picture, sources: list[Source]) -> Psf:
-    found = [source.psfs_for(picture) for source in sources]
+def psf_for(image: Observed, sources: list[Source]) -> Psf:
+    picture, found = image.picture, [source.psfs_for(image) for source in sources]
     each = (
         found[0] if len(found) == 1 else [own[min(k, len(own) - 1)] for k, own in enumerate(found)]
     )
@@ -134,7 +135,7 @@ def _from_file(path: Path, options: Namespace) -> Source:
         _require_no_geometry(options, "a grid of psfs")
         ndim = file.psfs[0].ndim // 2
         return Source(
-            lambda picture: [_varying(grid, picture) for grid in file.psfs], ndim, file.is_part
+            lambda image: [_varying(grid, image.picture) for grid in file.psfs], ndim, file.is_part
         )
     for psf in file.psfs:
         _calibrated(psf, options)
@@ -148,16 +149,16 @@ def _varying(grid: Array, picture: Picture) -> Psf:
 
 
 def _from_points(name: str, path: Path | None, options: Namespace) -> Source:
-    def measured(picture: Picture) -> list[Any]:
-        if options.grid and picture.is_streamed:
+    def measured(image: Observed) -> list[Any]:
+        if options.grid and image.picture.is_streamed:
             raise CommandError("--grid needs the whole image in memory. Raise --max-values.")
-        frames = _frames(picture, _ndim(picture, _POINTS[name]))
+        frames = _frames(image, _ndim(image.picture, _POINTS[name]))
         grid = options.grid and (1, *options.grid)[-frames[0].ndim :]
         return [psfs.from_points(x, grid=grid, saturation=options.saturation) for x in frames]
 
-    def own(picture: Picture) -> list[Psf]:
-        found = measured(picture)
-        ndim = _ndim(picture, _POINTS[name])
+    def own(image: Observed) -> list[Psf]:
+        found = measured(image)
+        ndim = _ndim(image.picture, _POINTS[name])
         return [Psf(psf, ndim, remark=f"psf from the image's {name}") for psf in found]
 
     if path is None:
@@ -165,30 +166,32 @@ def _from_points(name: str, path: Path | None, options: Namespace) -> Source:
         return Source(own, _POINTS[name])
     field = maps.read(path, options, expects_stack=_POINTS[name] == 3)
     try:
-        found = measured(field)
+        found = measured(Observed(field, None))
     except ValueError as error:
         raise CommandError(f"{path}: {error}") from None
     fitted = partial(_on_pixels_of, found, field.optics, f"from the {name} in {path}", options)
     return Source(fitted, found[0].ndim, field.is_part)
 
 
-def _frames(picture: Picture, ndim: int) -> list[Array]:
-    """For each channel its middle frame in time, in grey."""
+def _frames(image: Observed, ndim: int) -> list[Array]:
+    """For each channel its middle frame in time, in grey, with NaN where it is ignored."""
+    picture = image.picture
     axes = picture.blurred_axes(ndim)
     window = [slice(n // 2, n // 2 + 1) for n in picture.values.shape]
     for axis, (letter, n) in enumerate(zip(picture.axes, picture.values.shape, strict=True)):
         side = round(_SEARCHED_VALUES ** (1 / ndim)) if picture.is_streamed and axis in axes else n
         if axis in axes or letter in "CS":
             window[axis] = slice(max(n - side, 0) // 2, (n + side) // 2)
-    values = picture.without_alpha(picture.within(tuple(window)).floats())
+    values = image[tuple(window)].filled(np.nan)
     values = values.mean(axis=-1, keepdims=True) if "S" in picture.axes else values
     values = np.moveaxis(values, axes, range(-ndim, 0))
     return list(values.reshape(-1, *values.shape[-ndim:]))
 
 
 def _from_optics(
-    mode: str, settings: dict[str, list[float]], options: Namespace, picture: Picture
+    mode: str, settings: dict[str, list[float]], options: Namespace, image: Observed
 ) -> list[Psf]:
+    picture = image.picture
     spacing = _spacing(picture, options).of("ZYX"[-_ndim(picture, 3) :], "µm")
     found = microscope_psfs(mode, settings, picture.optics, spacing)
     return [_calibrated(psf, options, remark) for psf, remark in found]
@@ -211,10 +214,10 @@ def _spacing(picture: Picture, options: Namespace) -> Optics:
 
 
 def _on_pixels_of(
-    measured: list[Array], optics: Optics, origin: str, options: Namespace, picture: Picture
+    measured: list[Array], optics: Optics, origin: str, options: Namespace, image: Observed
 ) -> list[Psf]:
     """The psfs resampled along each axis for which both files give a spacing."""
-    own, factors = _spacing(picture, options), []
+    own, factors = _spacing(image.picture, options), []
     for letter in "ZYX"[-measured[0].ndim :].rjust(measured[0].ndim, "Q"):
         is_known = letter in own.spacing and letter in optics.spacing and own.unit == optics.unit
         ratio = own.spacing[letter] / optics.spacing[letter] if is_known else 1

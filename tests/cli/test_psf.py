@@ -117,6 +117,15 @@ def test_stars_from_the_image_from_another_and_on_a_grid(used):
     assert_allclose(tifffile.imread("out.tif"), first)
 
 
+def test_masked_points_have_no_say_in_the_psf(used):
+    rng, profiles = np.random.default_rng(1), [moffat(4), moffat(2.2)]
+    sky = np.hstack([field(profile, (96, 96), 20, rng) for profile in profiles])
+    np.save("sky.npy", sky)
+    np.save("mask.npy", np.indices(sky.shape)[1] >= 96)
+    assert error(used("sky.npy", "--psf", "stars")[0], profiles[0]) > 0.3
+    assert error(used("sky.npy", "--psf", "stars", "--mask", "mask.npy")[0], profiles[0]) < 0.04
+
+
 def test_beads_give_a_psf_with_depth(used):
     profile = gaussian(1.8, 1.2, 1.5)
     imagej("in.tif", field(profile, (24, 72, 72), 14, np.random.default_rng(1)), 0.2, 0.1)
