@@ -100,5 +100,6 @@ def is_worth_decomposing(A: LinearOperator, work: float, more_rows: int = 0) -> 
     is_cheap = rows * columns * min(rows, columns) <= (work if is_array(matrix) else SPARSE_WORK)
     return bool(is_cheap and fits_in_memory(5 * 8 * rows * columns))
 
+
 MAX_COLOURS = 4
 """A last axis of an image that is no longer than this is taken for its colours."""

@@ -81,3 +81,15 @@ def test_a_weak_gradient_far_from_the_minimum_is_not_convergence(method, steps):
             aslinearoperator(K), g, 0, bounds=(0, None), method=method, max_iter=steps
         )
     assert not solution.converged and solution.objective > optimize.nnls(K, g)[1] ** 2
+
+
+@pytest.mark.parametrize("name", ["baart", "shaw", "gravity", "inverse_laplace"])
+def test_bounds_that_the_truth_keeps_do_not_spoil_the_automatic_lam(name):
+    equation, losses = getattr(ip.problems, name)(60), []
+    for seed in range(4):
+        g = equation.noisy(0.01, seed)
+        grid = (optimize.nnls(*stacked(equation.A, g, lam))[0] for lam in np.logspace(-8, 0, 25))
+        best = min(np.linalg.norm(f - equation.f) for f in grid)
+        chosen = ip.minimize(equation.A, g, bounds=(0, None)).f
+        losses.append(np.linalg.norm(chosen - equation.f) / best)
+    assert max(losses) < 2.2

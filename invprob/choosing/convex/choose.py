@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from invprob.choosing.auto import Auto
 from invprob.choosing.choose import choose
+from invprob.choosing.convex.bounded import towards_unbounded
 from invprob.choosing.convex.default import default_rule
 from invprob.choosing.convex.trials import Path, voters
 from invprob.choosing.convex.validation import validate
@@ -70,4 +71,6 @@ def by_trials(
     if (chooser := default_rule(paths, noise) if is_default else rule) is None:
         return None
     choice = walk(paths, chooser, noise)
+    if is_default:
+        choice = towards_unbounded(choice, voters(members), noise)
     return choice, None if problem.batch_shape else paths[0].start(choice.lam)

@@ -7,7 +7,10 @@ import numpy as np
 from invprob.choosing.convex.sweep import TrialSweep
 from invprob.choosing.convex.trials import Path
 from invprob.choosing.rule import Rule, Verdict
+from invprob.core.algebra import is_trusted
 from invprob.core.choice import Choice
+from invprob.core.limits import PICTURE
+from invprob.core.progress import Progress
 
 _REACH = 2.0**24  # from the first λ, either way
 _LEVEL = 1e-4  # a criterion that changes by a smaller share has stopped changing
@@ -16,6 +19,9 @@ _WIDEST_GAP = 5  # between the two λ tried about the choice
 # With few data, each entry that joins the fit leaves a dent in the criterion. The walk comes from
 # above, so it goes on to this many times below a minimum before it believes it.
 _FEW_DATA, _BEYOND = 300, 8
+# A picture is final once it fits this share of the data's spread, and a trial has moved it by less
+# than this share of its own. Without noise, every rule would go on to ever slower solves.
+_FITTED, _UNSEEN = 3e-3, 0.05
 
 
 def walk(paths: list[Path], rule: Rule, noise: float | None) -> Choice:
@@ -25,13 +31,17 @@ def walk(paths: list[Path], rule: Rule, noise: float | None) -> Choice:
         float(np.median([p.first_lam() for p in paths])),
     )
     tried = [first, first / 2]
-    while True:
-        sweep = TrialSweep(paths, tried, None if noise is None else noise**2 * unit_weight)
-        verdict = rule.decide(sweep)
-        verdict, further = _next(sweep, verdict, sorted(tried), first)
-        if further is None:
-            break
-        tried = [*tried, further]
+    with Progress("choosing lam", 1.0) as progress:
+        while True:
+            sweep = TrialSweep(paths, tried, None if noise is None else noise**2 * unit_weight)
+            verdict, further = _next(sweep, rule.decide(sweep), sorted(tried), first)
+            if further is None:
+                break
+            if further < min(tried) and _is_noise_free(sweep, sorted(tried)):
+                verdict = verdict._replace(doubt="")
+                break
+            progress.update(len(tried), _REACH / max(further / first, first / further))
+            tried = [*tried, further]
     is_square = problem.loss.is_square
     return Choice(
         rule=rule.name,
@@ -45,6 +55,19 @@ def walk(paths: list[Path], rule: Rule, noise: float | None) -> Choice:
         residual_norms=np.sqrt(sweep.residual) if is_square else None,
         penalty_norms=sweep.penalty if is_square else None,
     )
+
+
+def _is_noise_free(sweep: TrialSweep, lams: list[float]) -> bool:
+    def is_final(path: Path) -> bool:
+        f, before = map(path.solution, lams[:2])
+        misfit = path.residual(lams[0]) / path.size
+        is_fitted = misfit < _FITTED**2 * path.problem.normal.unit_weight * path.problem.y.var()
+        return bool(is_fitted and (f - before).std() < _UNSEEN * f.std())
+
+    problem = sweep.paths[0].problem
+    is_costly = problem.domain.size > PICTURE and not is_trusted(problem.A)
+    is_open = problem.loss.is_square and sweep.variance is None
+    return is_costly and is_open and all(map(is_final, sweep.paths))
 
 
 def _next(
