@@ -20,6 +20,8 @@ from invprob.linear.metric import Metric, choose_metric
 from invprob.linear.normal import Normal
 from invprob.quadratic.variables import checked_penalty
 
+_SEEN = 1e-4  # a constant's squared gain as a share of that on noise, from which it is fitted
+
 
 class Scales(NamedTuple):
     """Rough sizes with the right units, from what a flat f leaves unexplained.
@@ -249,6 +251,8 @@ class Split:
         ones = problem.A.apply(self.unknown(1, float))
         y, weighted = problem.typical_y, problem.weights * ones
         level = safe_divide(np.sum(weighted.conj() * y), dot(weighted, ones))
+        # If A all but misses a constant, a huge one would be fitted to its rounding errors.
+        level = level * (dot(ones, ones) > _SEEN * ones.size * self._gain_on_noise)
         none, candidates = problem.bias.zeros(problem.codomain.batch_shape(y)), []
         pairs: list[tuple[Any, Array]] = [(level, none), (0, none)]
         for value, bias in pairs + [(0, problem.bias.fit(y))] * bool(problem.bias):
@@ -259,6 +263,15 @@ class Split:
                 u = problem.A.apply(f)
             candidates.append((f, bias, u + problem.bias.values(bias)))
         return min(candidates, key=lambda candidate: problem.typical_excess(candidate[2]))
+
+    def _probe(self) -> Array:
+        return self.unknown(np.random.default_rng(0).uniform(-1, 1, self.shape), float)
+
+    @cached_property
+    def _gain_on_noise(self) -> float:
+        """The mean square of Af over that of a white f."""
+        image = self.problem.A.apply(probe := self._probe())
+        return float(dot(image, image) / dot(probe, probe) * probe.size / image.size)
 
     @cached_property
     def data_gradient_norm(self) -> float:
@@ -290,11 +303,9 @@ class Split:
         if not 0 < curvature < np.inf:
             curvature = float(problem.weights.mean())
         back = self.transpose(residual)
-        probe = self.unknown(np.random.default_rng(0).uniform(-1, 1, self.shape), float)
         # The flat f may have explained all that A can, and then the gain on noise stands in.
-        image = problem.A.apply(probe)
-        on_noise = dot(image, image) / dot(probe, probe) * probe.size / image.size
-        gain = max(float(safe_divide(dot(back, back), squared)), on_noise / 10) or 1.0
+        gain = max(float(safe_divide(dot(back, back), squared)), self._gain_on_noise / 10) or 1.0
+        probe = self._probe()
         images = [K.apply(probe) for K in self.operators]
         gains = [dot(image, image) / dot(probe, probe) or 1.0 for image in images]
         sizes = [(squared / gain / probe.size * own) ** 0.5 / 5 or 1.0 for own in gains]

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import fft, optimize
 from skimage import data
 
 import invprob as ip
@@ -186,3 +186,30 @@ def test_single_precision_has_true_gaps_and_is_as_near_as_it_can_be(seed):
         assert objective(found) - objective(best) <= found.gap + 1e-9 * objective(best)
     assert solution.objective == pytest.approx(objective(solution), rel=1e-5)
     assert np.std(solution.f - best.f) < 0.03
+
+
+def compressed_sensing():
+    """Spikes, and half of their cosines. The constant is not among those."""
+    rng, shape = np.random.default_rng(0), (140, 140)
+    kept = rng.random(shape) < 0.5
+    kept[0, 0] = False
+    A = ip.FunctionOperator(
+        lambda f: fft.dctn(f, norm="ortho") * kept,
+        lambda g: fft.idctn(g * kept, norm="ortho"),
+        domain=shape,
+        codomain=shape,
+    )
+    return A, rng.normal(size=shape) * (rng.random(shape) < 0.02)
+
+
+def test_no_constant_is_fitted_to_the_rounding_of_an_operator_that_misses_it():
+    A, truth = compressed_sensing()
+    solution = ip.minimize(A, A @ truth, 0.01, penalty=penalties.L1(), method="primal-dual")
+    assert np.linalg.norm(solution.f - truth) < 0.03 * np.linalg.norm(truth)
+
+
+def test_the_search_for_lam_ends_once_data_without_noise_are_fitted():
+    A, truth = compressed_sensing()
+    solution = ip.minimize(A, A @ truth, penalty=penalties.L1())
+    assert np.linalg.norm(solution.f - truth) < 0.01 * np.linalg.norm(truth)
+    assert solution.lam > 1e-5
