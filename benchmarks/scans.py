@@ -4,6 +4,7 @@ None of these objects was used to set the library's constants.
 """
 
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -198,16 +199,22 @@ def large(gigabytes=4.0, cap=2 * 10**9):
                 frames[k] = np.tile(frame, (repeats, 1))
         held = int(gigabytes * 1e7)
         seconds, line = command(scan, "--flat", 300, "-o", output, "--max-values", held, cap=cap)
-        part, size = np.array(np.load(output, "r")[period : 2 * period]), scan.stat().st_size
+        parts, size = np.load(output).reshape(repeats, period, n, n)[1:-1], scan.stat().st_size
     g = ip.sinogram_from_counts(counts.astype("f4"), 300)[np.arange(-9, period + 9) % period]
     axis, lam, spacing = map(float, re.findall(r"(?:axis|=|spacing) ([\d.]+)", line))
     size_of_slabs, limits.SLAB_VOXELS = limits.SLAB_VOXELS, g.size
     same = ip.reconstruct(g, angles, lam, axis=axis, slice_spacing=spacing).f[9:-9]
     own, limits.SLAB_VOXELS = ip.reconstruct(g, angles).f[9:-9], size_of_slabs
+    # The object repeats, but not in step with the slabs, so each slice meets every kind of seam.
+    lost = [psnr(same[k], truth[k]) - psnr(f[k], truth[k]) for f in parts for k in range(period)]
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     yield {
         "GB": size / 1e9,
         "s": seconds,
-        "streamed (dB)": f"{psnr(part, truth):.2f}",
+        "CPU s": usage.ru_utime + usage.ru_stime,
+        "resident GB": usage.ru_maxrss / 1e6,
+        "streamed (dB)": f"{min(psnr(f, truth) for f in parts):.2f}",
+        "lost in the worst slice": max(lost),
         "whole, same model": f"{psnr(same, truth):.2f}",
         "whole, own model": f"{psnr(own, truth):.2f}",
         "it says": line,
