@@ -1,6 +1,6 @@
 """Whether a scene is one for the prior on log f: stars, or photon counts on a dark ground."""
 
-from functools import reduce
+import math
 
 import numpy as np
 
@@ -8,46 +8,57 @@ from invprob.compute.arrays import Array
 from invprob.imaging.default_rule import skewness
 from invprob.imaging.noise_model import NoiseModel
 
-# Skewnesses. From the first a frame is sources on a ground, and from the second it is little else.
-_SOURCES, _SPARSE = 1.5, 8.0
+_SPARSE = 8.0  # the skewness from which a frame is a few sources and little else
 # The noise's variance in the brightest 1% over that at the median. On a ground that is less dark,
 # f ≥ 0 says little, and patches do better.
 _DARK = 5.0
-_STARRY = 0.08  # of the detail's energy; sparkles in a photograph rarely have half as much
-_RINGING = 5.0  # times the noise: a fainter point leaves no visible ring under any prior
+_STARRY = 1 / 3  # half the `_peakedness` of a lone star; photographs stay under a quarter
 _SAMPLE = 2**16
-_RING = [(y, x) for y in range(5) for x in range(5) if {y, x} & {0, 4}]
 
 
 def is_photon_scene(g: Array, weights: Array | None, psf: Array, noise: NoiseModel) -> bool:
     """For frames along the last axes of g. Pixels of weight 0 are ignored."""
-    if noise.gain and psf.ndim > 2:
-        return True
-    skew = skewness(g, weights, psf.ndim)
-    if skew > _SPARSE:
+    if (noise.gain and psf.ndim > 2) or skewness(g, weights, psf.ndim) > _SPARSE:
         return True
     g = g if weights is None else np.where(weights > 0, g, np.nan)
-    if noise.gain and skew > _SOURCES:
-        sample = g.ravel()[:: g.size // _SAMPLE | 1]
-        ground, sources = noise.variance(np.nanquantile(sample, [0.5, 0.99]))
-        if sources > _DARK * ground:
-            return True
-    return psf.ndim == 2 and _share_of_points(g, psf, noise) > _STARRY
+    sample = g.ravel()[:: g.size // _SAMPLE | 1]
+    ground, sources = noise.variance(np.nanquantile(sample, [0.5, 0.99]))
+    if sources > _DARK * ground:
+        return True
+    plane = psf[np.unravel_index(psf.argmax(), psf.shape)[:-2]]
+    width = float(plane.sum() / np.linalg.norm(plane)) / math.sqrt(4 * math.pi)
+    return _peakedness(_smoothed(g, max(width / 2, 1.0))) > _STARRY
 
 
-def _share_of_points(g: Array, psf: Array, noise: NoiseModel) -> float:
-    """Of the energy of detail at the psf's scale: that in points which are brighter than all of a
-    ring about them, less that in darker ones. Edges and lines cross the ring, and add nothing."""
-    side = max(2, round(float(np.sum(psf**2)) ** -0.5 / 2))
-    rows, columns = (n // side - 4 for n in g.shape[-2:])
-    if min(rows, columns) < 1:
-        return 0.0
-    g = g[..., : (rows + 4) * side, : (columns + 4) * side]
-    g = sum(g[..., k::side, :] for k in range(side))
-    blocks = sum(g[..., k::side] for k in range(side)).astype(float) / side**2
-    centre, *ring = (blocks[..., y : y + rows, x : x + columns] for y, x in [(2, 2), *_RING])
-    margin = _RINGING * np.sqrt(noise.variance(centre))
-    bright = np.maximum(centre - reduce(np.maximum, ring) - margin, 0)
-    dark = np.maximum(reduce(np.minimum, ring) - centre - margin, 0)
-    detail = np.nansum((centre - sum(ring) / len(ring)) ** 2)
-    return float(np.nansum(bright**2 - dark**2) / detail) if detail else 0.0
+def _peakedness(u: Array) -> float:
+    """−√2·Σ det H·tr H / Σ‖H‖³ over the Hessians H of each plane.
+
+    A bright round peak counts up to 1, and a dark one down to −1. Edges and lines have det H = 0,
+    and the peaks of a random texture cancel its pits.
+    """
+    yy, xx = np.diff(u[..., 1:-1], 2, axis=-2), np.diff(u[..., 1:-1, :], 2, axis=-1)
+    across = u[..., 2:, :] - u[..., :-2, :]
+    xy = (across[..., 2:] - across[..., :-2]) / 4
+    total = float(np.nansum((xx**2 + yy**2 + 2 * xy**2) ** 1.5))
+    return math.sqrt(2) * float(np.nansum((xy**2 - xx * yy) * (xx + yy))) / (total or 1.0)
+
+
+def _smoothed(g: Array, sigma: float) -> Array:
+    """The planes under a Gaussian, sampled to suit it. NaN is skipped, and stays in wide gaps."""
+    from scipy.ndimage import gaussian_filter
+
+    step = round(sigma / 1.5)
+    rows, columns = (n // step for n in g.shape[-2:])
+
+    def filtered(x: Array) -> Array:
+        blocks = x[..., : rows * step, : columns * step].reshape(-1, rows, step, columns, step)
+        means = blocks.mean(axis=(2, 4), dtype=float)
+        return np.asarray(gaussian_filter(means, (0, sigma / step, sigma / step)))[:, 2:-2, 2:-2]
+
+    if not rows * columns:
+        return np.zeros((0, 0))
+    seen = ~np.isnan(g)
+    if seen.all():
+        return filtered(g)
+    share = filtered(seen)
+    return filtered(np.where(seen, g, 0)) / np.where(share > 0.5, share, np.nan)
