@@ -174,7 +174,7 @@ def test_unfitted_stars_are_not_taken_for_coloured_noise():
     stars = np.zeros((96, 96))
     stars[tuple(rng.integers(2, 94, (2, 20)))] = rng.uniform(200, 5000, 20)
     g = ip.Convolution(psf, stars.shape, "zero") @ stars + rng.normal(size=stars.shape)
-    sol = ip.deblur(g, psf, bounds=(0, None))
+    sol = ip.deblur(g, psf, penalty="gradient", bounds=(0, None))
     assert np.linalg.norm(sol.f - stars) < 0.6 * np.linalg.norm(g - stars)
     assert sol.choice.noise < 1.5
 
