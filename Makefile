@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Tests run two at a time, on one thread each.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
-BENCHMARKS ?= survey solving tutorials kernels choice parameters approximation losses penalties nonlinear uncertainty imaging blind psfs denoising photons large tomography scans estimators boosting cluster
+BENCHMARKS ?= survey solving tutorials kernels choice parameters approximation losses penalties nonlinear uncertainty imaging photographs blind psfs denoising photons large tomography scans estimators boosting cluster
 # The lowest that pyproject.toml allows, and the newest.
 TRITONS ?= triton==$(shell sed -n 's/.*"triton>=\([0-9.]*\).*/\1/p' pyproject.toml) triton
 
