@@ -1,13 +1,13 @@
-"""The estimators against scikit-learn: grid searches, gradient boosting and Nyström features."""
+"""The estimators against scikit-learn: grid searches, Nyström features and prediction."""
 
 import tempfile
 import warnings
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from joblib import parallel_config
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -20,20 +20,7 @@ from benchmarks import tables
 from benchmarks.harness import isolated, main, timed
 from invprob.estimators import KernelClassifier, KernelRegressor
 
-TABLES = "diamonds", "flights", "magic"
 CENTERS, BANDWIDTH, LAM = 2000, 2.0, 1e-7
-
-
-@cache
-def table(name):
-    return getattr(tables, name)()
-
-
-def raw_split(name, n=None, seed=0):
-    """n raw rows to fit (by default four fifths), and up to 20,000 others to test."""
-    X, y = table(name)
-    fit, test = np.split(np.random.default_rng(seed).permutation(len(X)), [n or len(X) * 4 // 5])
-    return X[fit], y[fit], X[test[:20_000]], y[test[:20_000]]
 
 
 def error(name, predicted, y):
@@ -43,10 +30,9 @@ def error(name, predicted, y):
     )
 
 
-@cache
-def grid_search(name, seed):
-    """The whole grid on the first split, and its best seven cells on the others."""
-    X, y, X_test, y_test = raw_split(name, 5000, seed)
+def grid_search(name):
+    """Five folds over 5 × 5 cells, on every core."""
+    X, y, X_test, y_test = tables.whole_split(name, 5000)
     strengths, gammas = 10.0 ** np.arange(-1, 4), 4.0 ** np.arange(-2, 3) / X.shape[1]
     if name == "magic":
         model, grid = SVC(), {"svc__C": strengths, "svc__gamma": gammas}
@@ -54,21 +40,16 @@ def grid_search(name, seed):
         model = TransformedTargetRegressor(KernelRidge(kernel="rbf"), transformer=StandardScaler())
         prefix = "transformedtargetregressor__regressor__"
         grid = {prefix + "alpha": 1 / strengths, prefix + "gamma": gammas}
-    if seed:
-        best = grid_search(name, 0)["cells"][:7]
-        grid = [{key: [value] for key, value in cell.items()} for cell in best]
-    search = GridSearchCV(make_pipeline(StandardScaler(), model), grid, cv=5)
-    seconds, _ = timed(lambda: search.fit(X, y), repeats=1)
-    results = search.cv_results_
-    return {
-        "seconds": seconds,
-        "error": error(name, search.predict(X_test), y_test),
-        "cells": [results["params"][i] for i in np.argsort(results["rank_test_score"])],
-    }
+    search = GridSearchCV(make_pipeline(StandardScaler(), model), grid, cv=5, n_jobs=-1)
+    with parallel_config("loky", idle_worker_timeout=1):  # or this process would wait for them
+        search.fit(X[:200], y[:200])  # starts the workers
+        return fit_and_test(search, name, X, y, X_test, y_test)
 
 
-def default_model(name):
-    return KernelClassifier() if name == "magic" else KernelRegressor()
+def default_fit(name):
+    model = KernelClassifier() if name == "magic" else KernelRegressor()
+    model.fit(*tables.whole_split(name, 1000)[:2])  # loads the compiled code
+    return fit_and_test(model, name, *tables.whole_split(name, 5000))
 
 
 def load_compiled_code():
@@ -82,82 +63,63 @@ def fit_and_test(model, name, X, y, X_test, y_test):
 
 
 def against_grid():
-    """Defaults on 5,000 raw rows: means of five splits; the search is timed once, on the first"""
-    load_compiled_code()
-    for name in TABLES:
-        fits = [
-            fit_and_test(default_model(name), name, *raw_split(name, 5000, s)) for s in range(5)
-        ]
-        seconds, ours = np.mean(fits, axis=0)
-        peers = [grid_search(name, seed) for seed in range(5)]
+    """Defaults on 5,000 raw rows, against GridSearchCV over KernelRidge or SVC"""
+    for name in tables.LARGE:
+        seconds, ours = isolated(default_fit, name)[0]
+        peer, theirs = isolated(grid_search, name)[0]
         yield {
             "table": name,
             "invprob (s)": seconds,
-            "grid search (s)": peers[0]["seconds"],
-            "ratio": peers[0]["seconds"] / seconds,
-            "our error": f"{ours:.4g}",
-            "its error": f"{np.mean([peer['error'] for peer in peers]):.4g}",
-        }
-
-
-def against_boosting():
-    """Defaults on four fifths of each table, against HistGradientBoosting with its defaults"""
-    load_compiled_code()
-    for name in TABLES:
-        data, model = raw_split(name), default_model(name)
-        trees = HistGradientBoostingClassifier if name == "magic" else HistGradientBoostingRegressor
-        peer, theirs = fit_and_test(trees(random_state=0), name, *data)
-        seconds, ours = fit_and_test(model, name, *data)
-        yield {
-            "table": name,
-            "method": f"{model.method_}, {len(model.centers_)} centres",
-            "invprob (s)": seconds,
-            "boosting (s)": peer,
-            "our error": f"{ours:.4g}",
-            "its error": f"{theirs:.4g}",
-        }
-
-
-def fit_flights(loss, side):
-    X, y, X_test, y_test = tables.split(*table("flights"), 300_000)
-    is_square = loss == "square"
-    y, y_test = (y, y_test) if is_square else (y > 0, y_test > 0)
-    if side == "peer":
-        features = Nystroem(gamma=0.5 / BANDWIDTH**2, n_components=CENTERS, random_state=0)
-        linear = Ridge(len(X) * LAM) if is_square else LogisticRegression(C=1 / (len(X) * LAM))
-        model = make_pipeline(features, linear)
-        warnings.simplefilter("ignore")  # it stops at its default limit of 100 steps
-    else:
-        load_compiled_code()
-        kind = KernelRegressor if is_square else KernelClassifier
-        model = kind(bandwidth=BANDWIDTH, lam=LAM, centers=CENTERS, selection=side)
-    return fit_and_test(model, "flights" if is_square else "magic", X, y, X_test, y_test)
-
-
-def compare_nystrom(loss):
-    (peer, theirs), peer_memory = isolated(fit_flights, loss, "peer")
-    for selection in "pivoted", "uniform":
-        (seconds, ours), memory = isolated(fit_flights, loss, selection)
-        yield {
-            "centres": selection,
-            "invprob (s)": seconds,
-            "scikit-learn (s)": peer,
+            "grid search (s)": peer,
             "ratio": peer / seconds,
             "our error": f"{ours:.4g}",
             "its error": f"{theirs:.4g}",
-            "our GB": memory,
-            "its GB": peer_memory,
         }
 
 
+def fit_flights(is_ours, is_square, n):
+    X, y, X_test, y_test = tables.split(*tables.flights(), n)
+    y, y_test = (y, y_test) if is_square else (y > 0, y_test > 0)
+
+    def model(centers):
+        if is_ours:
+            kind = KernelRegressor if is_square else KernelClassifier
+            return kind("gaussian", BANDWIDTH, LAM, centers=centers)
+        features = Nystroem(gamma=0.5 / BANDWIDTH**2, n_components=centers, random_state=0)
+        linear = Ridge(n * LAM) if is_square else LogisticRegression(C=1 / (n * LAM))
+        warnings.simplefilter("ignore")  # it stops at its default limit of 100 steps
+        return make_pipeline(features, linear)
+
+    model(600).fit(X[:9000], y[:9000])  # loads the libraries and the compiled code
+    seconds, fitted = timed(lambda: model(CENTERS).fit(X, y))
+    kind = "flights" if is_square else "magic"
+    return seconds, error(kind, fitted.predict(X_test[:20_000]), y_test[:20_000])
+
+
+def compare_nystrom(is_square, n):
+    (seconds, ours), memory = isolated(fit_flights, True, is_square, n)
+    (peer, theirs), peer_memory = isolated(fit_flights, False, is_square, n)
+    return {
+        "n": n,
+        "invprob (s)": seconds,
+        "scikit-learn (s)": peer,
+        "ratio": peer / seconds,
+        "our error": f"{ours:.4g}",
+        "its error": f"{theirs:.4g}",
+        "our GB": memory,
+        "its GB": peer_memory,
+    }
+
+
 def nystrom():
-    """Flights, 300,000 rows, 2,000 centres, against Nystroem + Ridge"""
-    yield from compare_nystrom("square")
+    """Flights with 2,000 centres, against Nystroem + Ridge"""
+    for n in 55_000, 300_000:
+        yield compare_nystrom(True, n)
 
 
 def nystrom_logistic():
     """The same for whether a flight is late, against Nystroem + LogisticRegression"""
-    yield from compare_nystrom("logistic")
+    yield compare_nystrom(False, 300_000)
 
 
 def fit_memory_map(path, n):
@@ -193,7 +155,7 @@ def prediction():
         "magic": (KernelClassifier(loss="hinge"), SVC(C=10, gamma=gamma)),
     }
     for name, (ours, peer) in pairs.items():
-        X, y, X_test, _ = tables.split(*table(name), 5000)
+        X, y, X_test, _ = tables.split(*getattr(tables, name)(), 5000)
         ours.set_params(bandwidth=BANDWIDTH, lam=0.1 / len(X)).fit(X, y)
         peer.fit(X, y)
         for rows, repeats in (1, 300), (100_000, 2):
@@ -209,11 +171,4 @@ def prediction():
 
 
 if __name__ == "__main__":
-    main(
-        against_grid,
-        against_boosting,
-        nystrom,
-        nystrom_logistic,
-        memory_map,
-        prediction,
-    )
+    main(against_grid, nystrom, nystrom_logistic, memory_map, prediction)

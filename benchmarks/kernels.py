@@ -1,10 +1,5 @@
 """Kernel products against KeOps, and kernel ridge regression against scikit-learn."""
 
-import json
-import os
-import subprocess
-import sys
-import time
 from functools import partial
 
 import numpy as np
@@ -14,6 +9,7 @@ from benchmarks import tables
 from benchmarks.harness import isolated, main, timed
 
 BANDWIDTH, LAM = 2.0, 1e-6
+THREADED_CRASH = 20_000  # rows at which OpenBLAS's threaded Cholesky factorisation fails on AVX-512
 
 
 def product():
@@ -61,8 +57,10 @@ def fit_ours(kernel, X, y, X_test):
 
 def fit_peer(options, X, y, X_test):
     from sklearn.kernel_ridge import KernelRidge
+    from threadpoolctl import threadpool_limits
 
-    seconds, model = timed(lambda: KernelRidge(alpha=len(X) * LAM, **options).fit(X, y))
+    with threadpool_limits(1 if len(X) >= THREADED_CRASH else None):
+        seconds, model = timed(lambda: KernelRidge(alpha=len(X) * LAM, **options).fit(X, y))
     return seconds, model.predict(X_test)
 
 
@@ -109,51 +107,5 @@ def ridge_whole_table():
     yield {"n": len(X), "s": seconds, "CG steps": steps, "GB": memory, "training RMSE": error}
 
 
-def fit_nystrom(side, n):
-    """Print the seconds on the clock and of CPU time, and the test error."""
-    from sklearn.kernel_approximation import Nystroem
-    from sklearn.linear_model import Ridge
-    from sklearn.pipeline import make_pipeline
-
-    from invprob.estimators import KernelRegressor
-
-    def model(centers):
-        if side == "ours":
-            return KernelRegressor("gaussian", BANDWIDTH, LAM, centers=centers)
-        features = Nystroem(gamma=0.5 / BANDWIDTH**2, n_components=centers, random_state=0)
-        return make_pipeline(features, Ridge(n * LAM))
-
-    X, y, X_test, y_test = tables.split(*tables.flights(), n)
-    model(600).fit(X[:9000], y[:9000])  # loads the libraries and the compiled code
-    clock, cpu = time.perf_counter(), time.process_time()
-    fitted = model(2000).fit(X, y)
-    seconds = time.perf_counter() - clock, time.process_time() - cpu
-    error = np.sqrt(np.mean((fitted.predict(X_test[:20_000]) - y_test[:20_000]) ** 2))
-    print(json.dumps([*seconds, error]))
-
-
-def on_fastest_blas(side, n):
-    """`fit_nystrom` in a new process, where OpenBLAS picks its own code for the processor."""
-    pinned = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
-    environment = {name: value for name, value in os.environ.items() if name not in pinned}
-    code = f"from benchmarks.kernels import fit_nystrom; fit_nystrom({side!r}, {n})"
-    return json.loads(subprocess.check_output([sys.executable, "-c", code], env=environment))
-
-
-def nystrom(sizes=(55_000, 300_000)):
-    """Nyström ridge on flights with 2,000 centres and λ = 1e-6, against Nystroem + Ridge"""
-    for n in sizes:
-        ours, peer = on_fastest_blas("ours", n), on_fastest_blas("peer", n)
-        yield {
-            "n": n,
-            "invprob (s)": ours[0],
-            "scikit-learn (s)": peer[0],
-            "ratio": peer[0] / ours[0],
-            "ratio of CPU time": peer[1] / ours[1],
-            "our RMSE": f"{ours[2]:.2f}",
-            "its RMSE": f"{peer[2]:.2f}",
-        }
-
-
 if __name__ == "__main__":
-    main(product, ridge, ridge_elsewhere, ridge_whole_table, nystrom)
+    main(product, ridge, ridge_elsewhere, ridge_whole_table)

@@ -54,15 +54,15 @@ def test_data_frames_and_string_labels():
         model.predict(frame[["b", "a", "c"]])
 
 
-def fitted_values(seed):
-    x = np.random.default_rng(seed).normal(size=(700, 2))
-    return KernelRegressor(bandwidth=1.0).fit(x, np.sin(x[:, 0]) + x[::-1, 1]).predict(x[:5])
-
-
 @pytest.mark.parametrize("backend", ["threading", pytest.param("loky", marks=pytest.mark.slow)])
 def test_fits_in_parallel_equal_those_in_turn(backend):
-    together = Parallel(2, backend=backend)(delayed(fitted_values)(seed) for seed in range(2))
-    assert_allclose(together, [fitted_values(seed) for seed in range(2)], atol=1e-9)
+    data = [
+        (x, np.sin(x[:, 0]) + x[::-1, 1]) for x in np.random.default_rng(0).normal(size=(2, 700, 2))
+    ]
+    fits = (delayed(KernelRegressor(bandwidth=1.0).fit)(x, y) for x, y in data)
+    for model, (x, y) in zip(Parallel(2, backend=backend)(fits), data, strict=True):
+        alone = KernelRegressor(bandwidth=1.0).fit(x, y)
+        assert_allclose(model.predict(x[:5]), alone.predict(x[:5]), atol=1e-9)
 
 
 SCRIPT = """
