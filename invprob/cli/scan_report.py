@@ -18,7 +18,7 @@ def draw(path: Path, model: ScanModel, sample: Sample) -> bytes:
     solution, sinogram = model.solve_one(sample), sample.raw[len(sample.raw) // 2]
     f, axis, lam = solution.f[0], float(np.mean(solution.axis)), solution.lam
     figure = Figure(figsize=(16, 8), layout="constrained")
-    above, below = figure.subfigures(2, height_ratios=[4, 3])
+    above, below = figure.subfigures(2, height_ratios=[4, 3], squeeze=False)[:, 0]
     views, offsets, raw, whole = above.subplots(1, 4)
     views.imshow(sinogram, cmap="gray", aspect="auto")
     views.plot(*np.nonzero(solution.ignored[0])[::-1], "r.", markersize=1, rasterized=True)

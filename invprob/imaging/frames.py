@@ -225,8 +225,8 @@ class Frames:
         for index in np.ndindex(self.series_shape):
             if self._ignored[index].all():
                 continue
-            weights, clipped = self.weights_of(index), self.clipped_in([index])
-            weights = None if self._weights is None and weights.all() else weights
+            given, clipped = self.weights_of(index), self.clipped_in([index])
+            weights = None if self._weights is None and given.all() else given
             has_room = batch and len(batch.indices) < room and clipped is batch.clipped is None
             if batch and has_room and np.array_equal(weights, batch.weights):
                 batch.indices.append(index)
@@ -246,7 +246,7 @@ class Frames:
 
     def weights_of(self, index: Index) -> Array:
         """Boolean, unless weights were given."""
-        observed = ~self._ignored[index]
+        observed: Array = ~self._ignored[index]
         return observed if self._weights is None else self._weights[index] * observed
 
     def _spread(self, x: Array, name: str) -> Array:

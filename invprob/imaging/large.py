@@ -56,7 +56,7 @@ def in_tiles_if_large(
                     f"The result for an image of shape {image.shape}",
                     "Pass it as a Dask array, or in parts with the settings of the first.",
                 )
-            whole = partial(function, image, **arguments)
+            whole: Callable[..., Solution] = partial(function, image, **arguments)
             if is_large and len(tiling(image.shape, layout.overlaps(arguments))) == 1:
                 return whole()
             tiled = TiledImage(dispatch, image, layout, arguments, tiles.TILE_VALUES)

@@ -65,7 +65,7 @@ class Observation:
     @cached_property
     def pixel_noise(self) -> float | None:
         """The rms of the pixels' own noise, if there is a model of it."""
-        return self.noise_model and self.noise_model.deviation(self.image)
+        return self.noise_model.deviation(self.image) if self.noise_model else None
 
     def data(self, batch: Batch) -> Array:
         """The batch's frames, less the background."""

@@ -77,7 +77,7 @@ def _prior_reach(arguments: dict[str, Any]) -> int:
     """The gradient penalty's follows from λ, if the data are not weighted."""
     lam = np.asarray(arguments.get("lam", "auto"))
     is_weighted = any(arguments.get(name) is not None for name in ("weights", "mask", "loss"))
-    is_weighted = is_weighted or np.ndim(arguments.get("noise")) > 0
+    is_weighted = is_weighted or np.ndim(arguments.get("noise", 0)) > 0
     if arguments.get("penalty") != "gradient" or lam.dtype.kind != "f" or is_weighted:
         return _PRIOR_REACH
     return math.ceil(_DECAYS * math.sqrt(1 + lam.max()))

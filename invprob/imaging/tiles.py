@@ -82,14 +82,15 @@ def sample_window(
     `read` gives a window's values, with NaN for those that are to be ignored.
     """
     tiles = tiling(shape, overlaps, min(limit, _SAMPLE_VALUES))
-    order = np.random.default_rng(0).permutation(len(tiles))
+    order = np.random.default_rng(0).permutation(len(tiles)).tolist()
     axis = max(range(len(shape)), key=lambda k: (shape[k] > 4, k))
     powers = ((_detail(read(tiles[k].window), axis), k) for k in order)
     found = sorted(itertools.islice(((p, k) for p, k in powers if p), _CANDIDATES))
     if not found:
         return tiles[0].window
     mean = min(sum(power for power, _ in found) / len(found), found[-1][0])
-    return tiles[next(k for power, k in found if power >= mean)].window
+    chosen: int = next(k for power, k in found if power >= mean)
+    return tiles[chosen].window
 
 
 def _detail(values: Any, axis: int) -> float:

@@ -39,7 +39,7 @@ def _as_lengths(given: ArrayLike, name: str) -> float | tuple[float, ...]:
     lengths = as_floating(to_host(given), name).astype(float)
     if lengths.ndim > 1 or not np.all((lengths > 0) & (lengths < np.inf)):
         raise ValueError(
-            f"{name} is {given}. It divides distances, so pass a positive, finite number, or one "
+            f"{name} is {given!s}. It divides distances, so pass a positive, finite number, or one "
             "for each feature."
         )
     return tuple(lengths.tolist()) if lengths.ndim else float(lengths)

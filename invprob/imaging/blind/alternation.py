@@ -132,4 +132,4 @@ class Alternation:
 
     def _lags(self, spectrum: Array, reach: Array) -> Array:
         down, right = (np.arange(-r, r + 1) % n for r, n in zip(reach, self._grid, strict=True))
-        return self._inverse(spectrum.astype(np.complex64))[np.ix_(down, right)]
+        return np.asarray(self._inverse(spectrum.astype(np.complex64))[np.ix_(down, right)])
