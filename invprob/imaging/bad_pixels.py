@@ -70,7 +70,9 @@ def _spikes(frame: Array, psf: Array, variance: Variance, ndim: int, safety: flo
         nearest = np.clip(value, lowest, highest)
         sigma = np.sqrt(variance((value + nearest) / 2))
         structure = np.maximum(highest - lowest - 2 * np.sqrt(variance(highest)), 0)
-        bad[where] = abs(value - nearest) > _SIGMAS * sigma + sharpness * structure
+        # Under a narrow psf, noise hides the neighbours of a star that is itself far above it.
+        hidden = max(_SIGMAS, 2 * sharpness) * sigma
+        bad[where] = abs(value - nearest) > hidden + sharpness * structure
     return bad
 
 

@@ -14,7 +14,9 @@ from invprob.imaging.noise_curve import noise_curve
 
 _SAMPLE = 2**17  # pixels, which suffice for a mean or a histogram
 _RESOLUTION = 1e-6  # of the range: what is smaller may be rounding
-_PILE = 4  # times as many pixels at one value as at the next below, and as above it, mean clipping
+# Clipping leaves so many times as many pixels at one value as above it, and as is usual among so
+# many values below it.
+_PILE, _BELOW = 4, 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,14 +150,16 @@ def _sample(image: Array, observed: Array | None) -> Array:
 
 
 def _ceiling(values: Array, image: Array) -> float:
-    """The highest value at which pixels pile up, or else the largest of an integer type."""
+    """The value from which pixels pile up at the top, or else the largest of an integer type."""
     levels, counts = np.unique(values, return_counts=True)
     above = np.cumsum(counts[::-1])[::-1] - counts
+    tops = np.flatnonzero((counts >= _PILE * above) & (above <= 1e-3 * len(values)))
     # Two levels are a drawing, whose brighter one is no more clipped than the darker.
-    if len(levels) > 2:
-        piles = np.flatnonzero(counts[1:] >= _PILE * np.maximum(counts[:-1], above[1:])) + 1
-        if len(piles) and above[piles[-1]] <= 1e-3 * len(values):
-            return float(levels[piles[-1]])
+    for top in tops[tops > 0][::-1] if len(levels) > 2 else ():
+        is_piled = counts >= _PILE * np.median(counts[max(top - _BELOW, 0) : top])
+        if is_piled[top]:
+            # Compression and resampling spread the pile over a few values.
+            return float(levels[np.flatnonzero(~is_piled[:top])[-1] + 1])
     if image.dtype.kind in "iu" and image.size and image.max() == np.iinfo(image.dtype).max:
         return float(np.iinfo(image.dtype).max)
     return math.inf

@@ -83,6 +83,14 @@ def test_hubble_galaxies_keep_their_flux_and_a_quiet_sky(data, hdu):
     assert f[2:10].std() < 1.5 * image[2:10].std() and f.max() > 1.2 * image.max()
 
 
+@pytest.mark.parametrize(("width", "count"), [(4, 5), (8, 30)])
+def test_stars_under_a_wide_psf_are_sharpened(width, count):
+    rng, psf, stars = np.random.default_rng(0), ip.psfs.gaussian(width), np.zeros((96, 96))
+    stars[*rng.integers(2, 94, (2, count))] = rng.uniform(2e3, 5e4, count)
+    image = ip.Convolution(psf, stars.shape, "zero") @ stars + rng.normal(size=stars.shape)
+    assert ip.deblur(image, psf).f.max() > 2.5 * image.max()
+
+
 def test_a_survey_map_with_nan_borders(data):
     image = fits.getdata(data / "formats/gc_bolocam_gps.fits")
     sol = deblur(image, ip.psfs.gaussian(1.9))

@@ -8,6 +8,7 @@ from scipy.signal import fftconvolve
 from skimage import data
 
 import invprob as ip
+from benchmarks.scenes import jpeg
 
 PSF = ip.psfs.disc(3)
 
@@ -76,6 +77,12 @@ def test_the_ceiling_of_the_data_lies_under_a_hot_pixel(rng):
     assert model.saturation == 4095
 
 
+def test_a_ceiling_that_compression_has_softened(rng):
+    image = jpeg(90, 0.004)(np.minimum(1.25 * blurred() / 255, 1), rng)
+    assert 250 / 255 <= ip.NoiseModel().fitted(image, PSF).saturation < 1
+    assert ip.NoiseModel().fitted(jpeg(90, 0.004)(blurred() / 300, rng), PSF).saturation == math.inf
+
+
 @pytest.mark.parametrize("unit", [1.0, np.float32(1e-25), np.float32(1e25)])
 def test_bad_pixels_and_rows_are_found_and_stars_are_not(unit, rng):
     psf = ip.psfs.moffat(2.2, 2.5)
@@ -105,3 +112,10 @@ def test_a_photograph_has_no_outliers(psf, rng):
 def test_impossible_parameters_are_named(given):
     with pytest.raises(ValueError, match=next(iter(given))):
         ip.NoiseModel(**given)
+
+
+def test_stars_under_a_narrow_psf_are_no_hot_pixels():
+    rng, psf = np.random.default_rng(3), ip.psfs.gaussian(0.4)
+    stars = rng.random((128, 128)) * (rng.random((128, 128)) < 0.02)
+    f = ip.deblur(fftconvolve(stars, psf, "same") + 0.01 * rng.normal(size=stars.shape), psf).f
+    assert abs(f - stars)[2:-2, 2:-2].max() < 0.2
