@@ -85,6 +85,21 @@ def stars_on_a_galaxy(seed, n=192):
     return Case(image.astype(np.float32), psf, truth), sky, stars
 
 
+def star_field(seed, n=192):
+    """Sparse to crowded, on a sky of 2 to 2,000 photons, with or without a galaxy. The brightest
+    star's peak is up to 30 to 1,000 times the sky's noise."""
+    rng = np.random.default_rng(seed)
+    psf = ip.psfs.moffat(2 * 3 ** rng.random(), rng.uniform(2.5, 5))
+    y, x = np.indices((n, n)) - n / 2
+    level, count = 2 * 1000 ** rng.random(), int(8 * 100 ** rng.random())
+    truth = level * (1 + rng.choice([0, 3, 30]) * np.exp(-np.hypot(y, 1.5 * x) * 8 / n))
+    brightest = 30 * 33 ** rng.random() * np.sqrt(level) / psf.max()
+    places = tuple(rng.integers(n, size=(2, count)))
+    np.add.at(truth, places, brightest * 0.01 ** np.sqrt(rng.random(count)))
+    image = rng.poisson(ip.Convolution(psf, truth.shape) @ truth) + rng.normal(0, 2, truth.shape)
+    return Case(image.astype(np.float32), psf, truth)
+
+
 def richardson_lucy(image, psf):
     """Its iterates, in single precision, by real transforms on all cores.
 

@@ -8,8 +8,10 @@ import itertools
 import numpy as np
 import tifffile
 from astropy.io import fits
+from skimage import data as samples
 
 import invprob as ip
+from benchmarks import photographs, scenes
 from benchmarks.harness import data_folder, main, timed
 from benchmarks.photon_scenes import (
     SAMPLES,
@@ -17,6 +19,7 @@ from benchmarks.photon_scenes import (
     psnr,
     richardson_lucy,
     stack,
+    star_field,
     stars_on_a_galaxy,
 )
 
@@ -99,6 +102,48 @@ def stacks():
         yield row
 
 
+def _photographs():
+    textures = [x()[256:, 256:] / 255 for x in (samples.brick, samples.gravel, samples.moon)]
+    pictures = photographs.grey_pictures() + textures
+    pictures += [x.mean(axis=2) for x in photographs.colour_pictures()]
+    psfs = list(itertools.chain(*photographs.blurs().values()))
+    noises = [scenes.white(0.01), scenes.white(0.03), scenes.correlated(0.01, 0.8)]
+    noises += [scenes.jpeg(quality, 0.005) for quality in (50, 70, 80, 90, 95)]
+    for k, noise in enumerate(noises):
+        yield from photographs.cases(pictures, psfs[k:] + psfs[:k], noise)
+
+
+def _fluorescence(shape):
+    for seed, (mode, kind, _) in enumerate(itertools.product(PHOTONS, SAMPLES, range(4)), 100):
+        rng = np.random.default_rng(seed)
+        photons, background = 20 * 200 ** rng.random(), 0.003 * 100 ** rng.random()
+        yield stack(kind, mode, photons, seed, shape, background, read=2.0)
+
+
+def choice():
+    """How often the default is "log", and the most that the default loses to it where it is not"""
+    families = {
+        "photographs": _photographs(),
+        "star fields": map(star_field, range(100, 160)),
+        "fluorescent planes": _fluorescence((128, 128)),
+        "fluorescent stacks": _fluorescence((16, 48, 48)),
+    }
+    for name, cases in families.items():
+        taken, losses = 0, []
+        for image, psf, truth in cases:
+            sol = ip.deblur(image, psf)
+            if sol.penalty == "log":
+                taken += 1
+            else:
+                forced = ip.deblur(image, psf, penalty="log").f
+                losses.append(psnr(forced, truth) - psnr(sol.f, truth))
+        yield {
+            "scenes": name,
+            '"log"': f"{taken} of {taken + len(losses)}",
+            "worst loss, dB": f"{max([0, *losses]):.1f}",
+        }
+
+
 def speed():
     """Seconds, in single precision"""
     cases = {mode: stack("spots", mode, 300, 100, (48, 128, 128)) for mode in PHOTONS}
@@ -110,4 +155,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    main(stars, m51, hollow_bead, stacks, speed)
+    main(stars, m51, hollow_bead, stacks, choice, speed)

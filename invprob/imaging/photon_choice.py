@@ -13,6 +13,7 @@ _SPARSE = 8.0  # the skewness from which a frame is a few sources and little els
 # f ≥ 0 says little, and patches do better.
 _DARK = 5.0
 _STARRY = 1 / 3  # half the `_peakedness` of a lone star; photographs stay under a quarter
+_FEW_PHOTONS = 10.0  # to a grey level; the gain that JPEG mimics would mean 30 or more
 _SAMPLE = 2**16
 
 
@@ -21,13 +22,23 @@ def is_photon_scene(g: Array, weights: Array | None, psf: Array, noise: NoiseMod
     if (noise.gain and psf.ndim > 2) or skewness(g, weights, psf.ndim) > _SPARSE:
         return True
     g = g if weights is None else np.where(weights > 0, g, np.nan)
-    sample = g.ravel()[:: g.size // _SAMPLE | 1]
-    ground, sources = noise.variance(np.nanquantile(sample, [0.5, 0.99]))
-    if sources > _DARK * ground:
+    if _has_dark_ground(g.ravel()[:: g.size // _SAMPLE | 1], noise):
         return True
     plane = psf[np.unravel_index(psf.argmax(), psf.shape)[:-2]]
     width = float(plane.sum() / np.linalg.norm(plane)) / math.sqrt(4 * math.pi)
     return _peakedness(_smoothed(g, max(width / 2, 1.0))) > _STARRY
+
+
+def _has_dark_ground(sample: Array, noise: NoiseModel) -> bool:
+    levels = np.unique(sample[~np.isnan(sample)])
+    if not noise.gain or len(levels) < 2:
+        return False
+    ground, sources = noise.variance(np.nanquantile(sample, [0.5, 0.99]))
+    # JPEG wipes the noise off flat parts and leaves a level or two at edges, which mimics a gain.
+    # So noise under one step of the quantiser counts only where a step is a few photons.
+    step = float(np.diff(levels).min())
+    least = 0.0 if step < _FEW_PHOTONS * noise.gain else step**2
+    return bool(sources > _DARK * max(ground, least))
 
 
 def _peakedness(u: Array) -> float:
