@@ -178,8 +178,8 @@ def tooth():
     yield {"s": seconds, "it says": line}
 
 
-def large(gigabytes=4.0, cap=2 * 10**9):
-    """A 4 GB scan by the command under a 2 GB cap, beside the whole solve of a part"""
+def large(gigabytes=4.0, cap=2 * 10**9, lit=0.25):
+    """A 4 GB scan, a quarter of it lit, under a 2 GB cap, beside the whole solve of a part"""
     import h5py
 
     # Many views of few detectors, in float64, are the most bytes for the least arithmetic.
@@ -190,16 +190,22 @@ def large(gigabytes=4.0, cap=2 * 10**9):
     beam = 300 * np.exp(-(ip.Radon((n, n), angles, n, axis=24.2) @ truth))
     counts = 1.0 * np.random.default_rng(0).poisson(beam).swapaxes(0, 1)
     repeats = max(round(gigabytes * 1e9 / counts.nbytes), 3)
+    bright = max(round(lit * repeats), 3)  # the other rows are read and written, but need no solve
     with tempfile.TemporaryDirectory(dir=".") as folder:
         scan, output = Path(folder, "scan.h5"), Path(folder, "volume.npy")
         with h5py.File(scan, "w") as file:
             file["exchange/theta"] = angles
             frames = file.create_dataset("exchange/data", (len(angles), repeats * period, n), float)
             for k, frame in enumerate(counts):
-                frames[k] = np.tile(frame, (repeats, 1))
+                frames[k] = np.pad(
+                    np.tile(frame, (bright, 1)), [((repeats - bright) * period, 0), (0, 0)]
+                )
         held = int(gigabytes * 1e7)
         seconds, line = command(scan, "--flat", 300, "-o", output, "--max-values", held, cap=cap)
-        parts, size = np.load(output).reshape(repeats, period, n, n)[1:-1], scan.stat().st_size
+        parts, size = (
+            np.load(output).reshape(repeats, period, n, n)[1 - bright : -1],
+            scan.stat().st_size,
+        )
     g = ip.sinogram_from_counts(counts.astype("f4"), 300)[np.arange(-9, period + 9) % period]
     axis, lam, spacing = map(float, re.findall(r"(?:axis|=|spacing) ([\d.]+)", line))
     size_of_slabs, limits.SLAB_VOXELS = limits.SLAB_VOXELS, g.size

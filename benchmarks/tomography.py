@@ -101,6 +101,52 @@ def projector():
         }
 
 
+def astra_iterates(name, g, angles, n, stride):
+    """(seconds so far, image) after every `stride` steps. SIRT is held to f ≥ 0."""
+    import astra
+
+    rays = astra.create_proj_geom("parallel", 1.0, n, np.deg2rad(angles))
+    grid = astra.create_vol_geom(n, n)
+    image = astra.data2d.create("-vol", grid)
+    settings = {
+        "type": name,
+        "ProjectorId": astra.create_projector("linear", rays, grid),
+        "ProjectionDataId": astra.data2d.create("-sino", rays, g),
+        "ReconstructionDataId": image,
+        "option": {"MinConstraint": 0.0} if name == "SIRT" else {},
+    }
+    run, seconds = astra.algorithm.create(settings), 0.0
+    while True:
+        seconds += timed(partial(astra.algorithm.run, run, stride), 1)[0]
+        yield seconds, astra.data2d.get(image)
+
+
+def iterative():
+    """A default reconstruction with 1% noise, beside ASTRA's when the truth tells it to stop"""
+    warm_up()
+    rng = np.random.default_rng(0)
+    circle = np.hypot(*np.ogrid[-1:1:512j, -1:1:512j]) < 0.9
+    n, angles = 256, np.arange(60) * 3
+    for name, picture in ("phantom", data.shepp_logan_phantom()), ("coins", data.coins()):
+        fine = resize(1.0 * picture, circle.shape) * circle
+        truth = fine.reshape(n, 2, n, 2).mean(axis=(1, 3))
+        g = ip.Radon(fine.shape, angles, n, pixel_size=0.5) @ fine
+        g = (g + 0.01 * g.max() * rng.normal(size=g.shape)).astype("f4")
+        seconds, solution = timed(partial(ip.reconstruct, g, angles))
+        row = {
+            "object": name,
+            "reconstruct (dB, s)": f"{psnr(solution.f, truth):.1f}, {seconds:.3f}",
+        }
+        for method, stride in ("SIRT", 10), ("CGLS", 1):
+            best = -np.inf
+            for spent, image in astra_iterates(method, g, angles, n, stride):
+                # A gain of 0.02 dB is not worth the time that it would add.
+                if (score := psnr(image, truth)) < best + 0.02:
+                    break
+                best, row[f"{method} (dB, s)"] = score, f"{score:.1f}, {spent:.3f}"
+        yield row
+
+
 def tooth():
     """The tooth, against scikit-image's filtered back-projection of all 181 views, in its circle"""
     warm_up()
@@ -240,4 +286,4 @@ def loss_of_auto(solve, truth):
 
 
 if __name__ == "__main__":
-    main(projector, tooth, disc, sizes, weight, gradient_weight)
+    main(projector, iterative, tooth, disc, sizes, weight, gradient_weight)

@@ -176,7 +176,10 @@ def _write(path: Path, model: ScanModel, sinograms: Sinograms, options: Namespac
     with files.writer(path, picture, options.force) as put:
         for slab in counted(slabs, "slab"):
             rows = slab.window[0]
-            part = model.of_slab(rows).solve(sinograms[rows], like)
+            if not (g := sinograms[rows]).any():  # rows that the beam misses
+                put(slab.core, np.zeros_like(volume[slab.core]))
+                continue
+            part = model.of_slab(rows).solve(g, like)
             put(slab.core, to_host(part.f)[slab.inner])
             ignored += int(np.count_nonzero(part.ignored[slab.inner]))
     return ignored

@@ -27,6 +27,7 @@ from invprob.imaging.sinogram_faults import LARGEST_OFFSET, Faults
 from invprob.operators.radon import Radon
 
 _STEPS = 7  # they settle the offsets; the image is finished by the solve that follows
+_TREND = 8.0  # detectors; offsets that vary more slowly than this draw no visible ring
 _MODEL_ERROR = 2e-3  # of the largest line integral: the noise that square pixels amount to
 
 
@@ -71,10 +72,20 @@ def without_faults(
     steps = method.steps(Start(start, problem.bias.zeros(), None))
     start = as_array(next(islice(steps, _STEPS, None)).iterate())
     offsets = (1 - kept**2) * to_host(B.mean(measured - A.apply(start)))
+    offsets -= _trend(offsets, (faults.variances <= np.median(faults.variances)) & w.any(axis=0))
     # The limit keeps a true ring, which total variation wears down, out of the offsets.
     limits = LARGEST_OFFSET * np.sqrt(faults.variances)
     offsets = np.clip(offsets, -limits, limits)
     return Slice(A, g - in_precision(offsets, g.dtype), ignored, offsets, start)
+
+
+def _trend(offsets: Array, is_usual: Array) -> Array:
+    """The smooth part of the usual offsets. It belongs to the object: beam hardening, or a level
+    that the few steps have not settled. Left in, it would use up their limit."""
+    from scipy.ndimage import gaussian_filter1d
+
+    sums, counts = gaussian_filter1d([offsets * is_usual, 1.0 * is_usual], _TREND)
+    return safe_divide(sums, counts)
 
 
 class _WithoutOffsets(LinearOperator):

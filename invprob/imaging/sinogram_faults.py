@@ -89,7 +89,8 @@ def find_faults(g: Array, angles: Array, place: Geometry | float = math.inf) -> 
     variance *= variance > (_NEGLIGIBLE * peak / 2) ** 2
     # Beside a ring the small stripes stay, since taking them out would wear the ring down.
     limit = LARGEST_OFFSET * math.sqrt(variance)
-    rings = _is_ring(sound * (abs(sound) > limit), limit, axis)
+    chance = LARGEST_OFFSET * np.sqrt(variance + doubt)
+    rings = _is_ring(sound * (abs(sound) > chance), chance, axis)
     variances = variance * (np.convolve(rings, np.ones(_WINDOW), "same") == 0)
     variances += is_large * offsets**2
     is_steady = is_large & (scatter[-3] < abs(offsets) / 2)

@@ -138,11 +138,13 @@ def test_a_range_of_slices_under_given_settings(volume):
     assert volume(data_exchange(), *options) == pytest.approx(f, abs=1e-4)
 
 
-def test_rows_outside_the_beam_are_empty(volume):
+@pytest.mark.parametrize("spacing", ["auto", "inf"])
+def test_rows_outside_the_beam_are_empty(volume, monkeypatch, spacing):
+    monkeypatch.setattr(limits, "SLAB_VOXELS", 1)
     counts, flats = COUNTS.copy(), FLATS.copy()
     for frames in counts, flats:
         frames[:, :2] = RNG.poisson(900, frames[:, :2].shape)
-    f = volume(data_exchange(data=counts, data_white=flats))
+    f = volume(data_exchange(data=counts, data_white=flats), "--slice-spacing", spacing)
     assert abs(f[0]).max() < 0.002
     assert np.linalg.norm(f[3:] - TRUTH[3:]) < 0.1 * np.linalg.norm(TRUTH[3:])
 

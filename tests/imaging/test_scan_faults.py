@@ -72,6 +72,13 @@ def test_a_clean_scan_is_not_harmed(name):
     assert ip.find_axis(g, HALF_TURN) == pytest.approx(AXIS, abs=0.1)
 
 
+def test_faint_stripes_are_found_under_beam_hardening():
+    g = scan("discs")[0]
+    offsets = 0.005 * np.random.default_rng(2).normal(size=N)
+    sol = ip.reconstruct(g - 0.15 * g**2 + offsets, HALF_TURN, axis=AXIS)
+    assert np.std(sol.offsets - offsets) < 0.7 * offsets.std()
+
+
 def test_a_ring_about_the_axis_outlasts_the_stripes():
     g, truth = scan("ring")
     f = ip.reconstruct(spoilt(g)[0], HALF_TURN, axis=AXIS).f
