@@ -40,13 +40,13 @@ class Method(NamedTuple):
 
 def deblurring(options: Namespace) -> Method:
     sources = read_sources(options)
-    is_part = any(source.is_part for source in sources)
 
     def adapted(image: Observed) -> Method:
-        return _deblurring_by(psf_for(image, sources), options)._replace(is_part=is_part)
+        return _deblurring_by(psf_for(image, sources), options)
 
     ndim = max(source.ndim for source in sources)
-    return _deblurring_by(Psf(None, ndim), options)._replace(adapted=adapted)
+    is_part = any(source.is_part for source in sources)
+    return _deblurring_by(Psf(None, ndim), options)._replace(adapted=adapted, is_part=is_part)
 
 
 def _deblurring_by(psf: Psf, options: Namespace) -> Method:
