@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.base import BaseEstimator
 
 import invprob as ip
 from invprob.estimators import KernelClassifier, KernelRegressor
@@ -90,6 +91,11 @@ NAMES = "function", "arguments", "name"
 every_array = pytest.mark.parametrize(NAMES, CASES + TAKE_NAN)
 
 
+def is_a_table(function, _, name):
+    """In an estimator's X, NaN is a missing value."""
+    return name == "X" and isinstance(getattr(function, "__self__", None), BaseEstimator)
+
+
 def first_entry(x):
     return np.arange(x.size).reshape(x.shape) == 0
 
@@ -107,7 +113,7 @@ def test_hidden_values_are_never_used(function, arguments, name, container):
         function(**arguments | {name: container(masked)})
 
 
-@pytest.mark.parametrize(NAMES, CASES)
+@pytest.mark.parametrize(NAMES, [case for case in CASES if not is_a_table(*case.values)])
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 def test_nan_is_refused(function, arguments, name):
     spoilt = np.where(first_entry(arguments[name]), np.nan, arguments[name])

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from invprob.compute.arrays import Array, as_floating, dtype_of
 from invprob.compute.blas import blas_map, blas_stream, serial_blas
 from invprob.compute.boundary import without_gradient
-from invprob.compute.device import on_device, to_device_of, to_host
+from invprob.compute.device import as_array, on_device, to_device_of, to_host
 from invprob.compute.memory import require_memory
 from invprob.compute.threads import spans
 from invprob.compute.tracking import KeepsTensors
@@ -186,7 +186,7 @@ class Kernel(KeepsTensors, ABC):
             values = self._matvec(X, Z, v) - to_device_of(mean[:, None].astype(v.dtype), v)
             heaviest = float(weights.max()) or 1.0  # in these units float32 does not overflow
             terms = self._matvec(Z, X, values * (weights / heaviest).astype(v.dtype))
-            return heaviest * terms.astype(float)
+            return as_array(heaviest * terms.astype(float))
 
         def multiply(rows: slice) -> Array:
             K = self._matrix(X[rows], Z, v.dtype)

@@ -51,6 +51,6 @@ def test_barely_blurred_points_are_not_taken_for_noise(scene, sigma):
     image = ndimage.convolve(truth, psf, mode="wrap") + 1e-3 * rng.normal(size=truth.shape)
 
     def error(lam):
-        return np.linalg.norm(ip.deblur(image, psf, lam).f - truth)
+        return np.linalg.norm(ip.deblur(image, psf, lam, penalty="gradient").f - truth)
 
     assert error("auto") < 1.3 * min(map(error, np.logspace(-6, -1, 6)))

@@ -221,7 +221,8 @@ def test_the_report_and_the_summary(command, sharp):
     np.save("psf.npy", ip.psfs.gaussian([1.0] * min(sharp.ndim, 2)))
     np.save("a.npy", sharp + np.random.default_rng(0).normal(0, 10, sharp.shape))
     out = command("a.npy", "--psf", "psf.npy", "-o", "out.npy", "--report", "report.png").out
-    assert re.fullmatch(r"a.npy -> out.npy: λ = \S+, noise = \S+, \S+ s(, axes .*)?\n", out)
+    model = r"(patches|gradient), λ = \S+, noise = \S+, (gap = \S+|.*no certificate)"
+    assert re.fullmatch(rf"a.npy -> out.npy: {model}, \S+ s(, axes .*)?\n", out), out
     assert np.std(Image.open("report.png").convert("L")) > 10
 
 

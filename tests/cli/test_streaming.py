@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, minimum_filter
 
 from invprob.cli.file_array import FileArray
 
@@ -101,8 +101,9 @@ def test_a_streamed_file_equals_one_that_is_held(command, name, suffix, options)
         contents, [f"held{suffix}", f"streamed{suffix}"]
     )
     assert (streamed.dtype, streamed_header) == (held.dtype, header)
-    # The data hardly determine the outermost pixels, or hidden ones.
-    difference = abs(streamed.astype(float) - held) * (held[..., 3:] > 0 if "alpha" in name else 1)
+    # The data hardly determine the outermost pixels, or hidden ones and their neighbours.
+    seen = minimum_filter(held[..., 3:], 3) > 0 if "alpha" in name else 1
+    difference = abs(streamed.astype(float) - held) * seen
     inner = difference[tuple(slice(4, -4) if n > 50 else slice(None) for n in held.shape)]
     assert inner.max() <= 1 and inner.mean() < 0.02 and difference.max() < 4
     assert len(os.listdir()) == 3

@@ -23,7 +23,9 @@ PENALTIES = {
 def assert_solves(sol, oracle, tol):
     assert sol.converged
     assert sol.objective == pytest.approx(oracle.objective(sol.f, sol.bias), rel=1e-9)
-    assert oracle.excess(sol.f, sol.bias) <= sol.gap * (1 + 1e-6) + 1e-25 * oracle.minimum
+    # The oracle's minimiser is off by rounding, which enters the excess through its root.
+    rounding = 3e-13 * oracle.minimum**0.5
+    assert oracle.excess(sol.f, sol.bias) <= (sol.gap**0.5 + rounding) ** 2 * (1 + 1e-6)
     assert sol.gap <= tol * sol.objective
 
 
