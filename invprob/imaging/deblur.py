@@ -68,7 +68,11 @@ def deblur(
     max_iter: int | None = None,
     callback: Callback | None = None,
 ) -> Solution:
-    """Minimise ½‖psf ∗ f − image‖² + (λ/2)‖∇f‖², with the psf normalised to sum 1.
+    """Fit psf ∗ f to the image under a prior on f, with the psf normalised to sum 1.
+
+    By default the noise, clipped and hot pixels, the prior and its weight are read from the image,
+    and `sol.settings` repeats them. Under "gradient", f minimises
+    ½‖psf ∗ f − image‖² + (λ/2)‖∇f‖², and `sol.gap` certifies that.
 
     `sol.f` has the image's shape and units, and is not clipped. Pixels that were not observed
     are estimated from their neighbours; only a frame with no observed pixel stays NaN.
@@ -80,7 +84,9 @@ def deblur(
             `VaryingConvolution`. With None, or a kind such as "disc", it is found by
             `psfs.estimate`, and a sharp picture comes back as it was.
         lam: As in `tikhonov`. It may be an array with one λ for each channel.
-        penalty: "gradient", "laplacian" (second order), "identity", or "tv" for λ·Σ|∇f|.
+        penalty: "patches" for photographs or "log" for photon counts, which have no gap. Or
+            "gradient", "laplacian" (second order), "identity", or "tv" for λ·Σ|∇f|. "auto" chooses
+            among the first three, and is "gradient" beside a numeric `lam` or a solver's option.
         boundary: "unknown" lets the scene go on beyond the frame: it is solved for on a padded
             grid, to which `sol.objective` and `sol.gap` refer. "periodic", "reflect" and "zero"
             are those of `Convolution`.
@@ -90,12 +96,13 @@ def deblur(
             The mask of a masked array is used too.
         weights: What each squared residual is multiplied by, such as 1/variance; shaped as `mask`.
         noise: The standard deviation of a pixel, if known: a number, one for each channel, or an
-            array shaped as `mask`. Or a frame's `Covariance`.
+            array shaped as `mask`. Or a `NoiseModel`, or a frame's `Covariance`.
         saturation: The level from which a pixel only says "at least this bright", or None.
         background: Light or an offset that is added after the blur, and is no part of f: a number,
             or an array shaped as `mask`.
         refine: True to correct a rough psf from the image first, by `psfs.refine`.
         psf_error: The expected ‖psf − true psf‖ / ‖psf‖, if known.
+        gamma: The exponent that turns values into light, such as 2.2 for sRGB, if known.
         scale: What converts `lam` to the weight of "patches" or "log". `sol.settings` has it.
         channel_axis: The axis or axes of colours and frames, which are restored apart. Those of
             unlike noise get their own λ, as `sol.member_lams` shows.
