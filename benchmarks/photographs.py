@@ -128,8 +128,8 @@ def other_scenes():
 
 def _seconds(shape, penalty):
     psf, picture = shake(1), data.stereo_motorcycle()[0]
-    image = ip.Convolution(psf[..., None], picture.shape, "reflect") @ picture.astype(np.float32)
-    image = np.pad(image, [(0, shape[0]), (0, shape[1]), (0, 0)], "wrap")[: shape[0], : shape[1]]
+    scene = np.pad(picture, [(0, shape[0]), (0, shape[1]), (0, 0)], "wrap")[: shape[0], : shape[1]]
+    image = ip.Convolution(psf[..., None], scene.shape, "reflect") @ scene.astype(np.float32)
     image = image + 2.5 * np.random.default_rng(0).standard_normal(image.shape, np.float32)
     image = image.round().clip(0, 255).astype(np.uint8)
     ip.deblur(image[:96, :96], psf, penalty=penalty)

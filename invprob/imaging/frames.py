@@ -21,6 +21,7 @@ Index: TypeAlias = tuple[int, ...]
 MAX_COLOURS = limits.MAX_COLOURS
 # More values than this are not solved for at once, which bounds the memory of a long series.
 _BATCH_SIZE = 2**22
+FEW_PIXELS = 5e-3  # a share of the data whose loss does not show in the result
 
 
 class NothingObserved(ValueError):
@@ -142,6 +143,13 @@ class Frames:
         other = self.without(self._clipped)
         other._clipped = None
         return other
+
+    def with_common_gaps(self) -> Self:
+        """With a pixel that any frame lacks ignored in all, if that loses few. One solve then
+        serves them all."""
+        anywhere = self._ignored.reshape(-1, *self.shape).any(axis=0)
+        lost = np.count_nonzero(anywhere & ~self._ignored)
+        return self.without(anywhere) if lost < FEW_PIXELS * self._ignored.size else self
 
     def clipped_in(self, indices: list[Index]) -> Any:
         """A mask of these frames along a first axis, or None if they have no clipped pixel."""

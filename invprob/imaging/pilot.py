@@ -36,13 +36,15 @@ def pilot(observation: Observation, lam: Any = "auto") -> Pilot:
     scenes, choices = {}, {}
 
     def keep(batch: Batch, part: Solution) -> None:
-        frames = as_array(part.f).reshape(-1, *observation.margin.grid)
-        lams = np.broadcast_to(part.member_lams, len(frames))
-        for index, scene, own in zip(batch.indices, frames, lams, strict=True):
+        members = as_array(part.f).reshape(-1, *observation.margin.grid)
+        lams = np.broadcast_to(part.member_lams, len(members))
+        for index, scene, own in zip(batch.indices, members, lams, strict=True):
             scenes[index] = scene
             if part.choice:
                 groups = part.group_choices or [part.choice]
                 choices[index] = min(groups, key=lambda choice: abs(choice.lam - own))
 
-    unclipped = replace(observation, frames=observation.frames.without_clipped())
+    frames = observation.frames
+    frames = frames.without_clipped().with_common_gaps() if frames.has_clipped else frames
+    unclipped = replace(observation, frames=frames)
     return Pilot(fixed_penalties.restore(unclipped, Request(lam=lam), keep), scenes, choices)

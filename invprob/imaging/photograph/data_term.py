@@ -1,21 +1,23 @@
 """The data's half of the splitting. All values are in units of the noise."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from invprob.compute.arrays import Array, dot, squared_modulus
+from invprob.compute.arrays import Array, dot, safe_divide, squared_modulus
 from invprob.compute.device import as_array
 from invprob.compute.fft import transfer_function
 from invprob.core.bases import Fourier
+from invprob.core.driver import worst
+from invprob.imaging.frames import FEW_PIXELS
 from invprob.imaging.observation import Observation
-from invprob.quadratic.problem import pose
-from invprob.quadratic.solve import solve
+from invprob.quadratic.problem import Problem, pose
+from invprob.quadratic.solve import hessian
 
 # Of each Tikhonov solve. The next step of the splitting corrects what it leaves.
 _TOL, _MAX_STEPS = 1e-2, 8
-_FEW_CLIPPED = 5e-3  # of the pixels
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class DataTerm:
         )
         self._gamma = None if gamma == 1 else Gamma(gamma)
         self.is_linear = gamma == 1
-        self.has_highlights = clipped is not None and np.mean(1.0 * clipped) > _FEW_CLIPPED
+        self.has_highlights = clipped is not None and np.mean(1.0 * clipped) > FEW_PIXELS
 
     def expected_error(self, lam: float) -> float:
         """The rms error of the solution under the gradient penalty, by its own Gaussian model."""
@@ -72,12 +74,13 @@ class DataTerm:
         The blur stands for the Jacobian under a gamma too: in a smooth region the two are equal.
         """
         residual, weights = self._residual(z)
-        is_shared = (weights == weights[0]).all()
-        problems = [(residual, weights[0])] if is_shared else zip(residual, weights, strict=True)
-        steps = [
-            as_array(solve(pose(self._blur, r, weights=w), rho, tol=_TOL, max_iter=_MAX_STEPS).f)
-            for r, w in problems
-        ]
+        common = weights.max(axis=0)
+        if np.count_nonzero(weights != common) < FEW_PIXELS * weights.size:
+            # The largest weights majorise each frame's loss, and one system then serves them all.
+            problems = [(residual * safe_divide(weights, common), common)]
+        else:
+            problems = list(zip(residual, weights, strict=True))
+        steps = [_rough_solution(pose(self._blur, r, weights=w), rho) for r, w in problems]
         f = z + np.stack(steps).reshape(z.shape)
         return as_array(np.maximum(f, 0) if self._gamma else f)
 
@@ -90,3 +93,11 @@ class DataTerm:
         if self._clipped is None:
             return residual, self._weights
         return residual, self._weights * (~self._clipped | (residual > 0))
+
+
+def _rough_solution(problem: Problem, lam: float) -> Array:
+    """By the solver's own steps, without the certificate, which would cost half as much again."""
+    for step in islice(hessian(problem, lam).inverse.method(problem).steps(None), 1 + _MAX_STEPS):
+        if worst(step.estimate) <= _TOL:
+            break
+    return as_array(problem.variables.restore(step.iterate()))
