@@ -34,14 +34,23 @@ _R_TABLES = {
     "RiceFarms": ("plm", "goutput", "noutput"),
     "wa_churn": ("modeldata", "churn"),
     "stackoverflow": ("modeldata", "Remote"),
+    "Auto": ("ISLR", "mpg"),
+    "Males": ("Ecdat", "wage"),
+    "TeachingRatings": ("AER", "eval"),
+    "CollegeDistance": ("AER", "score"),
+    "Schooling": ("Ecdat", "wage76", "lwage76"),
+    "BudgetItaly": ("Ecdat", "totexp"),
+    "taxi": ("modeldata", "tip"),
+    "HealthInsurance": ("AER", "insurance"),
+    "SwissLabor": ("AER", "participation"),
 }
 _KEEL_TABLES = (
     *("phoneme", "vehicle", "spambase", "german", "segment", "satimage", "contraceptive"),
-    *("splice", "penbased"),
+    *("splice", "penbased", "australian", "marketing", "texture"),
 )
 HELD_OUT = (
-    *("CPS1988", "car_prices", "NMES1988", "RiceFarms"),
-    *("wa_churn", "stackoverflow", "splice", "penbased"),
+    *("Auto", "Males", "TeachingRatings", "CollegeDistance", "Schooling", "BudgetItaly"),
+    *("taxi", "HealthInsurance", "SwissLabor", "australian", "marketing", "texture"),
 )
 """No choice in the estimators was made on these. Do not tune on them."""
 LARGE = "diamonds", "flights", "magic"

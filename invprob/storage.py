@@ -29,7 +29,8 @@ VERSION = 2
 _MANIFEST = "manifest.json"
 _ESTIMATORS = "KernelRegressor", "KernelClassifier"
 _OF_TABLES = dict.fromkeys(["Encoding", "Quantity", "Levels"], "encoding") | {
-    "OnSparseRows": "sparse"
+    "OnSparseRows": "sparse",
+    "TargetScale": "target_scale",
 }
 _ROUTED = "fit", "predict", "score"
 _PARTS = kernel.Sum, kernel.Product, kernel.Scaled, kernel.Columns, Standardized, Warped

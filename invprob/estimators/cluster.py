@@ -23,6 +23,7 @@ from invprob.distributed.tasks import keep, total
 from invprob.estimators import settings, table
 from invprob.estimators.accuracy import solve_to_signal
 from invprob.estimators.rows import distinct
+from invprob.estimators.target_scale import TargetScale
 from invprob.functions import losses
 from invprob.rkhs.nystrom import Nystrom
 from invprob.rkhs.points import as_points
@@ -78,12 +79,14 @@ def _fit_all_rows(model: Any, parts: list[Any], sample: table.Sample) -> None:
 
     local = Nystrom(RKHS(kernel), sample.X, centers, weights)
     A = PartitionedNystrom(RKHS(kernel), keep(itemgetter(0), parts), local.span)
-    targets = keep(lambda part: np.asarray(part[1].T, float), parts)
+    scale = getattr(pilot, "_scale", TargetScale())
+    targets = keep(lambda part: scale.forward(np.asarray(part[1].T, float)), parts)
     row_weights = keep(lambda part, unit: part[2] * unit, parts, unit=sample.rows / mass)
     loss, bias = pilot.loss_, model._bias
     points = kernel.transform(local.centers) if scaled else local.centers
     start = local.span.coordinates(pilot.function_.evaluate(points))
     y = np.asarray((sample.y if classes is None else _signs(sample.y, classes, factors)).T, float)
+    y = scale.forward(y)
     if not loss.is_square:
         targets, y = keep(_for_loss, targets, loss=loss), _for_loss(y, loss).reshape(y.shape)
         problem = Reweighted(A, targets, row_weights, loss, lam, bias)

@@ -81,11 +81,11 @@ class Evidence:
         odds = (positive + 0.5) / (self.counts.sum() - positive + 0.5)
         return np.outer(self.bias * np.log(odds), np.ones(len(self.X)))
 
-    def cost(self, kernel: Kernel, block: Array) -> float:
-        """Minus the log evidence of one block, up to a constant. Labels count as numbers here."""
-        fits = self._gaussian(kernel(self.X[block]), block)
-        misfit = sum(fit.misfit for fit in fits) + self._scatter[block].sum()
-        return self._profiled(misfit, len(fits) * fits[0].ridge.log_determinant, [block])
+    def cost(self, kernel: Kernel, blocks: list[Array]) -> float:
+        """Minus the log evidence, up to a constant. Labels count as numbers here."""
+        fits = [fit for block in blocks for fit in self._gaussian(kernel(self.X[block]), block)]
+        misfit = sum(fit.misfit for fit in fits) + self._scatter[np.concatenate(blocks)].sum()
+        return self._profiled(misfit, sum(fit.ridge.log_determinant for fit in fits), blocks)
 
     def residuals(self, kernel: Kernel, blocks: list[Array]) -> Array:
         """The leave-one-out residuals of ridge regression."""

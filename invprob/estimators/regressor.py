@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 
 from invprob.compute.arrays import Array, finite_array, safe_divide
 from invprob.compute.memory import require_memory
-from invprob.core.options import require_count, require_option
+from invprob.core.options import require_count, require_number, require_option
 from invprob.estimators import inputs, sensitivity, settings, uncertainty
 from invprob.estimators.base import KernelModel, all_or_nothing
 from invprob.estimators.encoding import learn
@@ -18,6 +18,7 @@ from invprob.estimators.lazy import ScoresDask, takes_dask
 from invprob.estimators.outliers import clipped_targets, fences
 from invprob.estimators.precomputed import Precomputed
 from invprob.estimators.rows import Rows, distinct
+from invprob.estimators.target_scale import TargetScale, likeliest_power
 from invprob.functions import losses
 from invprob.functions.loss import as_loss
 from invprob.inference.posterior import joint_draws
@@ -48,6 +49,9 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         from the number of distinct rows and `memory`, and `method_` tells which.
     standardize: scale each feature to mean 0 and variance 1. Bandwidths are in those units.
     fit_kernel: learn the `parameters` of a kernel object, starting from their values.
+    power: the square loss is taken on y's root (0.5), its logarithm (0) or y itself (1). "auto"
+        chooses among these for the automatic kernel and one output that is never negative.
+        Predictions are of y; `function_`, `noise_` and the objective are on that scale.
     quantile: that of the pinball loss.
     epsilon: the Huber threshold or the tube's half-width, in y's units; by default from the noise.
     selection: how centres are picked: "pivoted", "leverage" or "uniform".
@@ -65,6 +69,8 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
     array([0.841])
     """
 
+    _scale = TargetScale()
+
     def __init__(
         self,
         kernel: Any = "auto",
@@ -76,6 +82,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         standardize: bool = True,
         *,
         fit_kernel: bool = False,
+        power: Any = "auto",
         quantile: float = 0.5,
         epsilon: float | None = None,
         selection: str = "pivoted",
@@ -88,7 +95,7 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         self.centers, self.fit_intercept, self.standardize = centers, fit_intercept, standardize
         self.quantile, self.epsilon, self.selection = quantile, epsilon, selection
         self.memory, self.tol, self.random_state, self.device = memory, tol, random_state, device
-        self.fit_kernel = fit_kernel
+        self.fit_kernel, self.power = fit_kernel, power
 
     @all_or_nothing
     @takes_dask
@@ -97,7 +104,9 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         self._require_loss_for_options()
         X, y, weights, on = self._checked(X, y, sample_weight)
         settings.require_room_for_targets(y.size // len(y), "outputs", len(y))
-        targets = np.asarray(y, float).reshape(len(y), -1).T
+        y = np.asarray(y, float)
+        self._scale = TargetScale.of(y, weights, self._power(X, y, weights))
+        targets = self._scale.forward(y).reshape(len(y), -1).T
         is_square, units = self._is_square, self._output_units(targets, weights)
         targets = targets / units[:, None]
         self._posterior: uncertainty.Covariance | None = None
@@ -112,6 +121,25 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         if np.any(units != 1):
             self.function_, self.intercept_ = self.function_ * units, self.intercept_ * units
         return self._fitted()
+
+    def _power(self, X: Array, y: Array, weights: Array) -> float:
+        if not settings.is_auto(self.power, "power"):
+            power = require_number(self.power, "power", allow_zero=True)
+            if power > 1 or (power < 1 and not self._is_square):
+                raise ValueError(
+                    f"power is {power}. Pass a number from 0 to 1 with the square loss, or 1."
+                )
+            return power
+        is_free = self._is_square and self._bias and not self._is_sparse
+        if not is_free or settings.kernel_for(self, X)[1] != "kernel":
+            return 1.0
+        rng = settings.generator(self.random_state)
+        return likeliest_power(X, y, weights, self._layout.group, rng)
+
+    @property
+    def settings_(self) -> dict[str, Any]:
+        """The parameters that ask for this kernel, λ and power again."""
+        return super().settings_ | {"power": self._scale.power}
 
     def _keep_noise(self, noise: Array, draws: float) -> None:
         """The intercept takes up one of the observations."""
@@ -155,18 +183,31 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
     ) -> Any:
         """With `return_std` or `return_cov`, also the uncertainty of new observations at the rows.
 
-        That reads the square-loss fit as a Gaussian process, with noise of one size: `noise_`.
-        Without `include_noise` it is the uncertainty of the function alone. Several outputs are
-        independent, and go on the last axis.
+        That reads the square-loss fit as a Gaussian process, with noise of one size, `noise_`, on
+        the scale of its `power`. Without `include_noise` it is the uncertainty of the function
+        alone. Several outputs are independent, and go on the last axis.
         """
         if return_std and return_cov:
             raise ValueError("Set return_std or return_cov: the diagonal holds the variances.")
         X, values, f = self._values(X)
         if not (return_std or return_cov):
-            return np.exp(values) if getattr(self.loss_, "link", "") == "log" else values
-        unit = self._covariance(f, X, return_cov, include_noise)
-        spread = (unit, self.noise_**2) if return_cov else (np.sqrt(unit), self.noise_)
-        return values, np.multiply.outer(*spread).astype(values.dtype)
+            return self._mean(values)
+        unit, noise = self._covariance(f, X, return_cov, include_noise), self._noise_at(values)
+        if return_cov:
+            spread = (unit.T * noise.T[..., None] * noise.T[..., None, :]).T
+        else:
+            spread = (np.sqrt(unit) * noise.T).T
+        return self._mean(values), spread.astype(values.dtype)
+
+    def _mean(self, values: Array) -> Array:
+        """Of y, where f + intercept has these values."""
+        if getattr(self.loss_, "link", "") == "log":
+            return np.asarray(np.exp(values))
+        return values if self._scale.power == 1 else self._scale.mean(values, self.noise_)
+
+    def _noise_at(self, values: Array) -> Array:
+        """In the units of y, to first order."""
+        return np.asarray(self._scale.slope(values) * self.noise_)
 
     def sample_y(
         self, X: Any, n_samples: int = 1, random_state: Any = 0, include_noise: bool = True
@@ -183,23 +224,25 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         what = f"Drawing {count:,} samples at {len(X):,} rows"
         require_memory(3 * 8 * count * values.size, what, "Draw fewer at a time.")
         deviations = joint_draws(np.zeros(values.T.shape), unit, count, rng).T
-        draws = values[..., None] + np.asarray(self.noise_)[..., None] * deviations
+        draws = self._mean(values)[..., None] + self._noise_at(values)[..., None] * deviations
         return np.asarray(draws, values.dtype)
 
     def gradient(self, X: Any, return_std: bool = False) -> Any:
-        """The derivatives of f, of shape (rows, columns) or (rows, columns, outputs).
+        """The derivatives of the prediction, of shape (rows, columns) or (rows, columns, outputs).
 
         They are per unit of the column, per day for times, and per step for ordered levels. Other
-        levels and gaps give NaN. Under the Poisson loss f is the logarithm of the prediction.
+        levels and gaps give NaN. Under the Poisson loss they are those of its logarithm.
         With `return_std`, also their posterior standard deviations.
         """
         slopes = super().gradient(X)
+        stretch = 1.0 if self._scale.power == 1 else self._scale.slope(self._values(X)[1])[:, None]
+        slopes = slopes * stretch
         if not return_std:
             return slopes
         covariance = partial(self._covariance, self.function_, include_noise=False)
         arguments = inputs.features(self, X), self._column_encoding, self.centers_
         unit = np.sqrt(sensitivity.gradient_variance(covariance, *arguments))
-        return slopes, np.multiply.outer(unit, self.noise_)
+        return slopes, np.multiply.outer(unit * stretch, self.noise_)
 
     def _covariance(self, f: KernelFunction, X: Array, whole: bool, include_noise: bool) -> Array:
         """Of the values at these features, or its diagonal, in units of the noise's variance."""
@@ -233,7 +276,8 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
         if "mean" in self._layout.kind:  # as in the fit, a row's own target is not in its means
             X = learn(inputs.checked(given), y, weights, has_labels=False)[1]
             values = self._evaluate(X, self.function_)
-        targets, residuals = (a.reshape(len(y), -1).T for a in (y, y - values))
+        z = self._scale.forward(y)
+        targets, residuals = (a.reshape(len(y), -1).T for a in (z, z - values))
         kernel, weights = f.kernel, weights / weights.sum()
         if self._is_precomputed:
             kernel, X = Precomputed(X), np.arange(len(X), dtype=float)[:, None]
@@ -251,7 +295,9 @@ class KernelRegressor(ScoresDask, RegressorMixin, KernelModel):  # type: ignore[
                 self._bias,
                 self.memory,
             )
-        return np.asarray(residuals.T.reshape(y.shape), values.dtype)
+        residuals = residuals.T.reshape(y.shape)
+        residuals = residuals if self._scale.power == 1 else y - self._mean(z - residuals)
+        return np.asarray(residuals, values.dtype)
 
     @property
     def _is_square(self) -> bool:

@@ -14,11 +14,11 @@ from invprob.estimators.precomputed import Precomputed
 from invprob.estimators.priors import Prior
 from invprob.estimators.rows import without_near_copies
 from invprob.rkhs.kernel import Kernel
-from invprob.rkhs.kernels import Custom
+from invprob.rkhs.kernels import Custom, Gaussian
 from invprob.rkhs.neighbourhoods import compact_groups
 
 # Two stages: the most rows that each reads, the rows in a block, and the most steps.
-_ROUGH_ROWS, _ROUGH_BLOCK, _ROUGH_STEPS = 1600, 270, 16
+ROUGH_ROWS, _ROUGH_BLOCK, _ROUGH_STEPS = 1600, 270, 16
 _ROWS, _BLOCK, _STEPS = 10_000, 600, 8
 _CAUTIOUS_TURN = 0.3  # a parameter that turns back by this much is damped from then on
 _TAILS = 4  # the degrees of freedom of the prior's t distribution
@@ -35,6 +35,8 @@ _ROBUST_ROUNDS = 2
 _LOGISTIC_CURVATURE = 1 / 4
 # A block's labels support less confidence than all do: λ falls with this power of their number.
 _SHARPENING = 0.3
+# The parameters of many columns fit some of the noise, so the likeliest λ is this much too small.
+_OVERFIT = 3.0
 
 
 class Tuned(NamedTuple):
@@ -78,7 +80,20 @@ def tune(
     modest = _MODEST_RIDGE * best.evidence.unit * best.diagonal
     if lam is None:
         lam = best.lam / max(len(evidence.X) / _BLOCK, 1) ** (_SHARPENING * evidence.has_labels)
+        if search == "kernel" and (varies := np.ptp(X, axis=0) > 0).any():
+            lam *= _OVERFIT ** (1 - 1 / len(set(groups[varies])))
     return Tuned(*prior.finish(best.kernel.kernel if search else kernel), lam, unexplained, modest)
+
+
+@serial_blas()
+def rough_cost(evidence: Evidence, groups: Array) -> float:
+    """Minus the log evidence and log prior of the automatic kernel, after the rough stage."""
+    prior = _prior(Gaussian(), "kernel", evidence, groups)
+    search = _Search(prior, evidence, None)
+    # These blocks do not depend on the targets, so the costs of two targets can be compared.
+    blocks = search.blocks(evidence, _ROUGH_BLOCK)
+    search.run(is_rough=True)
+    return evidence.cost(search.kernel, blocks) + search.prior_cost
 
 
 def _prior(kernel: Kernel, search: str | None, evidence: Evidence, groups: Array) -> Prior:
@@ -114,13 +129,17 @@ class _Search:
     def lam(self) -> float:
         return float(self._unit / self.kernel.factor)
 
-    def run(self) -> "_Search":
-        rough = self.evidence.take(slice(_ROUGH_ROWS))
+    @property
+    def prior_cost(self) -> float:
+        return float((_TAILS + 1) / 2 * np.log1p(self.z**2 / _TAILS).sum())
+
+    def run(self, is_rough: bool = False) -> "_Search":
+        rough = self.evidence.take(slice(ROUGH_ROWS))
         rough.unit = self.evidence.unit
         for positions, shifts, costs in self.prior.scans:
             self._scan(positions, shifts, costs)
         self._descend(rough, self.blocks(rough, _ROUGH_BLOCK), _ROUGH_STEPS)
-        if len(self.evidence.X) > _ROUGH_BLOCK:
+        if len(self.evidence.X) > _ROUGH_BLOCK and not is_rough:
             self._descend(self.evidence, self.blocks(self.evidence, _BLOCK), _STEPS)
         return self
 
@@ -136,11 +155,11 @@ class _Search:
 
     def _scan(self, positions: Array, shifts: Array, costs: Array) -> None:
         """Move the prior's centre by the best of these shifts."""
-        block = self.blocks(self.evidence, _ROUGH_BLOCK)[0]
+        blocks = self.blocks(self.evidence, _ROUGH_BLOCK)[:1]
         centres = self.centre + np.outer(shifts, np.isin(np.arange(len(self.centre)), positions))
 
         def cost(centre: Array) -> float:
-            return self.evidence.cost(self._start._with_theta(centre), block)
+            return self.evidence.cost(self._start._with_theta(centre), blocks)
 
         self.centre = centres[np.argmin(costs + blas_map(cost, centres))]
 
@@ -151,7 +170,7 @@ class _Search:
         best, least = self.z, math.inf
         for _ in range(steps):
             cost, gradient, curvature = evidence.expansion(self.kernel, blocks, B)
-            cost += (_TAILS + 1) / 2 * np.log1p(self.z**2 / _TAILS).sum()
+            cost += self.prior_cost
             if cost > least + _SETTLED:
                 self.z = best + (self.z - best) / 4
                 continue
@@ -177,7 +196,7 @@ class _Search:
         if self.given:
             return 0.0
         is_foreign = isinstance(self.prior.kernel, Custom | Precomputed)
-        size = float(np.mean(self.kernel.diagonal(self.evidence.X[:_ROUGH_ROWS]))) or 1.0
+        size = float(np.mean(self.kernel.diagonal(self.evidence.X[:ROUGH_ROWS]))) or 1.0
         return -math.log(size * (_FOREIGN_RIDGE if is_foreign else _LEAST_RIDGE))
 
 

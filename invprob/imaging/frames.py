@@ -147,7 +147,7 @@ class Frames:
     def with_common_gaps(self) -> Self:
         """With a pixel that any frame lacks ignored in all, if that loses few. One solve then
         serves them all."""
-        anywhere = self._ignored.reshape(-1, *self.shape).any(axis=0)
+        anywhere = as_array(self._ignored.reshape(-1, *self.shape).any(axis=0))
         lost = np.count_nonzero(anywhere & ~self._ignored)
         return self.without(anywhere) if lost < FEW_PIXELS * self._ignored.size else self
 

@@ -165,3 +165,13 @@ def test_masked_chunks_are_refused():
         model.fit(masked, Y)
     with pytest.raises(ValueError, match="X has masked"):
         model.fit(X[::300], Y[::300]).predict(masked).compute()
+
+
+def test_all_rows_are_fitted_on_the_scale_that_the_pilot_chose(client):
+    rng = np.random.default_rng(1)
+    X = rng.uniform(-1, 1, (30_000, 3))
+    mean = 100 * np.exp(X @ [1.2, -0.8, 0.5])
+    y = mean * rng.lognormal(-(0.4**2) / 2, 0.4, len(X))
+    model = KernelRegressor(centers=200).fit(da.from_array(X, 10_000), da.from_array(y, 10_000))
+    assert model.settings_["power"] == 0
+    assert np.linalg.norm(model.predict(X) - mean) < 0.05 * np.linalg.norm(mean)

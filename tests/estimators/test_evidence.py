@@ -37,7 +37,7 @@ def test_merged_replicates_have_the_likelihood_of_all_rows(kernel):
     criterion, theta = Evidence(X[rows.index], rows, True, False), kernel._theta
     assert_allclose(gradient(criterion, kernel), approx_fprime(theta, cost, 1e-7), atol=1e-4)
     first, second = (
-        criterion.cost(kernel._with_theta(theta + step), np.arange(len(rows.index)))
+        criterion.cost(kernel._with_theta(theta + step), [np.arange(len(rows.index))])
         for step in (0, 1)
     )
     assert second - first == pytest.approx(cost(theta + 1) - cost(theta))
