@@ -12,7 +12,7 @@ from invprob.cli.picture import CommandError
 from invprob.compute.arrays import Array, Shape
 from invprob.compute.threads import spans
 from invprob.core.progress import counted
-from invprob.imaging.sinograms import sinogram_from_counts
+from invprob.imaging.scans.sinograms import sinogram_from_counts
 
 _BATCH_VALUES = 2**23  # read at a time
 _UNLIT = 0.01  # of the brightest row's beam. A row with less holds only noise, and counts as empty.

@@ -19,10 +19,10 @@ from invprob.compute.device import to_device, to_host
 from invprob.core.atomic import write_file
 from invprob.core.extras import require
 from invprob.core.progress import counted
-from invprob.imaging.scan_model import ScanModel
-from invprob.imaging.scan_sample import sample_by_reading
-from invprob.imaging.scan_setup import choose_model
-from invprob.imaging.sinograms import require_line_integrals
+from invprob.imaging.scans.model import ScanModel
+from invprob.imaging.scans.sample import sample_by_reading
+from invprob.imaging.scans.setup import choose_model
+from invprob.imaging.scans.sinograms import require_line_integrals
 from invprob.operators.radon_geometry import as_radians, radians_suspected
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from invprob.cli.report import busiest_window
-from invprob.imaging.scan_model import ScanModel
-from invprob.imaging.scan_sample import Sample
+from invprob.imaging.scans.model import ScanModel
+from invprob.imaging.scans.sample import Sample
 
 
 def draw(path: Path, model: ScanModel, sample: Sample) -> bytes:

@@ -12,17 +12,18 @@ from invprob.compute.tracking import attached, trainable
 from invprob.core.driver import Callback
 from invprob.core.options import require_number, require_option
 from invprob.core.solution import Solution
-from invprob.imaging import fixed_penalties, photons
+from invprob.imaging import fixed_penalties
 from invprob.imaging.blind.estimation import found_psf
 from invprob.imaging.blur import blur, prepared, with_gradient
 from invprob.imaging.channels import by_channel
 from invprob.imaging.defaults import with_defaults
 from invprob.imaging.frames import Frames
 from invprob.imaging.large import in_tiles_if_large
-from invprob.imaging.noise_model import NoiseModel
+from invprob.imaging.noise.model import NoiseModel
 from invprob.imaging.observation import Observation, Request
 from invprob.imaging.overlaps import of_deblur_call
 from invprob.imaging.photograph import restorer as photograph
+from invprob.imaging.photons import restorer as photons
 from invprob.imaging.pilot import gradient_solution
 from invprob.operators.varying import VaryingConvolution
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from invprob.choosing.rule import Rule
 from invprob.compute.arrays import Array, dot, safe_divide
-from invprob.imaging import fixed_penalties, photons
+from invprob.imaging import fixed_penalties
 from invprob.imaging.defects import with_ceiling, with_noise_model, without_fainter_outliers
-from invprob.imaging.noise_model import NoiseModel
+from invprob.imaging.noise.model import NoiseModel
 from invprob.imaging.observation import Observation, Request
+from invprob.imaging.photons import restorer as photons
 from invprob.imaging.pilot import pilot
 from invprob.solvers.noise import Covariance
 

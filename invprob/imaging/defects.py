@@ -8,7 +8,7 @@ import numpy as np
 from invprob.compute.arrays import Array, dot
 from invprob.compute.device import as_array, to_device_of
 from invprob.imaging.frames import Batch, NothingObserved
-from invprob.imaging.noise_model import NoiseModel
+from invprob.imaging.noise.model import NoiseModel
 from invprob.imaging.observation import Observation
 from invprob.imaging.pilot import pilot
 from invprob.operators.convolution import Convolution

@@ -18,7 +18,7 @@ from invprob.functions.patches import Patches, as_frames, colour_axis
 from invprob.imaging.denoising_stages import STAGES, filter_in_stages
 from invprob.imaging.frames import Frames
 from invprob.imaging.large import in_tiles_if_large
-from invprob.imaging.noise_profile import NoiseProfile
+from invprob.imaging.noise.profile import NoiseProfile
 from invprob.imaging.overlaps import Layout, for_denoising
 
 

@@ -11,7 +11,7 @@ from invprob.core.driver import Callback
 from invprob.core.operator import LinearOperator
 from invprob.imaging.frames import Batch, Frames
 from invprob.imaging.margin import Margin
-from invprob.imaging.noise_model import NoiseModel
+from invprob.imaging.noise.model import NoiseModel
 
 Result = TypeVar("Result")
 

@@ -12,7 +12,7 @@ import invprob as ip
 from invprob.cli import scan
 from invprob.cli.file_array import FileArray
 from invprob.core import limits
-from invprob.imaging.scan_model import ScanModel
+from invprob.imaging.scans.model import ScanModel
 
 ANGLES, AXIS = np.arange(0, 180, 6.0), 21.3
 RNG = np.random.default_rng(0)

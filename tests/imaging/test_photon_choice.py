@@ -6,7 +6,7 @@ from skimage import data as samples
 
 import invprob as ip
 from benchmarks import photon_scenes, scenes
-from invprob.imaging.photon_choice import is_photon_scene
+from invprob.imaging.photons.choice import is_photon_scene
 
 
 def is_taken(image, psf):

@@ -9,7 +9,7 @@ from skimage.transform import resize
 
 import invprob as ip
 from invprob.core import limits
-from invprob.imaging.sinograms import filled
+from invprob.imaging.scans.sinograms import filled
 
 N, AXIS = 96, 49.3
 HALF_TURN, TURN = np.arange(0, 180, 2.0), np.arange(0, 360, 4.0)

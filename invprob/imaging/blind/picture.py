@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from invprob.compute.arrays import Array
 from invprob.compute.device import to_host
 from invprob.imaging.frames import MAX_COLOURS, Frames
-from invprob.imaging.noise_model import NoiseModel
+from invprob.imaging.noise.model import NoiseModel
 from invprob.imaging.optics.shapes import gaussian
 
 # JPEG keeps this mixture of red, green and blue at full resolution.

@@ -14,8 +14,8 @@ from invprob.compute.arrays import Array
 from invprob.compute.device import as_array
 from invprob.compute.threads import parallel_map
 from invprob.core.operator import LinearOperator
-from invprob.imaging.block_shrinkage import BlockShrinkage, slabs
 from invprob.imaging.margin import Margin
+from invprob.imaging.photons.block_shrinkage import BlockShrinkage, slabs
 
 DARK = 1e-3  # photons: the least light of a pixel
 _UNSEEN = 1e-2  # of a pixel's light: where the data catch less, its steps are damped

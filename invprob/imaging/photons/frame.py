@@ -13,12 +13,12 @@ from invprob.core.progress import counted
 from invprob.core.solution import Solution
 from invprob.core.space import ArraySpace
 from invprob.functions.bounds import as_bounds
-from invprob.imaging.block_shrinkage import BlockShrinkage
 from invprob.imaging.frames import Batch
-from invprob.imaging.noise_model import NoiseModel
+from invprob.imaging.noise.model import NoiseModel
 from invprob.imaging.observation import Observation, Request
-from invprob.imaging.photon_scale import PhotonScale, Survey, Transfer, sky_weight
-from invprob.imaging.photon_steps import Counts, Iteration
+from invprob.imaging.photons.block_shrinkage import BlockShrinkage
+from invprob.imaging.photons.scale import PhotonScale, Survey, Transfer, sky_weight
+from invprob.imaging.photons.steps import Counts, Iteration
 from invprob.linear.grids.interpolation import interpolated
 
 _STEPS = 36  # as many as about 300 plain ones

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array
 from invprob.compute.device import as_array, to_device_of, to_host
-from invprob.imaging.bad_pixels import bad_pixels
-from invprob.imaging.noise_curve import noise_curve
+from invprob.imaging.noise.bad_pixels import bad_pixels
+from invprob.imaging.noise.curve import noise_curve
 
 _SAMPLE = 2**17  # pixels, which suffice for a mean or a histogram
 _RESOLUTION = 1e-6  # of the range: what is smaller may be rounding

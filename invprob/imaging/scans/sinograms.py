@@ -10,7 +10,7 @@ from invprob.compute.arrays import Array, Shape, as_floating, floating, require_
 from invprob.compute.boundary import without_gradient
 from invprob.compute.device import as_array, native, to_device_of, to_host
 from invprob.compute.memory import require_memory
-from invprob.imaging.sinogram_noise import high_differences, robust_deviation
+from invprob.imaging.scans.noise import high_differences, robust_deviation
 from invprob.operators.radon_geometry import as_radians, radians_suspected
 
 # A pixel is dead if the open beam lifts it by less than this fraction of what its neighbours show.

@@ -11,9 +11,9 @@ from invprob.compute.device import on_device
 from invprob.compute.memory import require_memory
 from invprob.core.options import require_number, require_option
 from invprob.core.space import ShapeLike
-from invprob.imaging.rotation_axis import axis_of_stack
-from invprob.imaging.scan_sample import Sample
-from invprob.imaging.sinogram_noise import noise_level
+from invprob.imaging.scans.noise import noise_level
+from invprob.imaging.scans.rotation_axis import axis_of_stack
+from invprob.imaging.scans.sample import Sample
 from invprob.operators.radon_geometry import (
     Geometry,
     as_fan,

@@ -15,7 +15,7 @@ from invprob.compute.device import to_host
 from invprob.core.choice import Choice
 from invprob.core.options import require_number
 from invprob.core.space import as_weights
-from invprob.imaging.sinogram_noise import noise_level
+from invprob.imaging.scans.noise import noise_level
 from invprob.operators.radon_geometry import Geometry
 
 _BULK = 0.85  # of an object's mass is no denser than its contrast: small inserts do not count

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from invprob.compute.arrays import Array
 from invprob.core.options import outside, require_number
-from invprob.imaging.axis_moments import Estimate, from_moments
-from invprob.imaging.scan_sample import Sample, sample_of
-from invprob.imaging.sinogram_faults import find_faults
-from invprob.imaging.sinograms import as_sinogram, filled
+from invprob.imaging.scans.axis_moments import Estimate, from_moments
+from invprob.imaging.scans.faults import find_faults
+from invprob.imaging.scans.sample import Sample, sample_of
+from invprob.imaging.scans.sinograms import as_sinogram, filled
 from invprob.operators.radon_geometry import as_fan, as_radians, is_full_turn, round_the_turn
 
 _DOUBTFUL = 2.0  # detectors

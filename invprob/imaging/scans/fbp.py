@@ -13,10 +13,10 @@ from invprob.compute.device import native, on_device, to_device_of, to_host
 from invprob.compute.fft import fast_length, workers
 from invprob.core.options import require_option
 from invprob.core.space import ShapeLike
-from invprob.imaging.scan_sample import sample_of
-from invprob.imaging.scanner import require_room, scan_geometry
-from invprob.imaging.sinogram_faults import find_faults
-from invprob.imaging.sinograms import (
+from invprob.imaging.scans.faults import find_faults
+from invprob.imaging.scans.sample import sample_of
+from invprob.imaging.scans.scanner import require_room, scan_geometry
+from invprob.imaging.scans.sinograms import (
     TAKE_THE_LOGARITHM,
     as_sinogram,
     filled,

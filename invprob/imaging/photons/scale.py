@@ -12,7 +12,7 @@ from invprob.compute.device import as_array, to_device_of, to_host
 from invprob.compute.fft import cosine, cosine_symbol
 from invprob.core.operator import LinearOperator
 from invprob.imaging.margin import Margin
-from invprob.imaging.noise_model import NoiseModel
+from invprob.imaging.noise.model import NoiseModel
 
 _SAMPLE = 2**16
 _FREQUENCIES = 2**14

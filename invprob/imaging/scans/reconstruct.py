@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from invprob.compute.boundary import without_gradient
 from invprob.compute.device import to_host
 from invprob.core.space import ShapeLike, as_weights
-from invprob.imaging.scan_model import Reconstruction, ScanModel
-from invprob.imaging.scan_sample import Sample, sample_by_reading, sample_of
-from invprob.imaging.scan_setup import choose_model
-from invprob.imaging.sinograms import as_sinogram, require_layout
+from invprob.imaging.scans.model import Reconstruction, ScanModel
+from invprob.imaging.scans.sample import Sample, sample_by_reading, sample_of
+from invprob.imaging.scans.setup import choose_model
+from invprob.imaging.scans.sinograms import as_sinogram, require_layout
 from invprob.imaging.tiles import Window, in_tiles, is_lazy
 from invprob.operators.radon_geometry import as_radians
 from invprob.solvers.noise import precision_weights

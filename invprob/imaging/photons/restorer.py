@@ -15,11 +15,11 @@ from invprob.core.solution import ConvergenceWarning, Solution, for_the_user, jo
 from invprob.functions.regression import Poisson
 from invprob.imaging.blur import blur
 from invprob.imaging.frames import Batch
-from invprob.imaging.noise_model import NoiseModel
+from invprob.imaging.noise.model import NoiseModel
 from invprob.imaging.observation import Observation, Request
-from invprob.imaging.photon_choice import is_photon_scene
-from invprob.imaging.photon_frame import PhotonFrame
-from invprob.imaging.photon_scale import PhotonScale, Transfer
+from invprob.imaging.photons.choice import is_photon_scene
+from invprob.imaging.photons.frame import PhotonFrame
+from invprob.imaging.photons.scale import PhotonScale, Transfer
 from invprob.solvers.noise import Covariance
 
 _NEGATIVE = 0.5  # of its sum: the noise of a measured psf stays under this

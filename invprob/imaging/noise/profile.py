@@ -12,9 +12,9 @@ from invprob.compute.loop_limits import SIDE
 from invprob.compute.patch_arrays import cosines
 from invprob.compute.patches import mix_channels
 from invprob.core.options import require_number
-from invprob.imaging.noise_curve import sampled_patches
-from invprob.imaging.noise_model import NoiseModel
-from invprob.imaging.noise_spectrum import FREQUENCY, noise_spectrum
+from invprob.imaging.noise.curve import sampled_patches
+from invprob.imaging.noise.model import NoiseModel
+from invprob.imaging.noise.spectrum import FREQUENCY, noise_spectrum
 
 _LEAST_NOISE = 1e-6  # of a channel's range, so that one without noise can be whitened too
 _SAMPLE = 2**12  # pixels, for that range

@@ -16,12 +16,12 @@ from invprob.core.choice import Choice
 from invprob.core.solution import for_the_user, joined
 from invprob.core.space import ArraySpace
 from invprob.functions.penalties import Quadratic, TotalVariation
-from invprob.imaging.scan_choice import share_within_slices
-from invprob.imaging.scan_offsets import Slice, without_faults
-from invprob.imaging.scan_sample import Sample
-from invprob.imaging.scanner import require_room
-from invprob.imaging.sinogram_faults import find_faults, no_faults
-from invprob.imaging.sinograms import filled
+from invprob.imaging.scans.choice import share_within_slices
+from invprob.imaging.scans.faults import find_faults, no_faults
+from invprob.imaging.scans.offsets import Slice, without_faults
+from invprob.imaging.scans.sample import Sample
+from invprob.imaging.scans.scanner import require_room
+from invprob.imaging.scans.sinograms import filled
 from invprob.imaging.tiles import Tile, tiling
 from invprob.inference.posterior import posterior_about
 from invprob.operators.differences import Gradient

@@ -21,9 +21,9 @@ from invprob.convex.problem import ConvexProblem
 from invprob.core.operator import LinearOperator, Map
 from invprob.functions.norms import TotalVariation
 from invprob.functions.regression import Square
-from invprob.imaging.fbp import filter_and_back_project
-from invprob.imaging.scan_choice import choose
-from invprob.imaging.sinogram_faults import LARGEST_OFFSET, Faults
+from invprob.imaging.scans.choice import choose
+from invprob.imaging.scans.faults import LARGEST_OFFSET, Faults
+from invprob.imaging.scans.fbp import filter_and_back_project
 from invprob.operators.radon import Radon
 
 _STEPS = 7  # they settle the offsets; the image is finished by the solve that follows

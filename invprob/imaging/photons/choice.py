@@ -6,7 +6,7 @@ import numpy as np
 
 from invprob.compute.arrays import Array
 from invprob.imaging.default_rule import skewness
-from invprob.imaging.noise_model import NoiseModel
+from invprob.imaging.noise.model import NoiseModel
 
 _SPARSE = 8.0  # the skewness from which a frame is a few sources and little else
 # The noise's variance in the brightest 1% over that at the median. On a ground that is less dark,

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, safe_divide
-from invprob.imaging.sinogram_noise import high_differences, robust_deviation
-from invprob.imaging.sinograms import filled
+from invprob.imaging.scans.noise import high_differences, robust_deviation
+from invprob.imaging.scans.sinograms import filled
 from invprob.operators.radon import Radon
 from invprob.operators.radon_geometry import Geometry
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from invprob.compute.arrays import Array, Shape
-from invprob.imaging.sinogram_faults import find_faults
-from invprob.imaging.sinograms import filled
+from invprob.imaging.scans.faults import find_faults
+from invprob.imaging.scans.sinograms import filled
 
 _SLICES = 9
 _READ = 12  # slices of a stack that is not in memory, each with the next

@@ -17,12 +17,12 @@ from invprob.core.options import require_count, require_number, require_option
 from invprob.core.space import ArraySpace, ShapeLike
 from invprob.functions.bounds import as_bounds
 from invprob.functions.regression import Square
-from invprob.imaging.scan_choice import choose, spacing_of_slices
-from invprob.imaging.scan_model import PENALTIES, ScanModel
-from invprob.imaging.scan_offsets import Slice
-from invprob.imaging.scan_sample import Sample, roughly_cleaned
-from invprob.imaging.scanner import overhang, require_room, scan_geometry
-from invprob.imaging.sinograms import TAKE_THE_LOGARITHM, filled, require_line_integrals
+from invprob.imaging.scans.choice import choose, spacing_of_slices
+from invprob.imaging.scans.model import PENALTIES, ScanModel
+from invprob.imaging.scans.offsets import Slice
+from invprob.imaging.scans.sample import Sample, roughly_cleaned
+from invprob.imaging.scans.scanner import overhang, require_room, scan_geometry
+from invprob.imaging.scans.sinograms import TAKE_THE_LOGARITHM, filled, require_line_integrals
 from invprob.solvers.batches import checked_member_lams
 from invprob.solvers.noise import Covariance
 

@@ -1,0 +1,1 @@
+"""A camera's noise, as an image shows it."""

@@ -1,0 +1,1 @@
+"""Deblurring of stars and fluorescence under a prior on log f."""

@@ -1,0 +1,1 @@
+"""Tomography, from raw counts to a volume."""
