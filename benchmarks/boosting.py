@@ -28,7 +28,8 @@ def scores(model, X, y, X_test, y_test):
     probabilities = model.predict_proba(X_test)
     if len(model.classes_) == 2:
         result["AUC"] = roc_auc_score(y_test == model.classes_[1], probabilities[:, 1])
-    return result | {"error": log_loss(y_test, probabilities, labels=model.classes_)}
+    order = np.argsort(classes := np.asarray(model.classes_))  # CatBoost's are not sorted as text
+    return result | {"error": log_loss(y_test, probabilities[:, order], labels=classes[order])}
 
 
 def invprob(X, y, X_test, y_test):

@@ -36,7 +36,7 @@ _LOGISTIC_CURVATURE = 1 / 4
 # A block's labels support less confidence than all do: λ falls with this power of their number.
 _SHARPENING = 0.3
 # The parameters of many columns fit some of the noise, so the likeliest λ is this much too small.
-_OVERFIT = 3.0
+_OVERFIT = 2.0
 
 
 class Tuned(NamedTuple):
