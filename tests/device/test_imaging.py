@@ -50,12 +50,15 @@ def test_photon_counts_agree(options, put, agree):
     agree(found.f[..., :2], expected.f[..., :2], 2e-3)  # its steps are in single precision
 
 
-@pytest.mark.parametrize("options", [{}, {"lam": 1.0, "penalty": "tv", "bounds": (0, None)}])
-def test_deblur_brings_no_image_to_the_host(options, put, traffic):
+@pytest.mark.parametrize(
+    ("options", "copies"),
+    [({"penalty": "gradient"}, 5), ({"lam": 1.0, "penalty": "tv", "bounds": (0, None)}, 0)],
+)
+def test_deblur_brings_no_image_to_the_host(options, copies, put, traffic):
     image = np.kron(IMAGE[..., 0], np.ones((3, 3))) + NOISE.repeat(3, axis=2).reshape(144, 144)
     ip.deblur(put(image), np.ones((3, 3)), **options)
     # Set-up reads which pixels were observed, as booleans, once for each λ.
-    assert sum(size >= image.size for size in traffic.down) <= (0 if options else 5)
+    assert sum(size >= image.size for size in traffic.down) <= copies
 
 
 def test_tomography_agrees(put, agree):
@@ -84,7 +87,7 @@ def test_the_command_takes_a_device(tmp_path, traffic, capsys):
     assert run("host.npy") == 0 and not traffic.up
     assert run("device.npy", "--device", device) == 0 and traffic.up
     found, expected = (np.load(tmp_path / name) for name in ("device.npy", "host.npy"))
-    np.testing.assert_allclose(found, expected, 1e-6)
+    np.testing.assert_allclose(found, expected, 1e-5)  # patches are filtered in single precision
     assert run("none.npy", "--device", "cuda:99") != 0
     assert "device is 'cuda:99'" in capsys.readouterr().err
 
