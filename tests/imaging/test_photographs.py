@@ -152,7 +152,7 @@ def test_bad_arguments(options, message):
 @pytest.mark.slow
 def test_captured_photographs(data):
     scores = [score(ip.deblur(image, psf).f) for _, image, psf, score in list(captured())[::3]]
-    assert np.mean(scores) > 32.7  # the gradient penalty has 31.7
+    assert np.mean(scores) > 32.7
 
 
 @pytest.mark.slow
