@@ -67,7 +67,12 @@ def _add_deblur(commands: Any) -> None:
     add("--save-psf", metavar="PATH", help="write the psf that was used")
 
     add = command.add_argument_group("the restoration").add_argument
-    add("--lam", type=_lam, default="auto", help="larger is smoother (default: auto)")
+    add(
+        "--lam",
+        type=_lam,
+        default="auto",
+        help="larger is smoother; a number without --penalty is for the gradient (default: auto)",
+    )
     add("--penalty", choices=PENALTIES, default="auto", help="the prior (default: auto)")
     add("--gamma", type=_positive, help="2.2 if the file is sRGB, 1 if linear (default: estimated)")
     add("--boundary", choices=BOUNDARIES, default="unknown", help="default: unknown")

@@ -4,7 +4,7 @@ import math
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -61,6 +61,12 @@ def run(job: Job, method: Method, options: Namespace) -> str:
             files.require_encodable(path, target)
         tiled = _restored(observed, weights, method, options)
         solution, tiles = tiled.model, tiled.tiles
+        if (
+            solution.penalty == "log"
+        ):  # its peaks outgrow an integer type, and would lose their flux
+            with suppress(CommandError):
+                files.require_encodable(job.output, wider := _target(source, picture.axes, True))
+                targets[job.output] = wider
         if job.report:
             _report(job.report, picture, tiled, method, options.force)
         history = method.history(solution)

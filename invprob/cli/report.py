@@ -32,11 +32,12 @@ def draw(
     `restore` gives the solution at a multiple of λ.
     """
     lam, plane = solution.lam, _plane_of(picture)
+    flags = f"--penalty {solution.penalty} --lam" if solution.psf is not None else "λ ="
     views = {
         "input": plane(picture.intensities),
-        f"λ/10 = {lam / 10:.3g}": plane(restore(0.1).f),
-        f"λ = {lam:.3g}, as written": (result := plane(solution.f)),
-        f"10λ = {lam * 10:.3g}": plane(restore(10).f),
+        f"{flags} {lam / 10:.3g}": plane(restore(0.1).f),
+        f"{flags} {lam:.3g}, as written": (result := plane(solution.f)),
+        f"{flags} {lam * 10:.3g}": plane(restore(10).f),
     }
     height, width = result.shape[:2]
     rows = [3.9 * float(np.clip(height / width, 0.4, 1.5)), 3.9]

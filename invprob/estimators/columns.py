@@ -16,6 +16,7 @@ from invprob.compute.arrays import Array
 
 _EPOCH, _DAY = dt.datetime(1970, 1, 1), dt.timedelta(days=1)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_AMOUNT = re.compile(r"-?[$€£]?\d{1,3}((,\d{3})*|\d*)(\.\d+)?%?")  # as spreadsheets export it
 _GAPS = {"", "?", "-", ".", "na", "n/a", "nan", "nat", "null", "none"}  # among numbers and dates
 
 
@@ -48,13 +49,14 @@ class Column:
         return Column(self.name, "category", codes, tuple(map(_label, values.tolist())))
 
     def natural_kind(self) -> str:
-        """Text may spell dates or numbers. Whole numbers in text are taken for codes."""
+        """Text may spell dates or numbers. Bare whole numbers in text are taken for codes."""
         for kind in ("date", "number") if self.kind == "text" else ():
             try:
                 numbers = np.array(_parsed(self.labels, kind))
             except ValueError:
                 continue
-            if np.any(np.isfinite(numbers) if kind == "date" else numbers % 1 > 0):
+            is_amount = any(re.search("[$€£,%]", label or "") for label in self.labels)
+            if np.any(np.isfinite(numbers) if kind == "date" or is_amount else numbers % 1 > 0):
                 return kind
         return self.kind
 
@@ -152,6 +154,8 @@ def _parsed(labels: tuple[str | None, ...], kind: str) -> list[float]:
     def parse(text: str) -> float:
         if kind == "date" and _ISO_DATE.match(text):
             return _days(dt.datetime.fromisoformat(text))
+        if kind == "number" and _AMOUNT.fullmatch(text):
+            return float(re.sub("[$€£,%]", "", text))
         if kind == "number" and math.isfinite(number := float(text)):
             return number
         raise ValueError(repr(text))

@@ -52,6 +52,11 @@ def checked(X: Any, model: Any = None) -> Any:
     X = on_host(X, "X")
     if nw.dependencies.is_polars_lazyframe(X):
         raise TypeError("X is a LazyFrame, whose rows are not read yet. Pass X.collect().")
+    if nw.dependencies.is_into_series(X) or type(X) is dict:
+        raise ValueError(
+            f"X is a {type(X).__name__}, but a 2-dimensional table is expected. Pass a DataFrame, "
+            "such as frame.iloc[[0]] for one row or frame[[name]] for one column."
+        )
     is_frame = columns.is_frame(X)
     if is_frame and min(X.shape) > 0 and not columns.is_numeric(X):
         return X

@@ -12,6 +12,7 @@ from invprob.compute.arrays import Array, safe_divide
 from invprob.rkhs.kernel import Columns, Kernel
 
 _KNOTS = 64  # between them a rank is off by under 1/64 of the rows
+_ROUNDING = 1e-9  # values this close are tied, or their ranks would make a step between them
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Warped(Columns):
 def mid_ranks(x: Array, weights: Array) -> tuple[Array, Array]:
     """Some of the distinct values of x, at even steps of rank, and their ranks from −√3 to √3."""
     values, group = np.unique(x.astype(float), return_inverse=True)
+    is_new = np.r_[True, np.diff(values) > _ROUNDING * np.minimum(abs(values[1:]), np.ptp(values))]
+    values, group = values[is_new], (np.cumsum(is_new) - 1)[group]
     shares = np.bincount(group, weights) / weights.sum()
     below = np.cumsum(shares)
     # The offset keeps rounding from deciding which value a quantile falls on.

@@ -261,3 +261,14 @@ def test_an_error_map_is_refused_before_the_solve(command, monkeypatch, path, co
     monkeypatch.setattr(methods, "deblur", None)
     result = command("in.png", *OPTIONS, "-o", "out.tif", "--std", path)
     assert result.status == 1 and complaint in result.err and not Path("out.tif").exists()
+
+
+def test_sharpened_beads_keep_their_light_though_the_input_is_8_bit(command):
+    rng, beads = np.random.default_rng(0), np.full((80, 80), 2.0)
+    beads[20::20, 20::20] += 2500
+    image = rng.poisson(ndimage.gaussian_filter(beads, 2)).astype(np.uint8)
+    tifffile.imwrite("beads.tif", image)
+    assert ": log, " in command("beads.tif", "--psf", "gaussian:2", "-o", "out.tif").out
+    f = tifffile.imread("out.tif")
+    assert f.max() > 255 and f.sum() == pytest.approx(image.sum(), rel=0.02)
+    assert command("beads.tif", "--psf", "gaussian:2", "-o", "out.png").status == 0

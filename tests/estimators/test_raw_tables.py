@@ -198,3 +198,25 @@ def test_a_column_that_changes_its_kind_is_named():
         )
     with pytest.raises(ValueError, match=r"No column of \['id'\]"):
         model.fit(frame[["id"]], y)
+
+
+@pytest.mark.parametrize("form", ["{:,.2f}", "${:,.0f}", "{:.0f}%"])
+def test_amounts_as_a_spreadsheet_exports_them_are_numbers(form):
+    amounts = np.random.default_rng(0).uniform(100, 90_000, 200)
+    X = pd.DataFrame({"amount": list(map(form.format, amounts))})
+    assert KernelRegressor().fit(X[:150], amounts[:150]).score(X[150:], amounts[150:]) > 0.999
+
+
+def test_phases_that_differ_by_rounding_make_no_step_in_the_fit():
+    rng = np.random.default_rng(0)
+    days, area = rng.integers(0, 2000, 300), rng.uniform(30, 200, 300)
+    X = pd.DataFrame({"area": area, "sold": pd.Timestamp("2018") + pd.to_timedelta(days, "D")})
+    model = KernelRegressor().fit(X, area + days / 20 + 10 * rng.normal(size=300))
+    later = X.assign(sold=X["sold"] + pd.Timedelta("1s"))
+    assert abs(model.predict(later) - model.predict(X)).max() < 0.01
+
+
+def test_one_row_as_a_series_is_refused_with_the_remedy():
+    X = pd.DataFrame({"area": [1.0, 2, 3, 4], "city": list("abab")})
+    with pytest.raises(ValueError, match=r"iloc\[\[0\]\]"):
+        KernelRegressor().fit(X, [1, 2, 3, 4]).predict(X.iloc[0])
