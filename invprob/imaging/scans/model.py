@@ -1,5 +1,6 @@
 """The model of a scan with nothing left to choose, and its solution for any run of slices."""
 
+import gc
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -37,6 +38,7 @@ PENALTIES: dict[str, Any] = {
 }
 _REACH = 1.2  # pixels along the axis, beyond which the end of a slab no longer shows
 _SLAB_ARRAYS = 100  # of a slab's size, mostly for the certificate in double precision
+_LARGE_SLAB = 2**20  # values, beside whose solve a garbage collection takes no time
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -149,6 +151,8 @@ class ScanModel:
                 ready[k] = self.prepared(stack[k], unseen[k], scanner(axes[k]), like)
             lam = lams[kept.start] if lams else parts[0].lam if parts else self.lam
             start = None if x0 is None else x0[solved.start : solved.stop]
+            if len(solved) * max(stack[0].size, math.prod(self.scan.shape)) > _LARGE_SLAB:
+                gc.collect()  # earlier problems hold reference cycles, and with them their arrays
             part, found = self._solve_slab([ready[k] for k in solved], lam, start, std, options)
             for name, x in found.items():
                 if name not in arrays:
