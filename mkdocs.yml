@@ -50,6 +50,7 @@ nav:
       - reference/learning.md
       - reference/theory.md
       - architecture.md
+      - CHANGELOG.md
 
 validation:
   omitted_files: warn

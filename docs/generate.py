@@ -27,9 +27,13 @@ REFERENCE = {
 
 
 def on_files(files, config):
-    front = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
+    front, changes = (
+        (ROOT / name).read_text("utf-8").replace("](docs/", "](").replace("](README", "](index")
+        for name in ("README.md", "CHANGELOG.md")
+    )
     scripts = sorted(ROOT.glob("examples/[!_]*.py"))
-    pages = {"index.md": front, "gallery.md": gallery(scripts), **reference()}
+    pages = {"index.md": front, "CHANGELOG.md": changes, "gallery.md": gallery(scripts)}
+    pages |= reference()
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))
     for script in scripts:
